@@ -1,0 +1,47 @@
+// Turns tensors into Arrays, checking all that the kernels' memory safety rests on.
+// The shape rules give users better messages, but torch.ops can be called without them.
+#pragma once
+
+#include <torch/csrc/stable/library.h>
+#include <torch/csrc/stable/tensor.h>
+
+#include <initializer_list>
+
+#include "core/kernels.h"
+
+namespace ascend_ops {
+
+using torch::stable::Tensor;
+
+constexpr int64_t kAnySize = -1;
+
+// One tensor argument of one operator. Each check throws std::invalid_argument or returns *this.
+class Argument {
+ public:
+  Argument(const char* op, const char* name, const Tensor& tensor);
+
+  // For a tensor about to be filled.
+  static Argument output(const char* op, const char* name, const Tensor& tensor);
+
+  const Argument& floating() const;
+  const Argument& dtype(std::initializer_list<Dtype> allowed) const;
+  const Argument& shape(std::span<const int64_t> expected) const;
+  const Argument& shape(std::initializer_list<int64_t> expected) const;
+  const Argument& contiguous() const;
+  const Argument& require(bool holds, const char* requirement) const;
+
+  operator Array() const { return array_; }
+
+ private:
+  Argument(const char* op, const char* name, const Tensor& tensor, bool written);
+
+  const char* op_;
+  const char* name_;
+  const Tensor& tensor_;
+  Array array_{};
+};
+
+// The kernels for vectors of this many bytes, if this CPU can run them.
+const Kernels& kernels_of_width(int64_t bytes);
+
+}  // namespace ascend_ops

@@ -1,0 +1,66 @@
+// The Python module, the choice of vector width, and torch's threads.
+#include <Python.h>
+#include <torch/csrc/stable/ops.h>
+
+#include <exception>
+#include <string>
+#include <vector>
+
+#include "bindings/arguments.h"
+#include "core/runtime.h"
+
+namespace ascend_ops {
+namespace {
+
+const Kernels* find_kernels(int64_t bytes) {
+#ifdef __x86_64__
+  const bool avx2 = __builtin_cpu_supports("avx2");  // every such CPU also has F16C
+  const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
+  if (bytes == 32 && avx2) return &kKernels32;
+  if (bytes == 64 && avx512) return &kKernels64;
+#endif
+  return bytes == 16 ? &kKernels16 : nullptr;
+}
+
+bool runs_width(int64_t bytes) { return find_kernels(bytes) != nullptr; }
+
+}  // namespace
+
+const Kernels& kernels_of_width(int64_t bytes) {
+  if (const Kernels* kernels = find_kernels(bytes)) return *kernels;
+  throw std::invalid_argument("ascend_ops: width must be one that this CPU runs, got " +
+                              std::to_string(bytes));
+}
+
+int64_t thread_count() { return torch::stable::get_num_threads(); }
+
+void run_workers(int64_t count, const std::function<void()>& worker) {
+  // An exception would lose its type and message on its way through torch's C interface.
+  std::vector<std::exception_ptr> failures(count);
+  torch::stable::parallel_for(0, count, 1, [&](int64_t first, int64_t) {
+    try {
+      worker();
+    } catch (...) {
+      failures[first] = std::current_exception();
+    }
+  });
+  for (const auto& failure : failures) {
+    if (failure) std::rethrow_exception(failure);
+  }
+}
+
+STABLE_TORCH_LIBRARY_FRAGMENT(ascend_ops_cpu, m) { m.def("runs_width(int bytes) -> bool"); }
+
+STABLE_TORCH_LIBRARY_IMPL(ascend_ops_cpu, CompositeExplicitAutograd, m) {
+  m.impl("runs_width", TORCH_BOX(&runs_width));
+}
+
+}  // namespace ascend_ops
+
+// The module is empty: importing it is what registers torch.ops.ascend_ops_cpu.
+PyMODINIT_FUNC PyInit__C() {
+  static PyModuleDef module = {
+      PyModuleDef_HEAD_INIT, "_C", nullptr, 0, nullptr, nullptr, nullptr, nullptr, nullptr};
+  return PyModule_Create(&module);
+}

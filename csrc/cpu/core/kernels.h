@@ -1,0 +1,39 @@
+// The kernels, once per vector width. They trust their arguments: bindings/ checks them.
+#pragma once
+
+#include "core/array.h"
+#include "core/roi_geometry.h"
+
+namespace ascend_ops {
+
+struct Kernels {
+  // `out` is [..., 2]; `real` and `imag` broadcast to [...].
+  void (*complex)(const Array& out, const Array& real, const Array& imag);
+
+  // The outputs are contiguous. `dims` are distinct dimensions of `input`.
+  void (*var_mean)(const Array& variance, const Array& mean, const Array& input,
+                   std::span<const int64_t> dims, double correction);
+
+  // In the four below, the last two dimensions of each per-bin array, and of `grad_input`, can be
+  // walked with one stride. `argmax` may be null in roi_pool.
+  void (*roi_pool)(const Array& out, const Array* argmax, const Array& input, const Array& boxes,
+                   const Grid& grid);
+  void (*roi_pool_backward)(const Array& grad_input, const Array& grad, const Array& argmax,
+                            const Array& boxes, const Grid& grid);
+  void (*roi_align)(const Array& out, const Array& input, const Array& boxes, const Grid& grid,
+                    Sampling sampling);
+  void (*roi_align_backward)(const Array& grad_input, const Array& grad, const Array& boxes,
+                             const Grid& grid, Sampling sampling);
+
+  // Fills the front of the contiguous `kept` and returns the count. `categories` may be null.
+  int64_t (*nms)(const Array& kept, const Array& boxes, const Array& scores,
+                 const Array* categories, double threshold);
+};
+
+extern const Kernels kKernels16;  // SSE2 or NEON
+#ifdef __x86_64__
+extern const Kernels kKernels32;  // AVX2 and F16C
+extern const Kernels kKernels64;  // AVX-512
+#endif
+
+}  // namespace ascend_ops

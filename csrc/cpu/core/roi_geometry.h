@@ -1,0 +1,249 @@
+// Which cells of the map each bin of a box reads. Every rounding here is part of the contract.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <sstream>
+#include <vector>
+
+#include "core/array.h"
+#include "core/runtime.h"
+
+namespace ascend_ops {
+
+// The cells [start, end) along one axis.
+struct Span {
+  int32_t start = 0, end = 0;
+
+  int64_t size() const { return end - start; }
+  bool empty() const { return end <= start; }
+
+  void include(Span other) {
+    if (other.empty()) return;
+    *this = empty() ? other : Span{std::min(start, other.start), std::max(end, other.end)};
+  }
+};
+
+// What the boxes are laid on, and how they are divided. Pairs are (y, x).
+struct Grid {
+  const char* op;  // for error messages
+  int64_t images;
+  std::array<int64_t, 2> map, bins;
+  std::array<double, 2> scale;
+
+  int64_t bin_count() const { return bins[0] * bins[1]; }
+};
+
+// What scheduling needs to know about a box.
+struct Footprint {
+  int64_t image = 0;
+  bool finite = true;
+  std::array<Span, 2> cells;  // bounds all that the box reads
+  double reads = 0;           // per channel
+
+  bool empty() const { return cells[0].empty() || cells[1].empty(); }
+};
+
+inline double box_entry(const Array& boxes, int64_t box, int64_t column) {
+  const int64_t at = box * boxes.strides[0] + column * boxes.strides[1];
+  return boxes.dtype == Dtype::kFloat64 ? boxes.as<double>()[at] : boxes.as<float>()[at];
+}
+
+inline int64_t image_of(const Array& boxes, int64_t box, const char* op, int64_t images) {
+  const double index = box_entry(boxes, box, 0);
+  if (index >= 0 && index < images && index == std::floor(index)) return index;
+  std::ostringstream message;
+  message.precision(15);
+  message << op << ": boxes[" << box << ", 0] must be an image index, a whole number in [0, "
+          << images << "), got " << index;
+  throw std::out_of_range(message.str());
+}
+
+// A box's edges in map coordinates, as (y, x) pairs.
+template <class F>
+struct Corners {
+  std::array<F, 2> low, high;
+  bool finite = true;
+
+  Corners(const Array& boxes, int64_t box, const Grid& grid) {
+    for (int axis : {0, 1}) {
+      const F from = box_entry(boxes, box, 2 - axis), to = box_entry(boxes, box, 4 - axis);
+      finite = finite && std::isfinite(from) && std::isfinite(to);
+      low[axis] = from * static_cast<F>(grid.scale[axis]);
+      high[axis] = to * static_cast<F>(grid.scale[axis]);
+    }
+  }
+};
+
+// Starts a footprint for each box. Serial, so that the first bad index is the one reported.
+inline std::vector<Footprint> locate_images(const Array& boxes, const Grid& grid) {
+  std::vector<Footprint> footprints(boxes.sizes[0]);
+  for (int64_t box = 0; box < boxes.sizes[0]; ++box) {
+    footprints[box].image = image_of(boxes, box, grid.op, grid.images);
+  }
+  return footprints;
+}
+
+// roi_pool: a bin is a span of rows by a span of columns.
+class PoolGeometry {
+ public:
+  PoolGeometry(const Array& boxes, const Grid& grid)
+      : grid(grid), footprints(locate_images(boxes, grid)), spans_(boxes.sizes[0] * per_box()) {
+    parallel_ranges(boxes.sizes[0], 16.0 * per_box(), [&](int64_t begin, int64_t end) {
+      for (int64_t box = begin; box < end; ++box) divide(Corners<float>(boxes, box, grid), box);
+    });
+  }
+
+  const Span* spans(int64_t box, int axis) const { return &spans_[first_span(box, axis)]; }
+
+  const Grid grid;
+  std::vector<Footprint> footprints;
+
+ private:
+  int64_t per_box() const { return grid.bins[0] + grid.bins[1]; }
+  int64_t first_span(int64_t box, int axis) const { return box * per_box() + axis * grid.bins[0]; }
+
+  static int64_t nearest_cell(float position) {
+    constexpr float kFar = 1 << 29;
+    return std::lround(position > -kFar ? std::min(position, kFar) : -kFar);
+  }
+
+  void divide(const Corners<float>& corners, int64_t box) {
+    Footprint& footprint = footprints[box];
+    footprint.finite = corners.finite;
+    if (!corners.finite) return;
+    footprint.reads = 1;
+    for (int axis : {0, 1}) {
+      const int64_t first = nearest_cell(corners.low[axis]);
+      const int64_t length = std::max<int64_t>(nearest_cell(corners.high[axis]) - first + 1, 1);
+      const float step = static_cast<float>(length) / static_cast<float>(grid.bins[axis]);
+      const auto on_map = [&](int64_t cell) {
+        return static_cast<int32_t>(std::clamp<int64_t>(first + cell, 0, grid.map[axis]));
+      };
+      int64_t reads = 0;
+      for (int64_t bin = 0; bin < grid.bins[axis]; ++bin) {
+        const Span span{on_map(std::floor(bin * step)), on_map(std::ceil((bin + 1) * step))};
+        spans_[first_span(box, axis) + bin] = span;
+        footprint.cells[axis].include(span);
+        reads += span.size();
+      }
+      footprint.reads *= reads;
+    }
+  }
+
+  std::vector<Span> spans_;
+};
+
+struct Sampling {
+  int64_t ratio;  // samples per bin and axis; adaptive unless positive
+  bool aligned;
+};
+
+// roi_align: bilinear sampling is separable, so a bin is a list of weighted rows by a list of
+// weighted columns. Samples that share a cell share its tap.
+template <class F>
+class AlignGeometry {
+ public:
+  struct Tap {
+    int32_t cell;
+    F weight;
+  };
+
+  struct Box {
+    std::vector<Tap> taps;
+    std::vector<size_t> starts;  // of each bin row's taps, each bin column's, and the end
+    F samples = 1;               // per bin, on the map or off it
+  };
+
+  AlignGeometry(const Array& boxes, const Grid& grid, Sampling sampling)
+      : grid(grid),
+        footprints(locate_images(boxes, grid)),
+        sampling_(sampling),
+        boxes_(boxes.sizes[0]) {
+    const double cost = 64.0 * (grid.bins[0] + grid.bins[1]);
+    parallel_ranges(boxes.sizes[0], cost, [&](int64_t begin, int64_t end) {
+      for (int64_t box = begin; box < end; ++box) divide(Corners<F>(boxes, box, grid), box);
+    });
+  }
+
+  // Not for a box with an empty footprint.
+  std::span<const Tap> taps(int64_t box, int axis, int64_t bin) const {
+    const size_t* start = &boxes_[box].starts[axis * grid.bins[0] + bin];
+    return {boxes_[box].taps.data() + start[0], start[1] - start[0]};
+  }
+
+  F samples(int64_t box) const { return boxes_[box].samples; }
+
+  const Grid grid;
+  std::vector<Footprint> footprints;
+
+ private:
+  void divide(const Corners<F>& corners, int64_t index) {
+    Footprint& footprint = footprints[index];
+    footprint.finite = corners.finite;
+    if (!corners.finite) return;
+    Box& box = boxes_[index];
+    box.starts.reserve(grid.bins[0] + grid.bins[1] + 1);
+    box.taps.reserve(4 * (grid.bins[0] + grid.bins[1]));
+    footprint.reads = 1;
+    for (int axis : {0, 1}) {
+      const F offset = sampling_.aligned ? 0.5 : 0;
+      const F start = corners.low[axis] - offset;
+      F length = (corners.high[axis] - offset) - start;
+      if (!sampling_.aligned) length = std::max<F>(length, 1);
+      const F step = length / static_cast<F>(grid.bins[axis]);
+      const F samples = sampling_.ratio > 0 ? static_cast<F>(sampling_.ratio) : std::ceil(step);
+      if (samples > 0) box.samples *= samples;
+
+      const size_t first_tap = box.taps.size();
+      for (int64_t bin = 0; bin < grid.bins[axis]; ++bin) {
+        box.starts.push_back(box.taps.size());
+        sample_bin(box, start + bin * step, step, samples, grid.map[axis]);
+      }
+      for (const Tap& tap : std::span(box.taps).subspan(first_tap)) {
+        footprint.cells[axis].include({tap.cell, tap.cell + 1});
+      }
+      footprint.reads *= box.taps.size() - first_tap;
+    }
+    box.starts.push_back(box.taps.size());
+  }
+
+  void sample_bin(Box& box, F start, F step, F samples, int64_t size) const {
+    if (size == 0 || !std::isfinite(step)) return;
+    // Adaptive samples are about a cell apart, so few of a huge bin's can fall on the map.
+    F skipped = 0, visited = samples;
+    if (const F most = 2 * size + 8; sampling_.ratio <= 0 && samples > most) {
+      if (start > size) return;
+      skipped = std::clamp<F>(std::floor((-1 - start) / (step / samples)) - 2, 0, samples);
+      visited = std::min(samples - skipped, most);
+    }
+    for (int64_t i = 0; i < visited; ++i) {
+      const F position = start + (skipped + i + F(0.5)) * step / samples;
+      if (!(position >= -1 && position <= size)) continue;
+      const F inside = std::max<F>(position, 0);
+      const int64_t low = std::min<int64_t>(inside, size - 1), high = std::min(low + 1, size - 1);
+      const F fraction = high > low ? inside - low : 0;
+      add_tap(box, low, 1 - fraction);
+      add_tap(box, high, fraction);
+    }
+  }
+
+  // A weight of 0 keeps a tap of its own: 0 * inf is NaN, as when each sample is taken alone.
+  static void add_tap(Box& box, int32_t cell, F weight) {
+    constexpr size_t kNeighbours = 4;
+    const size_t count = std::min(box.taps.size() - box.starts.back(), kNeighbours);
+    for (Tap& tap : std::span(box.taps).last(count)) {
+      if (tap.cell == cell && (tap.weight == 0) == (weight == 0)) {
+        tap.weight += weight;
+        return;
+      }
+    }
+    box.taps.push_back({cell, weight});
+  }
+
+  const Sampling sampling_;
+  std::vector<Box> boxes_;
+};
+
+}  // namespace ascend_ops

@@ -1,0 +1,78 @@
+// Orders boxes so that a thread can sweep down an image, holding only a few of its rows.
+#pragma once
+
+#include <algorithm>
+#include <numeric>
+#include <tuple>
+#include <vector>
+
+#include "core/roi_geometry.h"
+
+namespace ascend_ops {
+
+// Boxes of one image, from top to bottom.
+struct Sweep {
+  int64_t image = 0;
+  std::span<const int64_t> boxes;
+  Span columns;         // bounds all the boxes
+  int64_t tallest = 0;  // the rows to hold at once
+  int64_t rows = 0;     // the rows that any box reads
+  double reads = 0;     // per channel
+};
+
+class Schedule {
+ public:
+  explicit Schedule(const std::vector<Footprint>& footprints)
+      : footprints_(footprints), order_(footprints.size()) {
+    std::iota(order_.begin(), order_.end(), 0);
+    // A total order, because gradients are added in it.
+    const auto key = [&](int64_t box) {
+      return std::tuple(footprints[box].image, footprints[box].cells[0].start, box);
+    };
+    std::sort(order_.begin(), order_.end(), [&](int64_t a, int64_t b) { return key(a) < key(b); });
+  }
+
+  Sweep of_image(int64_t image) const {
+    const auto project = [&](int64_t box) { return footprints_[box].image; };
+    const auto before = [&](int64_t box, int64_t value) { return project(box) < value; };
+    const auto begin = std::lower_bound(order_.begin(), order_.end(), image, before);
+    return sweep(image, {begin, std::lower_bound(begin, order_.end(), image + 1, before)});
+  }
+
+  // Every box once, in about `count` sweeps, or one per image if that is more.
+  std::vector<Sweep> split(int64_t count) const {
+    std::vector<Sweep> sweeps;
+    const size_t longest = ceil_div(order_.size(), count);
+    for (std::span<const int64_t> rest = order_; !rest.empty();) {
+      const int64_t image = footprints_[rest[0]].image;
+      size_t size = 1;
+      while (size < std::min(longest, rest.size()) && footprints_[rest[size]].image == image)
+        ++size;
+      sweeps.push_back(sweep(image, rest.first(size)));
+      rest = rest.subspan(size);
+    }
+    return sweeps;
+  }
+
+ private:
+  Sweep sweep(int64_t image, std::span<const int64_t> boxes) const {
+    Sweep sweep{image, boxes, {}};
+    int32_t reached = 0;
+    for (int64_t box : boxes) {
+      const Footprint& footprint = footprints_[box];
+      if (footprint.empty()) continue;
+      const Span rows = footprint.cells[0];
+      sweep.columns.include(footprint.cells[1]);
+      sweep.tallest = std::max(sweep.tallest, rows.size());
+      sweep.rows += std::max(rows.end - std::max(rows.start, reached), 0);
+      sweep.reads += footprint.reads;
+      reached = std::max(reached, rows.end);
+    }
+    return sweep;
+  }
+
+  const std::vector<Footprint>& footprints_;
+  std::vector<int64_t> order_;
+};
+
+}  // namespace ascend_ops

@@ -1,0 +1,68 @@
+// Copies a matrix between any two layouts and storage types, transposing in registers.
+
+template <class T>
+struct Matrix {
+  T* data;
+  int64_t row_stride, column_stride;
+
+  T* at(int64_t row, int64_t column) const {
+    return data + row * row_stride + column * column_stride;
+  }
+  Matrix from(int64_t row, int64_t column) const {
+    return {at(row, column), row_stride, column_stride};
+  }
+  Matrix transposed() const { return {data, column_stride, row_stride}; }
+};
+
+template <class To, class From>
+void copy_elements(Matrix<To> to, Matrix<From> from, int64_t rows, int64_t columns) {
+  if (rows > columns) return copy_elements(to.transposed(), from.transposed(), columns, rows);
+  for (int64_t r = 0; r < rows; ++r) {
+    for (int64_t c = 0; c < columns; ++c) store_one(to.at(r, c), load_one(from.at(r, c)));
+  }
+}
+
+// `from` has adjacent columns. So has `to`, unless `Transposing`: then it has adjacent rows.
+template <int N, bool Transposing, class To, class From>
+void copy_vectors(Matrix<To> to, Matrix<From> from, int64_t rows, int64_t columns) {
+  constexpr int kHeight = Transposing ? N : 1;
+  const int64_t whole_rows = rows - rows % kHeight, whole_columns = columns - columns % N;
+  for (int64_t r = 0; r < whole_rows; r += kHeight) {
+    for (int64_t c = 0; c < whole_columns; c += N) {
+      Vec<Compute<To>, N> block[kHeight];
+      const From* source = from.at(r, c);
+      To* destination = to.at(r, c);
+      UNROLL for (int i = 0; i < kHeight; ++i) block[i] = load<N>(source + i * from.row_stride);
+      if constexpr (Transposing) transpose(block);
+      UNROLL for (int i = 0; i < kHeight; ++i) store(destination + i * to.column_stride, block[i]);
+    }
+  }
+
+  const auto copy_edge = [&](int64_t r, int64_t c, int64_t height, int64_t width) {
+    constexpr int kNarrowest = 16 / sizeof(Compute<To>);
+    if (height == 0 || width == 0) return;
+    if constexpr (N > kNarrowest) {
+      copy_vectors<kNarrowest, Transposing>(to.from(r, c), from.from(r, c), height, width);
+    } else {
+      copy_elements(to.from(r, c), from.from(r, c), height, width);
+    }
+  };
+  copy_edge(0, whole_columns, whole_rows, columns - whole_columns);
+  copy_edge(whole_rows, 0, rows - whole_rows, columns);
+}
+
+template <class To, class From>
+void copy_matrix(Matrix<To> to, Matrix<From> from, int64_t rows, int64_t columns) {
+  constexpr int N = kLanes<Compute<To>>;
+  if (from.row_stride == 1 && (from.column_stride != 1 || columns == 1)) {
+    to = to.transposed(), from = from.transposed();
+    std::swap(rows, columns);
+  }
+  if (from.column_stride == 1 && to.column_stride == 1) {
+    copy_vectors<N, false>(to, from, rows, columns);
+  } else if (from.column_stride == 1 && to.row_stride == 1) {
+    copy_vectors<N, true>(to, from, rows, columns);
+  } else {
+    copy_elements(to, from, rows, columns);
+  }
+}

@@ -1,0 +1,240 @@
+// What roi_pool and roi_align share: both take a block of channels at a time, one to a lane, so
+// that the work on a cell is a few whole vectors whatever the shape of the bin.
+
+// `Count` vectors of `N` channels.
+template <class F, int N, int Count>
+struct BlockOf {
+  using Scalar = F;
+  using V = Vec<F, N>;
+  static constexpr int kVectors = Count, kChannels = N * Count;
+
+  V vectors[Count];
+
+  ALWAYS_INLINE V& operator[](int i) { return vectors[i]; }
+  ALWAYS_INLINE const V& operator[](int i) const { return vectors[i]; }
+};
+
+template <class F>
+using WideBlock = BlockOf<F, kLanes<F>, VECTOR_BYTES == 64 ? 2 : 4>;
+
+template <class F>
+using NarrowBlock = BlockOf<F, 16 / sizeof(F), sizeof(F) / 4>;  // four channels
+
+// Blocks in a row, as a matrix of channels by cells.
+template <class Block>
+Matrix<typename Block::Scalar> channels_of(Block* blocks) {
+  return {reinterpret_cast<typename Block::Scalar*>(blocks), 1, Block::kChannels};
+}
+
+// One row of an [N, C, H, W] array from `channel` on, as a matrix of channels by cells.
+template <class T>
+Matrix<T> map_row(const Array& map, int64_t image, int64_t channel, int64_t row) {
+  const auto strides = map.strides;
+  return {map.as<T>() + image * strides[0] + channel * strides[1] + row * strides[2], strides[1],
+          strides[3]};
+}
+
+// The same for all the rows at once, where they can be walked with one stride.
+template <class T>
+Matrix<T> map_plane(const Array& map, int64_t image, int64_t channel) {
+  Matrix<T> plane = map_row<T>(map, image, channel, 0);
+  if (map.sizes[3] == 1) plane.column_stride = map.strides[2];
+  return plane;
+}
+
+// Bins are staged this many at a time, to be transposed together.
+constexpr int64_t kStagedBins = 64;
+
+// Calls `visit(slot, row, column)` for `count` bins, from the `first` in row-major order.
+template <class Visit>
+ALWAYS_INLINE inline void for_bins(const Grid& grid, int64_t first, int64_t count, Visit visit) {
+  const int64_t width = grid.bins[1];
+  int64_t row = first ? first / width : 0, column = first - row * width;
+  for (int64_t slot = 0; slot < count; ++slot) {
+    visit(slot, row, column);
+    if (++column == width) column = 0, ++row;
+  }
+}
+
+// The latest rows of a sweep, with channels last. Row y + height takes the place of row y.
+template <class Block>
+class RowRing {
+ public:
+  RowRing(int64_t capacity, int64_t map_height) : blocks_(capacity), row_starts_(map_height) {}
+
+  void reset(int64_t height, Span columns) {
+    height_ = height;
+    columns_ = columns;
+  }
+
+  // Gives row y its place, and returns its first column.
+  Block* claim(int64_t y) {
+    row_starts_[y] = y % height_ * columns_.size() - columns_.start;
+    return &row(y)[columns_.start];
+  }
+
+  struct Row {
+    Block* blocks;
+    int64_t start;
+
+    ALWAYS_INLINE Block& operator[](int64_t x) const { return blocks[start + x]; }
+  };
+
+  ALWAYS_INLINE Row row(int64_t y) const { return {blocks_.get(), row_starts_[y]}; }
+
+ private:
+  Scratch<Block> blocks_;
+  Scratch<int64_t> row_starts_;
+  int64_t height_ = 1;
+  Span columns_;
+};
+
+// Reads the map through a ring: for boxes that read each cell often enough to repay the copy.
+template <class T>
+class RingReader {
+ public:
+  using Block = WideBlock<Compute<T>>;
+
+  RingReader(const Array& map, int64_t capacity) : map_(map), ring_(capacity, map.sizes[2]) {}
+
+  void start(const Sweep& sweep, int64_t channel, int64_t channels) {
+    sweep_ = &sweep, channel_ = channel, channels_ = channels;
+    loaded_ = 0, may_hold_nan_ = false;
+    ring_.reset(sweep.tallest, sweep.columns);
+  }
+
+  void cover(Span rows) {
+    const int64_t width = sweep_->columns.size();
+    for (int64_t y = std::max(rows.start, loaded_); y < rows.end; ++y) {
+      Block* row = ring_.claim(y);
+      if (channels_ < Block::kChannels) std::fill_n(row, width, Block{});
+      const auto source =
+          map_row<T>(map_, sweep_->image, channel_, y).from(0, sweep_->columns.start);
+      copy_matrix(channels_of(row), source, channels_, width);
+      may_hold_nan_ = may_hold_nan_ || holds_nan(row, width);
+    }
+    loaded_ = std::max(loaded_, rows.end);
+  }
+
+  bool may_hold_nan() const { return may_hold_nan_; }
+  ALWAYS_INLINE auto row(int64_t y) const { return ring_.row(y); }
+
+ private:
+  static bool holds_nan(const Block* row, int64_t width) {
+    decltype(row[0][0] == row[0][0]) found{};
+    for (int64_t x = 0; x < width; ++x) {
+      UNROLL for (int i = 0; i < Block::kVectors; ++i) found |= row[x][i] != row[x][i];
+    }
+    return any(found);
+  }
+
+  const Array& map_;
+  RowRing<Block> ring_;
+  const Sweep* sweep_ = nullptr;
+  int64_t channel_ = 0, channels_ = 0;
+  int32_t loaded_ = 0;
+  bool may_hold_nan_ = false;
+};
+
+// Reads the map where it lies: for few channels, or boxes that touch little of it.
+template <class T>
+class DirectReader {
+ public:
+  using Block = NarrowBlock<Compute<T>>;
+
+  explicit DirectReader(const Array& map)
+      : map_(map), row_stride_(map.strides[2]), column_stride_(map.strides[3]) {}
+
+  void start(int64_t image, int64_t channel, int64_t channels) {
+    plane_ = map_row<T>(map_, image, channel, 0).data;
+    for (int64_t i = 0; i < Block::kChannels; ++i)
+      offsets_[i] = std::min(i, channels - 1) * map_.strides[1];
+  }
+
+  static constexpr bool may_hold_nan() { return true; }
+
+  struct Row {
+    const DirectReader& map;
+    const T* cells;
+
+    ALWAYS_INLINE Block operator[](int64_t x) const {
+      constexpr int N = kLanesOf<typename Block::V>;
+      Block block;
+      UNROLL for (int i = 0; i < Block::kVectors; ++i) {
+        const auto offset = [&](int lane) ALWAYS_INLINE { return map.offsets_[i * N + lane]; };
+        block[i] = gather<N>(cells + x * map.column_stride_, offset);
+      }
+      return block;
+    }
+  };
+
+  ALWAYS_INLINE Row row(int64_t y) const { return {*this, plane_ + y * row_stride_}; }
+
+ private:
+  const Array& map_;
+  const int64_t row_stride_, column_stride_;
+  const T* plane_ = nullptr;
+  int64_t offsets_[Block::kChannels];
+};
+
+// Calls `pool(reader, box, channel, channels)` for every box and block of channels.
+template <class T, class Pool>
+void sweep_boxes(const Array& input, const Grid& grid, const std::vector<Footprint>& footprints,
+                 Pool pool) {
+  using Wide = typename RingReader<T>::Block;
+  constexpr int64_t kNarrow = DirectReader<T>::Block::kChannels;
+  const int64_t channels = input.sizes[1], blocks = ceil_div(channels, Wide::kChannels);
+  if (channels == 0) return;
+
+  const double outputs = static_cast<double>(footprints.size()) * grid.bin_count();
+  double reads = outputs;
+  for (const Footprint& footprint : footprints) reads += footprint.reads;
+  const int64_t threads = threads_for(reads * channels);
+  const Schedule schedule(footprints);
+  const std::vector<Sweep> sweeps =
+      schedule.split(threads == 1 ? 1 : ceil_div(4 * threads, blocks));
+
+  // All the rings together stay under the size of the input and the output.
+  const double budget = (input.numel() + outputs * channels) * sizeof(T) / sizeof(Wide);
+  const auto ring_size = [](const Sweep& sweep) { return sweep.tallest * sweep.columns.size(); };
+  const auto repays_ring = [&](const Sweep& sweep) {
+    const double copied = static_cast<double>(sweep.rows) * sweep.columns.size();
+    return channels > kNarrow && 2 * sweep.reads > copied && ring_size(sweep) < budget;
+  };
+  int64_t capacity = 1;
+  for (const Sweep& sweep : sweeps) {
+    if (repays_ring(sweep)) capacity = std::max(capacity, ring_size(sweep));
+  }
+  const int64_t workers = capacity == 1 ? threads : std::min<double>(threads, budget / capacity);
+
+  parallel_workers(std::ssize(sweeps) * blocks, workers, [&](TaskQueue& queue) {
+    RingReader<T> ring(input, capacity);
+    DirectReader<T> direct(input);
+    for (int64_t task; queue.take(task);) {
+      const Sweep& sweep = sweeps[task / blocks];
+      const int64_t first = task % blocks * Wide::kChannels,
+                    last = std::min(first + Wide::kChannels, channels);
+      if (repays_ring(sweep)) {
+        ring.start(sweep, first, last - first);
+        for (int64_t box : sweep.boxes) {
+          if (!footprints[box].empty()) ring.cover(footprints[box].cells[0]);
+          pool(ring, box, first, last - first);
+        }
+        continue;
+      }
+      for (int64_t channel = first; channel < last; channel += kNarrow) {
+        const int64_t count = std::min(kNarrow, last - channel);
+        direct.start(sweep.image, channel, count);
+        for (int64_t box : sweep.boxes) pool(direct, box, channel, count);
+      }
+    }
+  });
+}
+
+// A box that reads nothing gives 0, or NaN if a coordinate is not finite.
+template <class Block>
+Block blank_bin(const Footprint& footprint) {
+  Block block;
+  for (auto& vector : block.vectors) vector = splat<typename Block::V>(footprint.finite ? 0 : NAN);
+  return block;
+}

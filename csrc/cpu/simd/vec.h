@@ -1,0 +1,115 @@
+// Vectors of the compiler's own, and the few operations that it has no operator for.
+
+#define ALWAYS_INLINE __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+
+template <class T>
+constexpr int kLanes = VECTOR_BYTES / sizeof(T);
+
+template <class T, int N>
+struct VecOf {
+  typedef T type __attribute__((vector_size(N * sizeof(T))));
+};
+
+template <class T, int N = kLanes<T>>
+using Vec = typename VecOf<T, N>::type;
+
+template <class V>
+using Lane = std::remove_cvref_t<decltype(V{}[0])>;
+
+template <class V>
+constexpr int kLanesOf = sizeof(V) / sizeof(Lane<V>);
+
+template <class V>
+ALWAYS_INLINE inline V load_bits(const void* source) {
+  V vector;
+  std::memcpy(&vector, source, sizeof vector);
+  return vector;
+}
+
+template <class V>
+ALWAYS_INLINE inline void store_bits(void* destination, V vector) {
+  std::memcpy(destination, &vector, sizeof vector);
+}
+
+// The vector whose lane i is `lane(i)`.
+template <class V, class Function>
+ALWAYS_INLINE inline V generate(Function lane) {
+  return [&]<int... I>(std::integer_sequence<int, I...>) ALWAYS_INLINE {
+    return V{static_cast<Lane<V>>(lane(I))...};
+  }(std::make_integer_sequence<int, kLanesOf<V>>{});
+}
+
+template <class V>
+ALWAYS_INLINE inline V splat(Lane<V> value) {
+  return generate<V>([=](int) ALWAYS_INLINE { return value; });
+}
+
+// Lane i of the result is lane `Pick::lane(i)` of `a` followed by `b`.
+template <class Pick, class V>
+ALWAYS_INLINE inline V shuffle(V a, V b) {
+  return [&]<int... I>(std::integer_sequence<int, I...>) ALWAYS_INLINE {
+#ifdef __clang__
+    return __builtin_shufflevector(a, b, Pick::lane(I)...);
+#else
+    return __builtin_shuffle(a, b, decltype(a == b){Pick::lane(I)...});
+#endif
+  }(std::make_integer_sequence<int, kLanesOf<V>>{});
+}
+
+template <int N, int Half>
+struct Interleave {
+  static constexpr int lane(int i) { return i / 2 + i % 2 * N + Half * N / 2; }
+};
+
+// Of each two blocks of `Size` lanes, takes a's and b's first (Half 0) or second (Half 1).
+template <int N, int Size, int Half>
+struct PairBlocks {
+  static constexpr int lane(int i) { return (i & Size ? i - Size + N : i) + Half * Size; }
+};
+
+template <class V, int Size = kLanesOf<V> / 2>
+ALWAYS_INLINE inline void transpose(V* rows) {
+  constexpr int N = kLanesOf<V>;
+  UNROLL for (int i = 0; i < N; ++i) {
+    if (i & Size) continue;
+    const V a = rows[i], b = rows[i + Size];
+    rows[i] = shuffle<PairBlocks<N, Size, 0>>(a, b);
+    rows[i + Size] = shuffle<PairBlocks<N, Size, 1>>(a, b);
+  }
+  if constexpr (Size > 1) transpose<V, Size / 2>(rows);
+}
+
+template <class V, int Size = kLanesOf<V> / 2>
+ALWAYS_INLINE inline Lane<V> sum_lanes(V vector) {
+  if constexpr (Size == 0) {
+    return vector[0];
+  } else {
+    return sum_lanes<V, Size / 2>(vector +
+                                  shuffle<PairBlocks<kLanesOf<V>, Size, 1>>(vector, vector));
+  }
+}
+
+// `b` when the two are equal or unordered.
+template <class V>
+ALWAYS_INLINE inline V larger(V a, V b) {
+  return a > b ? a : b;
+}
+
+template <class V>
+ALWAYS_INLINE inline V smaller(V a, V b) {
+  return a < b ? a : b;
+}
+
+// Whether a full-width comparison holds in any lane.
+template <class Mask>
+ALWAYS_INLINE inline bool any(Mask mask) {
+#if VECTOR_BYTES == 64
+  return _mm512_movepi8_mask((__m512i)mask);
+#elif VECTOR_BYTES == 32
+  return _mm256_movemask_epi8((__m256i)mask);
+#else
+  const auto halves = (Vec<uint64_t>)mask;
+  return halves[0] | halves[1];
+#endif
+}

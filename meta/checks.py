@@ -1,0 +1,82 @@
+"""Checks that the shape rules share. Conditions may be symbolic."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+INTEGERS = (
+    *(torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
+)
+REALS = FLOATS + INTEGERS
+
+
+def require(condition: bool, message: Callable[[], str]) -> None:
+    """Raise ValueError unless `condition` holds; if it depends on data, when the graph runs."""
+    if condition is not True:
+        torch._check_value(condition, message)
+
+
+def known(condition: bool) -> bool:
+    """`condition`, or False if it depends on data."""
+    if isinstance(condition, bool):
+        return condition
+    from torch.fx.experimental.symbolic_shapes import guard_or_false  # slow to import
+
+    return guard_or_false(condition)
+
+
+def exceeds(size: int, limit: int) -> bool:
+    """Whether a concrete size is past a limit.
+
+    A guard on a symbolic size would make export refuse an unbounded dimension. The rule runs again
+    on the real sizes.
+    """
+    return isinstance(size, int) and size > limit
+
+
+def check_dtype(op: str, name: str, tensor: Tensor, allowed: Sequence[torch.dtype]) -> None:
+    if tensor.dtype not in allowed:
+        *others, last = (str(dtype).removeprefix("torch.") for dtype in allowed)
+        choices = f"{', '.join(others)} or {last}" if others else last
+        raise TypeError(f"{op}: {name} must be {choices}, got {tensor.dtype}")
+    check_dense(op, name, tensor)
+
+
+def check_dense(op: str, name: str, tensor: Tensor) -> None:
+    if tensor.layout is not torch.strided:
+        raise TypeError(f"{op}: {name} must be a dense tensor, got layout {tensor.layout}")
+
+
+def check_device(op: str, name: str, tensor: Tensor, other_name: str, other: Tensor) -> None:
+    if tensor.device != other.device:
+        raise ValueError(
+            f"{op}: {name} must be on the device of {other_name}, {other.device}, "
+            f"got {tensor.device}"
+        )
+
+
+def check_shape(op: str, name: str, tensor: Tensor, expected: Sequence[int | str]) -> None:
+    """A name in `expected` stands for any size."""
+
+    def message() -> str:
+        wanted = ", ".join(map(str, expected))
+        return f"{op}: {name} must have shape [{wanted}], got {list(tensor.shape)}"
+
+    require(tensor.dim() == len(expected), message)
+    for size, wanted in zip(tensor.shape, expected, strict=True):
+        if not isinstance(wanted, str):
+            require(size == wanted, message)
+
+
+def wrap_dims(op: str, name: str, dims: Sequence[int], rank: int) -> list[int]:
+    """`dims` as distinct, sorted positions in [0, rank)."""
+    for dim in dims:
+        if not -rank <= dim < rank:
+            raise IndexError(f"{op}: {name} must be in [{-rank}, {rank - 1}], got {dim}")
+    wrapped = sorted({dim % rank for dim in dims})
+    if len(wrapped) < len(dims):
+        raise ValueError(f"{op}: {name} must not name a dimension twice, got {list(dims)}")
+    return wrapped

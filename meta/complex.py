@@ -1,0 +1,52 @@
+"""The shape rule of complex."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+
+import torch
+from torch import Tensor
+
+from ascend_ops.meta.checks import check_device, check_dtype, known, require
+
+COMPLEX_OF = {
+    torch.float16: torch.complex32,
+    torch.float32: torch.complex64,
+    torch.float64: torch.complex128,
+}
+PART_DTYPES = tuple(COMPLEX_OF)
+
+
+def broadcast_shape(real: Sequence[int], imag: Sequence[int]) -> list[int]:
+    """As in NumPy: a size 1 gives way to any other, 0 included."""
+    shape = []
+    for a, b in zip_longest(reversed(real), reversed(imag), fillvalue=1):
+        if known(a == 1):
+            a = b
+        elif not known(b == 1):
+            require(
+                a == b,
+                lambda: f"complex: real and imag must broadcast, got {list(real)} and {list(imag)}",
+            )
+        shape.append(a)
+    return shape[::-1]
+
+
+def complex(real: Tensor, imag: Tensor) -> Tensor:
+    """Dense, with dimensions ordered in memory as in the first input that is not broadcast."""
+    check_dtype("complex", "real", real, PART_DTYPES)
+    check_dtype("complex", "imag", imag, (real.dtype,))
+    check_device("complex", "imag", imag, "real", real)
+    shape, dtype = broadcast_shape(real.shape, imag.shape), COMPLEX_OF[real.dtype]
+    for part in (real, imag):
+        if _fills(part, shape):
+            return torch.empty_like(part, dtype=dtype)
+    return real.new_empty(shape, dtype=dtype)
+
+
+def _fills(part: Tensor, shape: Sequence[int]) -> bool:
+    if part.dim() != len(shape):
+        return False
+    for size, stride, wanted in zip(part.shape, part.stride(), shape, strict=True):
+        if not known(size == wanted) or known(stride == 0):
+            return False
+    return True

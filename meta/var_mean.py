@@ -1,0 +1,28 @@
+"""The shape rule of var_mean."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from ascend_ops.meta.checks import FLOATS, check_dtype, wrap_dims
+
+
+def reduced_dims(rank: int, dim: Sequence[int]) -> list[int]:
+    """The dimensions to reduce, in rising order. A 0-d input accepts dim 0 or -1, and has none."""
+    dims = wrap_dims("var_mean", "dim", dim, max(rank, 1))
+    return dims if dims and rank else list(range(rank))
+
+
+def var_mean(
+    input: Tensor, dim: Sequence[int], correction: float, keepdim: bool
+) -> tuple[Tensor, Tensor]:
+    """Two contiguous tensors in the input's dtype."""
+    check_dtype("var_mean", "input", input, FLOATS)
+    if not correction >= 0:
+        raise ValueError(f"var_mean: correction must be 0 or more, got {correction}")
+    dims = reduced_dims(input.dim(), dim)
+    if keepdim:
+        shape = [1 if d in dims else size for d, size in enumerate(input.shape)]
+    else:
+        shape = [size for d, size in enumerate(input.shape) if d not in dims]
+    return input.new_empty(shape), input.new_empty(shape)

@@ -1,0 +1,32 @@
+"""PyTorch operators with one answer: on Ascend NPU and CPU, eager or compiled."""
+
+import importlib
+from types import ModuleType
+
+from ascend_ops.complex import complex
+from ascend_ops.nms import batched_nms, nms
+from ascend_ops.reshape import reshape
+from ascend_ops.roi_align import RoIAlign, roi_align
+from ascend_ops.roi_pool import RoIPool, roi_pool
+from ascend_ops.unsqueeze import unsqueeze
+from ascend_ops.var_mean import var_mean
+
+__all__ = [
+    "RoIAlign",
+    "RoIPool",
+    "batched_nms",
+    "complex",
+    "nms",
+    "reshape",
+    "roi_align",
+    "roi_pool",
+    "unsqueeze",
+    "var_mean",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # These import optional or slow libraries, so they load on first use.
+    if name in ("dtensor", "onnx", "testing", "torchair"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,39 @@
+"""The C++ kernels, and which of their vector widths is in use."""
+
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+import ascend_ops._C  # type: ignore[import-not-found]  # noqa: F401  (registers the kernels)
+
+kernels = torch.ops.ascend_ops_cpu
+
+_BASELINE = {"x86_64": "sse2", "aarch64": "neon", "arm64": "neon"}.get(platform.machine(), "simd")
+
+# Bytes per vector, for all that this CPU can run. Width 0 stands for the plain-ATen reference.
+WIDTHS = {"reference": 0} | {
+    name: size
+    for name, size in ((_BASELINE, 16), ("avx2", 32), ("avx512", 64))
+    if kernels.runs_width(size)
+}
+
+width = max(WIDTHS.values())
+
+
+def kernel_name() -> str:
+    return next(name for name, size in WIDTHS.items() if size == width)
+
+
+@contextmanager
+def use_cpu_kernel(name: str) -> Iterator[None]:
+    """Run CPU tensors, in all threads, through another of `CPU_KERNELS` than the widest."""
+    global width
+    if name not in WIDTHS:
+        raise ValueError(f"use_cpu_kernel: name must be one of {list(WIDTHS)}, got {name!r}")
+    previous, width = width, WIDTHS[name]
+    try:
+        yield
+    finally:
+        width = previous

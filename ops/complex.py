@@ -1,0 +1,72 @@
+"""complex: join real and imaginary parts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ascend_ops import _cpu, meta
+from ascend_ops._arguments import check_tensor
+from ascend_ops._operator import LIBRARY, Operator
+from ascend_ops._torch_private import without_autocast
+from ascend_ops._transforms import register_derivatives, register_vmap
+
+
+def complex(real: Tensor, imag: Tensor) -> Tensor:
+    """``real + imag * 1j``, keeping every bit of both parts: -0.0, infinities and NaN too.
+
+    Args:
+        real: float16, float32 or float64. Under autocast, 16-bit parts become float32.
+        imag: of the same dtype and device. The two broadcast as in NumPy.
+
+    Returns:
+        complex32, complex64 or complex128, laid out like the first part that is not broadcast.
+    """
+    check_tensor("complex", "real", real)
+    check_tensor("complex", "imag", imag)
+    return COMPLEX.op(real, imag)
+
+
+def reference(real: Tensor, imag: Tensor) -> Tensor:
+    pairs = torch.stack(torch.broadcast_tensors(real, imag), dim=-1)
+    return torch.view_as_complex(pairs.contiguous())
+
+
+COMPLEX = Operator("complex(Tensor real, Tensor imag) -> Tensor", meta.complex, reference)
+
+
+@COMPLEX.cpu_kernel
+def _on_cpu(out: Tensor, real: Tensor, imag: Tensor) -> None:
+    _cpu.kernels.complex.default(_cpu.width, torch.view_as_real(out), real, imag)
+
+
+def _setup_context(ctx: Any, output: Tensor, real: Tensor, imag: Tensor) -> None:
+    ctx.shapes = real.shape, imag.shape
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+    return grad.real.sum_to_size(ctx.shapes[0]), grad.imag.sum_to_size(ctx.shapes[1])
+
+
+def _jvp(tangents: Sequence[Tensor], *_: Tensor) -> Tensor:
+    return COMPLEX.op(*tangents)
+
+
+def _vmap(size: int, batched: Sequence[bool], *parts: Tensor) -> Tensor:
+    samples = [part if mapped else part[None] for part, mapped in zip(parts, batched, strict=True)]
+    rank = max(part.dim() for part in samples)
+    return COMPLEX.op(*(part[(slice(None), *[None] * (rank - part.dim()))] for part in samples))
+
+
+def _under_autocast(*parts: Tensor) -> Tensor:
+    # There is no complex bfloat16, and few operators take complex32.
+    with without_autocast():
+        halves = (torch.float16, torch.bfloat16)
+        return COMPLEX.op(*(part.float() if part.dtype in halves else part for part in parts))
+
+
+register_derivatives(COMPLEX, setup_context=_setup_context, backward=_backward, jvp=_jvp, inputs=2)
+register_vmap(COMPLEX, _vmap)
+for _backend in ("CPU", "CUDA", "MPS", "XPU", "PrivateUse1"):
+    LIBRARY.impl(COMPLEX.op, _under_autocast, f"Autocast{_backend}")

@@ -1,0 +1,225 @@
+"""roi_align: the mean of bilinear samples in each bin of each box."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, SupportsIndex
+
+import torch
+from torch import Tensor
+
+from ascend_ops import _cpu, meta
+from ascend_ops._arguments import Integers, Numbers, as_bool, as_int
+from ascend_ops._operator import Operator
+from ascend_ops._precision import compute_dtype, widened
+from ascend_ops._roi import Boxes, flat_bins, register_roi_vmap, schema_arguments
+from ascend_ops._roi_reference import (
+    Reads,
+    Taps,
+    as_rows,
+    count_up,
+    finite_boxes,
+    from_rows,
+    image_indices,
+    pair_taps,
+)
+from ascend_ops._transforms import register_derivatives
+
+
+def roi_align(
+    input: Tensor,
+    boxes: Boxes,
+    output_size: Integers,
+    spatial_scale: Numbers = 1.0,
+    sampling_ratio: SupportsIndex = -1,
+    aligned: bool = False,
+) -> Tensor:
+    """Divide each box into bins and average bilinear samples in each, as torchvision does.
+
+    Geometry and sums are float32, or float64 for a float64 input. Samples off the map count as 0
+    and cost nothing. A coordinate that is not finite gives NaN. Boxes get no gradient.
+
+    Args:
+        input (Tensor[N, C, H, W]): float16, bfloat16, float32 or float64, with any strides.
+        boxes (Tensor[K, 5]): rows of (image index, x1, y1, x2, y2), or a list of N tensors
+            ``[L, 4]``. Any real dtype; on the CPU or on the device of ``input``.
+        output_size: bins per side, or ``(PH, PW)``; at most 4096.
+        spatial_scale: map cells per unit of the boxes, or ``(height, width)``.
+        sampling_ratio: samples per bin and axis, at most 256. If not positive, the bin's length in
+            cells, rounded up.
+        aligned: whether to shift the boxes by half a cell, so that cell ``i`` covers
+            ``[i, i + 1)``. If not, boxes are also made at least one cell wide and high.
+
+    Returns:
+        Tensor[K, C, PH, PW]: in the dtype and memory format of ``input``.
+    """
+    op = "roi_align"
+    return ROI_ALIGN.op(
+        *schema_arguments(op, input, boxes, output_size, spatial_scale),
+        as_int(op, "sampling_ratio", sampling_ratio),
+        as_bool(op, "aligned", aligned),
+    )
+
+
+class RoIAlign(torch.nn.Module):
+    """:func:`roi_align` as a module."""
+
+    def __init__(
+        self,
+        output_size: Integers,
+        spatial_scale: Numbers = 1.0,
+        sampling_ratio: SupportsIndex = -1,
+        aligned: bool = False,
+    ) -> None:
+        super().__init__()
+        self.output_size = output_size
+        self.spatial_scale = spatial_scale
+        self.sampling_ratio = sampling_ratio
+        self.aligned = aligned
+
+    def forward(self, input: Tensor, rois: Boxes) -> Tensor:
+        return roi_align(
+            input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned
+        )
+
+    def extra_repr(self) -> str:
+        return (
+            f"output_size={self.output_size}, spatial_scale={self.spatial_scale}, "
+            f"sampling_ratio={self.sampling_ratio}, aligned={self.aligned}"
+        )
+
+
+def reference(input: Tensor, boxes: Tensor, bins: Sequence[int], *sampling: Any) -> Tensor:
+    cells = widened(as_rows(input))
+    reads, samples = _reads("roi_align", cells, boxes, input.shape, bins, *sampling)
+    sums = cells.new_zeros(len(boxes) * math.prod(bins), cells.shape[1])
+    for read in reads:
+        sums.index_add_(0, read.bin, cells[read.cell] * read.weight)
+    return _where_finite(boxes, from_rows(sums, len(boxes), bins) / samples, math.nan)
+
+
+def backward_reference(
+    grad: Tensor, boxes: Tensor, input_size: Sequence[int], channels_last: bool, *sampling: Any
+) -> Tensor:
+    grad = widened(grad)
+    reads, samples = _reads(
+        "roi_align_backward", grad, boxes, input_size, grad.shape[2:], *sampling
+    )
+    images, channels, height, width = input_size
+    shares, sums = as_rows(grad / samples), grad.new_zeros(images * height * width, channels)
+    for read in reads:
+        sums.index_add_(0, read.cell, shares[read.bin] * read.weight)
+    return from_rows(sums, images, (height, width))
+
+
+def _reads(
+    op: str,
+    like: Tensor,
+    boxes: Tensor,
+    input_size: Sequence[int],
+    bins: Sequence[int],
+    scale: Sequence[float],
+    ratio: int,
+    aligned: bool,
+) -> tuple[Iterator[Reads], Tensor]:
+    """What the bins read, and how many samples each box's bins have."""
+    images, corners = image_indices(op, boxes, input_size[0]), widened(boxes.cpu()).to(like.dtype)
+    corners = torch.where(finite_boxes(corners, like.dtype).view(-1, 1), corners, math.nan)
+    rows, down = _taps(corners[:, 2::2] * scale[0], bins[0], input_size[2], ratio, aligned)
+    columns, across = _taps(corners[:, 1::2] * scale[1], bins[1], input_size[3], ratio, aligned)
+    reads = pair_taps(rows, columns, images, input_size, bins, like.device)
+    return reads, (down * across).to(like.device)[:, :, None, None]
+
+
+def _taps(edges: Tensor, bins: int, size: int, ratio: int, aligned: bool) -> tuple[Taps, Tensor]:
+    low, high = (edges - 0.5 if aligned else edges).split(1, dim=1)
+    step = (high - low if aligned else (high - low).clamp(min=1)) / bins
+    start = low + torch.arange(bins, device="cpu") * step
+    samples = torch.full_like(step, ratio) if ratio > 0 else step.ceil()
+
+    skipped, visited = torch.zeros_like(start), samples.expand_as(start)
+    if ratio <= 0:
+        # Adaptive samples are about a cell apart, so few of a huge bin's can fall on the map.
+        most = 2 * size + 8
+        before_map = (((-1 - start) / (step / samples)).floor() - 2).clamp(min=0).minimum(samples)
+        skipped = torch.where(samples > most, before_map, 0)
+        visited = torch.where(start > size, 0, (samples - skipped).clamp(0, most))
+    box, bin, i = count_up((visited.nan_to_num() * step.isfinite() * (size > 0)).long())
+
+    position = start[box, bin] + (skipped[box, bin] + i + 0.5) * step[box, 0] / samples[box, 0]
+    on_map = (position >= -1) & (position <= size)
+    box, bin, position = box[on_map], bin[on_map], position[on_map].clamp(min=0)
+    below = position.long().clamp(max=size - 1)
+    above = (below + 1).clamp(max=size - 1)
+    fraction = torch.where(above > below, position - below, 0)
+    pairs = (box, box), (bin, bin), (below, above), (1 - fraction, fraction)
+    taps = Taps(*(torch.stack(pair, dim=1).flatten() for pair in pairs))
+    return taps, torch.where(samples > 0, samples, 1)
+
+
+def _where_finite(boxes: Tensor, pooled: Tensor, otherwise: float) -> Tensor:
+    finite = finite_boxes(boxes, compute_dtype(pooled.dtype))
+    return pooled.masked_fill(~finite.to(pooled.device), otherwise)
+
+
+_SAMPLING = "float[] spatial_scale, int sampling_ratio, bool aligned"
+ROI_ALIGN = Operator(
+    f"roi_align(Tensor input, Tensor boxes, SymInt[] output_size, {_SAMPLING}) -> Tensor",
+    meta.roi_align,
+    reference,
+)
+ROI_ALIGN_BACKWARD = Operator(
+    "roi_align_backward(Tensor grad, Tensor boxes, SymInt[] input_size, bool channels_last,"
+    f" {_SAMPLING}) -> Tensor",
+    meta.roi_align_backward,
+    backward_reference,
+)
+
+
+@ROI_ALIGN.cpu_kernel
+def _on_cpu(
+    out: Tensor, input: Tensor, boxes: Tensor, _: Any, scale: Sequence[float], *sampling: Any
+) -> None:
+    _cpu.kernels.roi_align.default(_cpu.width, out, input, widened(boxes), *scale, *sampling)
+
+
+@ROI_ALIGN_BACKWARD.cpu_kernel
+def _backward_on_cpu(out: Tensor, grad: Tensor, boxes: Tensor, *args: Any) -> None:
+    *_, scale, ratio, aligned = args
+    _cpu.kernels.roi_align_backward.default(
+        _cpu.width, out, flat_bins(grad), widened(boxes), *scale, ratio, aligned
+    )
+
+
+# But for the NaN of a bad box, roi_align is linear, and roi_align_backward is its transpose.
+
+
+def _linear_part(input: Tensor, boxes: Tensor, *args: Any) -> Tensor:
+    return _where_finite(boxes, ROI_ALIGN.op(input, boxes, *args), 0)
+
+
+def _setup_context(
+    ctx: Any, output: Tensor, input: Tensor, boxes: Tensor, _: Any, *sampling: Any
+) -> None:
+    ctx.save_for_backward(boxes)
+    ctx.args = input.shape, meta.is_channels_last(input), *sampling
+
+
+def _setup_backward_context(ctx: Any, _: Tensor, grad: Tensor, boxes: Tensor, *args: Any) -> None:
+    ctx.save_for_backward(boxes)
+    ctx.args = grad.shape[2:], *args[2:]
+
+
+register_derivatives(
+    ROI_ALIGN,
+    setup_context=_setup_context,
+    backward=lambda ctx, grad: ROI_ALIGN_BACKWARD.op(grad, *ctx.saved_tensors, *ctx.args),
+    jvp=lambda tangents, output, input, *args: _linear_part(tangents[0], *args),
+)
+register_derivatives(
+    ROI_ALIGN_BACKWARD,
+    setup_context=_setup_backward_context,
+    backward=lambda ctx, grad: _linear_part(grad, *ctx.saved_tensors, *ctx.args),
+    jvp=lambda tangents, output, grad, *args: ROI_ALIGN_BACKWARD.op(tangents[0], *args),
+)
+register_roi_vmap(ROI_ALIGN)
+register_roi_vmap(ROI_ALIGN_BACKWARD, input_size_at=2)

@@ -1,0 +1,208 @@
+"""roi_pool: the maximum over each bin of each box."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ascend_ops import _cpu, meta
+from ascend_ops._arguments import Integers, Numbers
+from ascend_ops._operator import Operator
+from ascend_ops._precision import widened
+from ascend_ops._roi import Boxes, flat_bins, register_roi_vmap, schema_arguments
+from ascend_ops._roi_reference import (
+    Reads,
+    Taps,
+    as_rows,
+    count_up,
+    finite_boxes,
+    from_rows,
+    image_indices,
+    pair_taps,
+)
+from ascend_ops._transforms import differentiate_as, register_derivatives
+
+
+def roi_pool(
+    input: Tensor, boxes: Boxes, output_size: Integers, spatial_scale: Numbers = 1.0
+) -> Tensor:
+    """Divide each box into bins and take each bin's maximum, as ONNX's ``MaxRoiPool``.
+
+    Corners are scaled and rounded to whole cells in float32, halves away from zero. An empty bin
+    gives 0. NaN in a bin, or a coordinate that is not finite, gives NaN. The gradient goes to the
+    first maximum in row-major order; boxes get none.
+
+    Args:
+        input (Tensor[N, C, H, W]): float16, bfloat16, float32 or float64, with any strides.
+        boxes (Tensor[K, 5]): rows of (image index, x1, y1, x2, y2), or a list of N tensors
+            ``[L, 4]``. Any real dtype; on the CPU or on the device of ``input``.
+        output_size: bins per side, or ``(PH, PW)``; at most 4096.
+        spatial_scale: map cells per unit of the boxes, or ``(height, width)``.
+
+    Returns:
+        Tensor[K, C, PH, PW]: in the dtype and memory format of ``input``.
+    """
+    return ROI_POOL.op(*schema_arguments("roi_pool", input, boxes, output_size, spatial_scale))
+
+
+class RoIPool(torch.nn.Module):
+    """:func:`roi_pool` as a module."""
+
+    def __init__(self, output_size: Integers, spatial_scale: Numbers = 1.0) -> None:
+        super().__init__()
+        self.output_size = output_size
+        self.spatial_scale = spatial_scale
+
+    def forward(self, input: Tensor, rois: Boxes) -> Tensor:
+        return roi_pool(input, rois, self.output_size, self.spatial_scale)
+
+    def extra_repr(self) -> str:
+        return f"output_size={self.output_size}, spatial_scale={self.spatial_scale}"
+
+
+def reference(
+    input: Tensor, boxes: Tensor, bins: Sequence[int], scale: Sequence[float]
+) -> tuple[Tensor, Tensor]:
+    """The maxima, and the cell of each."""
+    images, corners = image_indices("roi_pool", boxes, len(input)), boxes.cpu().float()
+    finite = finite_boxes(corners, torch.float32)
+    _, channels, height, width = input.shape
+    rows = _taps(corners[:, 2::2], finite, scale[0], bins[0], height)
+    columns = _taps(corners[:, 1::2], finite, scale[1], bins[1], width)
+    cells = widened(as_rows(input))
+
+    def reads() -> Iterator[tuple[Reads, Tensor, Tensor]]:
+        for read in pair_taps(rows, columns, images, input.shape, bins, input.device):
+            yield read, read.bin[:, None].expand(-1, channels), cells[read.cell]
+
+    maximum = cells.new_full((len(boxes) * math.prod(bins), channels), -math.inf)
+    for _, target, values in reads():
+        maximum.scatter_reduce_(0, target, values, "amax")
+    plane = height * width
+    first = torch.full_like(maximum, plane, dtype=torch.int64)
+    for read, target, values in reads():
+        wins = (values == maximum[read.bin]) | values.isnan()
+        first.scatter_reduce_(
+            0, target, torch.where(wins, read.cell[:, None] % plane, plane), "amin"
+        )
+
+    argmax = from_rows(torch.where(first < plane, first, -1), len(boxes), bins)
+    return _select(input, boxes, argmax).masked_fill(~finite.to(input.device), math.nan), argmax
+
+
+def _taps(edges: Tensor, finite: Tensor, scale: float, bins: int, size: int) -> Taps:
+    scaled = (edges * scale).nan_to_num().clamp(-(2**29), 2**29).double()
+    first, last = (scaled + 0.5 * scaled.sign()).long().split(1, dim=1)  # halves away from zero
+    step = (last - first + 1).clamp(min=1).float() / bins
+    bounds = torch.arange(bins + 1, device="cpu") * step
+    start = (bounds[:, :-1].floor().long() + first).clamp(0, size)
+    end = (bounds[:, 1:].ceil().long() + first).clamp(0, size)
+    box, bin, offset = count_up((end - start) * finite.view(-1, 1))
+    return Taps(box, bin, start[box, bin] + offset, torch.ones_like(box))
+
+
+def _flat_index(boxes: Tensor, argmax: Tensor, input_size: Sequence[int]) -> Tensor:
+    """Each maximum's position in the flattened map; one past its end for an empty bin."""
+    _, channels, height, width = input_size
+    images = boxes[:, 0].to(argmax.device).long()
+    planes = images[:, None] * channels + torch.arange(channels, device=argmax.device)
+    index = planes[:, :, None, None] * (height * width) + argmax
+    return index.masked_fill(argmax < 0, math.prod(input_size)).reshape(-1)
+
+
+def _select(input: Tensor, boxes: Tensor, argmax: Tensor) -> Tensor:
+    padded = torch.nn.functional.pad(input.reshape(-1), (0, 1))
+    return padded.index_select(0, _flat_index(boxes, argmax, input.shape)).view(argmax.shape)
+
+
+def backward_reference(
+    grad: Tensor, boxes: Tensor, argmax: Tensor, input_size: Sequence[int], channels_last: bool
+) -> Tensor:
+    image_indices("roi_pool_backward", boxes, input_size[0])
+    plane = input_size[2] * input_size[3]
+    if len(bad := argmax[(argmax < -1) | (argmax >= plane)]):
+        raise IndexError(
+            f"roi_pool_backward: argmax must hold cells in [0, {plane}) or -1, got {int(bad[0])}"
+        )
+    values = widened(grad).reshape(-1)
+    sums = values.new_zeros(math.prod(input_size) + 1)
+    return sums.index_add_(0, _flat_index(boxes, argmax, input_size), values)[:-1].view(input_size)
+
+
+_ARGUMENTS = "Tensor input, Tensor boxes, SymInt[] output_size, float[] spatial_scale"
+ROI_POOL = Operator(
+    f"roi_pool({_ARGUMENTS}) -> Tensor", meta.roi_pool, lambda *args: reference(*args)[0]
+)
+ROI_POOL_WITH_ARGMAX = Operator(
+    f"roi_pool_with_argmax({_ARGUMENTS}) -> (Tensor, Tensor)", meta.roi_pool_with_argmax, reference
+)
+ROI_POOL_BACKWARD = Operator(
+    "roi_pool_backward(Tensor grad, Tensor boxes, Tensor argmax, SymInt[] input_size,"
+    " bool channels_last) -> Tensor",
+    meta.roi_pool_backward,
+    backward_reference,
+)
+
+
+@ROI_POOL.cpu_kernel
+def _on_cpu(out: Tensor, *args: Any) -> None:
+    _with_argmax_on_cpu((out, None), *args)
+
+
+@ROI_POOL_WITH_ARGMAX.cpu_kernel
+def _with_argmax_on_cpu(
+    out: tuple[Tensor, Tensor | None], input: Tensor, boxes: Tensor, _: Any, scale: Sequence[float]
+) -> None:
+    _cpu.kernels.roi_pool.default(_cpu.width, *out, input, widened(boxes), *scale)
+
+
+@ROI_POOL_BACKWARD.cpu_kernel
+def _backward_on_cpu(out: Tensor, grad: Tensor, boxes: Tensor, argmax: Tensor, *_: Any) -> None:
+    _cpu.kernels.roi_pool_backward.default(
+        _cpu.width, out, flat_bins(grad), flat_bins(argmax), widened(boxes)
+    )
+
+
+def bin_spans(
+    boxes: Tensor, input_size: Sequence[int], bins: Sequence[int], scale: Sequence[float]
+) -> tuple[Tensor, Tensor]:
+    """The CPU kernel's geometry for CPU `boxes`, whose image indices it checks.
+
+    Returns:
+        int32 [K, PH, 2] and [K, PW, 2]: the first cell and the end of each bin row and bin column.
+        All are empty for a box that is not finite.
+    """
+    images, _, height, width = input_size
+    spans = boxes.new_empty(len(boxes), sum(bins), 2, dtype=torch.int32)
+    _cpu.kernels.roi_pool_spans(spans, widened(boxes), images, height, width, bins[0], *scale)
+    return spans[:, : bins[0]], spans[:, bins[0] :]
+
+
+# Given the argmax, pooling is linear: `_select` one way and roi_pool_backward the other.
+
+
+def _setup_context(
+    ctx: Any, output: tuple[Tensor, Tensor], input: Tensor, boxes: Tensor, *_: Any
+) -> None:
+    ctx.save_for_backward(boxes, output[1])
+    ctx.layout = input.shape, meta.is_channels_last(input)
+
+
+register_derivatives(
+    ROI_POOL_WITH_ARGMAX,
+    setup_context=_setup_context,
+    backward=lambda ctx, grad, _: ROI_POOL_BACKWARD.op(grad, *ctx.saved_tensors, *ctx.layout),
+    jvp=lambda tangents, output, input, boxes, *_: (_select(tangents[0], boxes, output[1]), None),
+)
+register_derivatives(
+    ROI_POOL_BACKWARD,
+    setup_context=lambda ctx, output, grad, boxes, argmax, *_: ctx.save_for_backward(boxes, argmax),
+    backward=lambda ctx, grad: _select(grad, *ctx.saved_tensors),
+    jvp=lambda tangents, output, grad, *args: ROI_POOL_BACKWARD.op(tangents[0], *args),
+)
+differentiate_as(ROI_POOL, lambda *args: ROI_POOL_WITH_ARGMAX.op(*args)[0])
+register_roi_vmap(ROI_POOL)
+register_roi_vmap(ROI_POOL_WITH_ARGMAX)
+register_roi_vmap(ROI_POOL_BACKWARD, input_size_at=3)

@@ -1,0 +1,31 @@
+"""unsqueeze: insert dimensions of size 1."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from ascend_ops import meta
+from ascend_ops._arguments import Integers, as_ints, check_tensor
+from ascend_ops._operator import define_view
+
+
+def unsqueeze(input: Tensor, axes: Integers) -> Tensor:
+    """A view with a dimension of size 1 at each of ``axes``, as ``numpy.expand_dims``.
+
+    Args:
+        input: any dtype and strides.
+        axes: distinct positions in the **output**, in any order; negative ones count from its end.
+    """
+    check_tensor("unsqueeze", "input", input)
+    return UNSQUEEZE(input, as_ints("unsqueeze", "axes", axes))
+
+
+def reference(input: Tensor, axes: Sequence[int]) -> Tensor:
+    if not axes:
+        return input.view_as(input)
+    for axis in meta.unsqueeze_axes(input.dim(), axes):
+        input = input.unsqueeze(axis)
+    return input
+
+
+UNSQUEEZE = define_view("unsqueeze(Tensor(a) input, int[] axes) -> Tensor(a)", reference)

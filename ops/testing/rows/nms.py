@@ -1,0 +1,101 @@
+"""The rows of nms and batched_nms."""
+
+from collections.abc import Iterator
+from math import inf, nan
+
+import numpy as np
+import torch
+
+import ascend_ops
+from ascend_ops.meta.checks import FLOATS
+from ascend_ops.testing.rows.roi import random_boxes
+from ascend_ops.testing.table import BadCall, Call, Expected, Row, name_of, normal
+
+
+@np.errstate(all="ignore")
+def _batched_oracle(
+    boxes: np.ndarray, scores: np.ndarray, idxs: np.ndarray, iou_threshold: float
+) -> Expected:
+    x1, y1, x2, y2 = boxes.astype(np.float64 if boxes.dtype == np.float64 else np.float32).T
+    area, alive, kept = (x2 - x1) * (y2 - y1), np.ones(len(boxes), bool), []
+    for i in np.lexsort((-np.nan_to_num(scores, posinf=inf, neginf=-inf), ~np.isnan(scores))):
+        if alive[i]:
+            kept.append(i)
+            width = np.maximum(np.minimum(x2[i], x2) - np.maximum(x1[i], x1), 0)
+            height = np.maximum(np.minimum(y2[i], y2) - np.maximum(y1[i], y1), 0)
+            iou = width * height / (area[i] + area - width * height)
+            alive &= ~((iou.astype(np.float64) > iou_threshold) & (idxs == idxs[i]))
+    return [np.array(kept, np.int64)], None
+
+
+def _oracle(boxes: np.ndarray, scores: np.ndarray, iou_threshold: float) -> Expected:
+    return _batched_oracle(boxes, scores, np.zeros(len(boxes)), iou_threshold)
+
+
+def _samples() -> Iterator[Call]:
+    boxes, scores = random_boxes(700, 1, 500)[:, 1:], normal(700)
+    for dtype in FLOATS:
+        yield Call(name_of(dtype), boxes.to(dtype), scores.to(dtype), 0.5)
+    yield Call("integer boxes", boxes.int(), scores, 0.3)
+    yield Call("strided", boxes.t().contiguous().t()[::3], scores[::3], np.float32(0.25))
+    for threshold in (-0.5, 0, 1):
+        yield Call(f"threshold {threshold}", boxes[:50], scores[:50], threshold)
+    yield Call("no boxes", boxes[:0], scores[:0], 0.5)
+    yield Call("40 equal boxes", boxes[:1].expand(40, 4), torch.ones(40), 0.5)
+    large = torch.tensor([[0, 0, 320, 320]] * 2).half()
+    yield Call("areas past float16", large, torch.ones(2).half(), 0.5)
+    apart = torch.tensor([[0, 0, 1, 1], [5, 5, 6, 6.0]])
+    yield Call("negative scores", apart, torch.tensor([-3.0, -2.0]), 0.5)
+    special = torch.tensor([-0.0, 0.0, inf, nan, -inf, 1, nan, -0.0])
+    yield Call("special scores", boxes[:8], special, 0.9)
+    tenth = torch.tensor([[0, 0, 10, 1], [0, 0, 1, 1.0]])  # float32(0.1) is above 0.1
+    yield Call("threshold is a double", tenth, torch.tensor([2.0, 1.0]), 0.1)
+    yield Call("IoU at the threshold", tenth, torch.tensor([2.0, 1.0]), float(np.float32(0.1)))
+    odd = [[0, 0, 4, 4], [nan, 0, 4, 4], [4, 4, 0, 0], [1, 1, 1, 1], [1, 1, 1, 1], [0, 0, inf, 4]]
+    yield Call("degenerate boxes", torch.tensor(odd), scores[:6], 0.1)
+
+
+def _batched_samples() -> Iterator[Call]:
+    for call in _samples():
+        boxes, scores, threshold = call.args
+        yield Call(call.name, boxes, scores, torch.arange(len(boxes)) // 2 % 5, threshold)
+    boxes, scores = random_boxes(90, 1, 50)[:, 1:], normal(90)
+    three = torch.arange(90) % 3 - 1
+    for idxs in (three.to(torch.int8), three / 4, three + 2**60):
+        yield Call(f"categories like {idxs[0]}", boxes, scores, idxs, 0.3)
+    mirrored = torch.tensor([[0, 0, 9, 9], [-10, -10, -1, -1.0]])
+    yield Call("negative coordinates", mirrored, torch.ones(2), torch.tensor([0, 1]), 0.5)
+    far = torch.tensor([[990, 990, 1000, 1000]] * 2).half()
+    yield Call("float16 in category 70", far, torch.ones(2), torch.tensor([70, 70]), 0.5)
+
+
+def _bad_calls() -> Iterator[BadCall]:
+    boxes, scores = normal(3, 4), normal(3)
+    yield BadCall(Call("5 columns", normal(3, 5), scores, 0.5), ValueError, r"boxes .*\[3, 5\]")
+    yield BadCall(Call("too few scores", boxes, scores[:2], 0.5), ValueError, r"\[3\], got \[2\]")
+    yield BadCall(Call("2-D scores", boxes, boxes, 0.5), ValueError, r"scores .*got \[3, 4\]")
+    yield BadCall(Call("integer scores", boxes, scores.long(), 0.5), TypeError, "scores .*int64")
+    yield BadCall(Call("complex boxes", boxes.cfloat(), scores, 0.5), TypeError, "boxes .*complex")
+    yield BadCall(Call("NaN threshold", boxes, scores, nan), ValueError, "iou_threshold .*got nan")
+    yield BadCall(Call("no threshold", boxes, scores, None), TypeError, "iou_threshold .*got None")
+
+
+def _batched_bad_calls() -> Iterator[BadCall]:
+    idxs = torch.zeros(3, dtype=torch.int64)
+    for bad in _bad_calls():
+        boxes, scores, threshold = bad.call.args
+        yield BadCall(Call(bad.call.name, boxes, scores, idxs, threshold), bad.error, bad.mentions)
+    boxes, scores = normal(3, 4), normal(3)
+    yield BadCall(Call("too few idxs", boxes, scores, idxs[:1], 0.5), ValueError, r"idxs .*\[1\]")
+    yield BadCall(Call("no idxs", boxes, scores, None, 0.5), TypeError, "idxs .*got NoneType")
+
+
+NMS = Row(ascend_ops.nms, _samples, _bad_calls, _oracle, exact=True, differentiable=0)
+BATCHED_NMS = Row(
+    ascend_ops.batched_nms,
+    _batched_samples,
+    _batched_bad_calls,
+    _batched_oracle,
+    exact=True,
+    differentiable=0,
+)

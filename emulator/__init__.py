@@ -1,0 +1,66 @@
+"""The Ascend runtime on host memory, for running torch_npu code without a card.
+
+Start a process with ``ascend-emulate COMMAND...``. The functions here let a test inside that
+process look at the runtime and make it fail.
+"""
+
+import contextlib
+import ctypes
+import json
+from collections.abc import Iterator
+from typing import Any
+
+__all__ = ["fail_next", "is_active", "live_handles", "record"]
+
+_RUNTIME = "libascendcl.so"
+
+
+def is_active() -> bool:
+    """Whether this process runs under ``ascend-emulate``."""
+    try:
+        return hasattr(ctypes.CDLL(_RUNTIME), "AscendEmulatorLiveHandles")
+    except OSError:
+        return False
+
+
+@contextlib.contextmanager
+def record() -> Iterator[list[dict[str, Any]]]:
+    """Yield a list that, after the block, holds the trace of the calls made inside it."""
+    runtime = _runtime()
+    calls: list[dict[str, Any]] = []
+    _drain_task_queue()
+    runtime.AscendEmulatorStartRecording()
+    try:
+        yield calls
+        _drain_task_queue()
+    finally:
+        runtime.AscendEmulatorStopRecording.restype = ctypes.c_char_p
+        calls.extend(map(json.loads, runtime.AscendEmulatorStopRecording().splitlines()))
+
+
+def fail_next(call: str) -> None:
+    """Make the next call of this C function fail, such as ``aclrtMalloc`` or ``aclnnAdd``."""
+    runtime = _runtime()
+    _drain_task_queue()
+    runtime.AscendEmulatorFailNext(call.encode())
+
+
+def live_handles() -> int:
+    """The number of aclnn descriptors and executors that have not been destroyed."""
+    runtime = _runtime()
+    _drain_task_queue()
+    return int(runtime.AscendEmulatorLiveHandles())
+
+
+def _runtime() -> ctypes.CDLL:
+    if not is_active():
+        raise RuntimeError("this process was not started by ascend-emulate")
+    return ctypes.CDLL(_RUNTIME)
+
+
+def _drain_task_queue() -> None:
+    # Not at the top: the command imports this package before torch_npu's libraries exist.
+    import torch_npu
+
+    # Asking for the raw stream waits for torch_npu's queue, and adds nothing to the trace.
+    _ = torch_npu.npu.current_stream().npu_stream

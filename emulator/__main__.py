@@ -1,0 +1,50 @@
+"""The ``ascend-emulate`` command."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from ascend_emulator._build import library_folder
+from ascend_emulator._installation import EmulatorError, find_installation
+
+SOC_NAMES = {"a2": "Ascend910B1", "950": "Ascend950PR_9599"}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="ascend-emulate",
+        description="Run a command on an emulated Ascend runtime, under the real torch_npu.",
+    )
+    parser.add_argument("--chip", type=str.lower, choices=SOC_NAMES, default="a2")
+    parser.add_argument(
+        "--trace", type=Path, metavar="FILE", help="write each call to FILE as a line of JSON"
+    )
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND...")
+    arguments = parser.parse_args()
+    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not command:
+        parser.error("give a command to run")
+
+    environment = dict(os.environ, ASCEND_EMULATOR_SOC=SOC_NAMES[arguments.chip])
+    try:
+        if arguments.trace:
+            arguments.trace.write_text("")
+            environment["ASCEND_EMULATOR_TRACE"] = str(arguments.trace.absolute())
+        folder = library_folder(find_installation())
+    except (EmulatorError, OSError) as error:
+        sys.exit(f"ascend-emulate: {error}")
+    search_path = filter(None, [str(folder), os.getenv("LD_LIBRARY_PATH")])
+    environment["LD_LIBRARY_PATH"] = os.pathsep.join(search_path)
+    # Through these, torch_npu would load a real CANN's operators ahead of the library path.
+    environment.update(ASCEND_HOME_PATH=str(folder), ASCEND_OPP_PATH=str(folder / "opp"))
+    environment.pop("ASCEND_CUSTOM_OPP_PATH", None)
+
+    try:
+        os.execvpe(command[0], command, environment)
+    except OSError as error:
+        parser.exit(127, f"ascend-emulate: cannot run {command[0]}: {error.strerror}\n")
+
+
+if __name__ == "__main__":
+    main()

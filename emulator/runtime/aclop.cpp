@@ -1,0 +1,146 @@
+// The legacy route through CANN's operator compiler. Only one use of it is modelled: the
+// Identity operator with which torch_npu casts to and from the private formats NC1HWC0 and NZ.
+#include <acl/acl.h>
+#include <acl/acl_op_compiler.h>
+
+#include <cstring>
+#include <functional>
+#include <numeric>
+#include <vector>
+
+#include "runtime/runtime.h"
+
+struct aclTensorDesc {
+  aclDataType dtype;
+  std::vector<int64_t> shape;
+  aclFormat storage_format;
+  std::vector<int64_t> storage_shape;
+};
+
+struct aclDataBuffer {
+  char* data;
+  size_t bytes;
+};
+
+struct aclopAttr {};
+
+namespace emulator {
+namespace {
+
+int64_t Count(const std::vector<int64_t>& shape) {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
+}
+
+// Where the element with row-major number `i` is stored.
+int64_t StoredAt(const aclTensorDesc& tensor, int64_t i) {
+  const auto& shape = tensor.shape;
+  const auto& stored = tensor.storage_shape;
+  switch (tensor.storage_format) {
+    case ACL_FORMAT_ND:
+    case ACL_FORMAT_NCHW:
+      return i;
+    case ACL_FORMAT_NC1HWC0: {
+      Require(shape.size() == 4 && stored.size() == 5, kNotModelled, "NC1HWC0 needs rank 4");
+      const int64_t plane = shape[2] * shape[3], block = stored[4];
+      const int64_t image = i / plane / shape[1], channel = i / plane % shape[1];
+      return ((image * stored[1] + channel / block) * plane + i % plane) * block + channel % block;
+    }
+    case ACL_FORMAT_FRACTAL_NZ: {  // [..., rows, columns] as [..., column blocks, rows, block]
+      Require(shape.size() >= 2 && stored.size() >= 4, kNotModelled, "NZ needs rank 2 or more");
+      const int64_t columns = shape.end()[-1], rows = shape.end()[-2], block = stored.back();
+      const int64_t matrix = i / columns / rows, row = i / columns % rows, column = i % columns;
+      const int64_t strip = matrix * stored.end()[-4] + column / block;
+      return (strip * stored.end()[-3] * stored.end()[-2] + row) * block + column % block;
+    }
+    default:
+      throw Refusal(kNotModelled, Text("format ", tensor.storage_format, " is not modelled"));
+  }
+}
+
+void CastFormat(const aclTensorDesc& from, const aclDataBuffer& source, const aclTensorDesc& to,
+                const aclDataBuffer& target) {
+  Require(from.dtype == to.dtype && Count(from.shape) == Count(to.shape), kBadArgument,
+          "input and output differ in dtype or size");
+  const bool is_16_bit = from.dtype == ACL_FLOAT16 || from.dtype == ACL_BF16;
+  Require(is_16_bit || from.dtype == ACL_FLOAT, kNotModelled, "this dtype is not modelled");
+  const size_t width = is_16_bit ? 2 : 4;
+  RequireDeviceMemory(source.data, Count(from.storage_shape) * width, kBadArgument, "the input");
+  RequireDeviceMemory(target.data, Count(to.storage_shape) * width, kBadArgument, "the output");
+  for (int64_t i = 0, count = Count(from.shape); i < count; ++i) {
+    std::memcpy(target.data + StoredAt(to, i) * width, source.data + StoredAt(from, i) * width,
+                width);
+  }
+}
+
+}  // namespace
+
+extern "C" {
+
+aclError aclopCompileAndExecute(const char* type, int input_count,
+                                const aclTensorDesc* const inputs[],
+                                const aclDataBuffer* const input_data[], int output_count,
+                                const aclTensorDesc* const outputs[],
+                                aclDataBuffer* const output_data[], const aclopAttr*,
+                                aclopEngineType, aclopCompileType, const char*,
+                                aclrtStream stream) {
+  return Entry(__func__, [&] {
+    Require(CurrentChip() != Chip::k950, kNotOnThisChip, "this chip has only aclnn operators, not ",
+            type);
+    Require(std::string(type) == "Identity" && input_count == 1 && output_count == 1,
+            kNotModelled, "the emulator does not model the operator ", type);
+    const std::string fields = StreamFields(stream);
+    CastFormat(*inputs[0], *input_data[0], *outputs[0], *output_data[0]);
+    Trace("aclopCompileAndExecute", fields);
+  });
+}
+
+aclTensorDesc* aclCreateTensorDesc(aclDataType dtype, int rank, const int64_t* dims,
+                                   aclFormat format) {
+  return new aclTensorDesc{dtype, {dims, dims + rank}, format, {dims, dims + rank}};
+}
+
+aclError aclSetTensorFormat(aclTensorDesc* tensor, aclFormat format) {
+  tensor->storage_format = format;
+  return kOk;
+}
+
+aclError aclSetTensorShape(aclTensorDesc* tensor, int rank, const int64_t* dims) {
+  tensor->storage_shape.assign(dims, dims + rank);
+  return kOk;
+}
+
+aclDataType aclGetTensorDescType(const aclTensorDesc* tensor) { return tensor->dtype; }
+aclFormat aclGetTensorDescFormat(const aclTensorDesc* tensor) { return tensor->storage_format; }
+size_t aclGetTensorDescNumDims(const aclTensorDesc* tensor) { return tensor->shape.size(); }
+
+aclError aclGetTensorDescDimV2(const aclTensorDesc* tensor, size_t dim, int64_t* size) {
+  return Entry(__func__, [&] { *size = tensor->shape.at(dim); });
+}
+
+aclDataBuffer* aclCreateDataBuffer(void* data, size_t bytes) {
+  return new aclDataBuffer{static_cast<char*>(data), bytes};
+}
+
+aclError aclDestroyDataBuffer(const aclDataBuffer* buffer) {
+  delete buffer;
+  return kOk;
+}
+
+void aclDestroyTensorDesc(const aclTensorDesc* tensor) { delete tensor; }
+void aclSetTensorDescName(aclTensorDesc*, const char*) {}
+aclError aclSetTensorPlaceMent(aclTensorDesc*, aclMemType) { return kOk; }
+
+// Attributes are accepted and dropped, so that the refusal comes from the call that names the
+// operator.
+aclopAttr* aclopCreateAttr() { return new aclopAttr; }
+void aclopDestroyAttr(const aclopAttr* attributes) { delete attributes; }
+aclError aclopSetAttrBool(aclopAttr*, const char*, uint8_t) { return kOk; }
+aclError aclopSetAttrInt(aclopAttr*, const char*, int64_t) { return kOk; }
+aclError aclopSetAttrFloat(aclopAttr*, const char*, float) { return kOk; }
+aclError aclopSetAttrString(aclopAttr*, const char*, const char*) { return kOk; }
+aclError aclopSetAttrDataType(aclopAttr*, const char*, aclDataType) { return kOk; }
+aclError aclopSetAttrListInt(aclopAttr*, const char*, int, const int64_t*) { return kOk; }
+aclError aclopSetAttrListFloat(aclopAttr*, const char*, int, const float*) { return kOk; }
+
+}  // extern "C"
+}  // namespace emulator

@@ -1,0 +1,93 @@
+// The trace, error messages and injected failures.
+#include <acl/acl.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+#include <set>
+#include <utility>
+
+#include "runtime/runtime.h"
+
+namespace emulator {
+namespace {
+
+struct Diagnostics {
+  std::mutex mutex;
+  bool recording = false;
+  std::string recorded;
+  std::multiset<std::string> injected;
+};
+
+// Never destroyed, like all state here: torch_npu's threads outlive static destructors.
+Diagnostics& diagnostics = *new Diagnostics;
+thread_local std::string recent_error;
+
+int OpenTraceFile() {
+  const char* path = std::getenv("ASCEND_EMULATOR_TRACE");
+  // Appending whole lines lets several processes share the file.
+  return path ? open(path, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
+}
+
+}  // namespace
+
+void Trace(const std::string& call, const std::string& fields) {
+  static const int file = OpenTraceFile();
+  const std::string line = "{\"call\": \"" + call + "\"" + fields + "}\n";
+  if (file >= 0 && write(file, line.data(), line.size()) < 0) std::perror("ascend-emulate: trace");
+  std::lock_guard lock(diagnostics.mutex);
+  if (diagnostics.recording) diagnostics.recorded += line;
+}
+
+int Fail(const std::string& call, Status status, const std::string& reason) {
+  Trace(call, Text(", \"status\": ", status));
+  recent_error = Text("ascend-emulate: ", call, " on ", SocName(), ": ", reason);
+  return status;
+}
+
+void ThrowInjectedFailure(const std::string& call, Status status) {
+  std::lock_guard lock(diagnostics.mutex);
+  const auto found = diagnostics.injected.find(call);
+  if (found == diagnostics.injected.end()) return;
+  diagnostics.injected.erase(found);
+  throw Refusal(status, "injected failure");
+}
+
+extern "C" {
+
+// As in CANN, the message belongs to the calling thread and reading it clears it.
+const char* aclGetRecentErrMsg() {
+  thread_local std::string returned;
+  returned = std::exchange(recent_error, "");
+  return returned.empty() ? nullptr : returned.c_str();
+}
+
+// The body of every symbol that torch_npu needs and the emulator does not model.
+int AscendEmulatorUnmodelled(const char* call) {
+  const int status = Fail(call, kNotModelled, "the emulator does not model this call");
+  // Not every caller looks at the status.
+  std::fprintf(stderr, "%s\n", recent_error.c_str());
+  return status;
+}
+
+void AscendEmulatorFailNext(const char* call) {
+  std::lock_guard lock(diagnostics.mutex);
+  diagnostics.injected.insert(call);
+}
+
+void AscendEmulatorStartRecording() {
+  std::lock_guard lock(diagnostics.mutex);
+  diagnostics.recording = true;
+  diagnostics.recorded.clear();
+}
+
+const char* AscendEmulatorStopRecording() {
+  std::lock_guard lock(diagnostics.mutex);
+  diagnostics.recording = false;
+  return diagnostics.recorded.c_str();
+}
+
+}  // extern "C"
+}  // namespace emulator

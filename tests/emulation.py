@@ -1,0 +1,52 @@
+"""Runs commands under ``ascend-emulate``, from a test process that is not emulated."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+# `make test` installs torch_npu apart, because beside torch it breaks a plain `import torch`.
+TORCH_NPU = Path(sys.prefix) / "torch-npu"
+CHIPS = ("a2", "950")
+
+
+def emulate(*arguments, check=True, cwd=None, **variables):
+    """Run ``ascend-emulate ARGUMENTS`` with extra environment variables.
+
+    torch_npu's fallback to the CPU is off. With `check`, a failure shows the command's output.
+    """
+    search_path = filter(None, [str(TORCH_NPU), os.environ.get("PYTHONPATH")])
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(search_path),
+        "TORCH_NPU_FALLBACK_CPU_DISABLE": "1",
+        **variables,
+    }
+    done = subprocess.run(
+        [sys.executable, "-m", "ascend_emulator", *map(str, arguments)],
+        env=environment,
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    if check and done.returncode != 0:
+        raise AssertionError(f"exit status {done.returncode}\n{done.stdout}\n{done.stderr}")
+    return done
+
+
+def emulate_python(*arguments, chip="a2", **options):
+    """Run ``python ARGUMENTS`` on an emulated chip."""
+    return emulate("--chip", chip, sys.executable, *arguments, **options)
+
+
+def emulate_pytest(*files, chip, **variables):
+    """Run test files on an emulated chip. All must pass, none may skip, and no handle may leak.
+
+    Such files live in folders named ``emulated`` and lack the ``test_`` prefix, so that only this
+    function collects them.
+    """
+    options = ["-q", "--tb=short", "--maxfail=10", "-p", "no:cacheprovider", "-p", "no:xdist"]
+    done = emulate_python("-m", "pytest", *options, *files, chip=chip, **variables)
+    assert "skipped" not in done.stdout.splitlines()[-1], done.stdout
+    assert "never destroyed" not in done.stderr, done.stderr

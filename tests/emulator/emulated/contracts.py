@@ -1,0 +1,220 @@
+"""The emulator, called through its C interface, refuses what the vendor's contracts refuse."""
+
+import contextlib
+import ctypes
+import math
+from ctypes import byref, c_bool, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
+
+import pytest
+import torch
+import torch_npu
+
+import ascend_emulator
+
+ON_950 = "950" in torch_npu.npu.get_device_name()
+NCHW, ND, FRACTAL_NZ = 0, 2, 29
+DTYPES = {
+    torch.float32: 0,
+    torch.float16: 1,
+    torch.float64: 11,
+    torch.complex64: 16,
+    torch.bfloat16: 27,
+    torch.complex32: 33,
+}
+
+runtime, opapi = ctypes.CDLL("libascendcl.so"), ctypes.CDLL("libopapi.so")
+runtime.aclGetRecentErrMsg.restype = ctypes.c_char_p
+opapi.aclCreateTensor.restype = opapi.aclCreateIntArray.restype = c_void_p
+
+
+class Refused(Exception):
+    pass
+
+
+def checked(status):
+    if status != 0:
+        raise Refused(f"{status} {runtime.aclGetRecentErrMsg().decode()}")
+
+
+def int64s(values):
+    return (c_int64 * len(values))(*values), c_uint64(len(values))
+
+
+def described(tensor, format=ND, **changes):
+    """The arguments of aclCreateTensor, in order, with any of them changed."""
+    storage = tensor.untyped_storage()
+    return {
+        "shape": tensor.shape,
+        "dtype": DTYPES[tensor.dtype],
+        "strides": tensor.stride(),
+        "offset": tensor.storage_offset(),
+        "format": format,
+        "elements": storage.nbytes() // tensor.element_size(),
+        "address": storage.data_ptr(),
+    } | changes
+
+
+def create_tensor(shape, dtype, strides, offset, format, elements, address):
+    layout = *int64s(shape), dtype, int64s(strides)[0], c_int64(offset), format
+    return c_void_p(opapi.aclCreateTensor(*layout, *int64s([elements]), c_void_p(address)))
+
+
+def convert(argument, cleanup):
+    if isinstance(argument, torch.Tensor):
+        argument = described(argument)
+    if isinstance(argument, dict):
+        handle = create_tensor(**argument)
+        cleanup.callback(opapi.aclDestroyTensor, handle)
+        return handle
+    if isinstance(argument, list):
+        handle = c_void_p(opapi.aclCreateIntArray(*int64s(argument)))
+        cleanup.callback(opapi.aclDestroyIntArray, handle)
+        return handle
+    scalar_types = {bool: c_bool, int: c_int64, float: c_float}
+    return scalar_types[type(argument)](argument) if argument is not None else None
+
+
+def call(name, *arguments, workspace=None, stream=None, between_phases=None):
+    workspace = torch.empty(4096, device="npu") if workspace is None else workspace
+    torch_npu.npu.synchronize()
+    size, executor = c_uint64(), c_void_p()
+    with contextlib.ExitStack() as cleanup:
+        converted = [convert(argument, cleanup) for argument in arguments]
+        checked(getattr(opapi, name + "GetWorkspaceSize")(*converted, byref(size), byref(executor)))
+        if between_phases:
+            between_phases(cleanup)
+        checked(getattr(opapi, name)(c_void_p(workspace.data_ptr()), size, executor, stream))
+
+
+def npu(*shape, dtype=torch.float32):
+    return torch.empty(shape, dtype=dtype, device="npu")
+
+
+@pytest.fixture(autouse=True)
+def leaves_no_handles():
+    yield
+    assert ascend_emulator.live_handles() == 0
+
+
+# Each replaces the input of a valid aclnnNeg from float32 [4] to float32 [4].
+BAD_INPUTS = {
+    "161001 .*self is null": lambda: None,
+    "161002 .*self has dtype ComplexHalf; allowed: Float": lambda: described(npu(4), dtype=33),
+    "161002 .*self has rank 9": lambda: npu(*[1] * 9),
+    "161002 .*self has aclFormat 29": lambda: described(npu(4), FRACTAL_NZ),
+    r"161002 .*shape \[4\] where \[5\] is needed": lambda: npu(5),
+    "161002 .*self at 0x.* is not in device memory": lambda: torch.zeros(4),
+    "161002 .*self at .* is not in device memory": lambda: torch.zeros(4).pin_memory(),
+    "161002 .*reaches element 4 of a storage of 4": lambda: described(npu(4), offset=1),
+    "161002 .*past the end": lambda: described(npu(4), strides=[2**30], elements=2**40),
+    "161002 .*self is on device 1": lambda: torch.empty(4, device="npu:1"),
+}
+
+
+@pytest.mark.parametrize("message", BAD_INPUTS)
+def test_a_bad_tensor_is_refused_in_phase_one(message):
+    with pytest.raises(Refused, match=message) as refusal:
+        call("aclnnNeg", BAD_INPUTS[message](), npu(4))
+
+    assert "aclnnNegGetWorkspaceSize on Ascend9" in str(refusal.value)
+
+
+def test_phase_two_checks_workspace_stream_and_descriptors():
+    other_stream = c_void_p(torch_npu.npu.Stream("npu:1").npu_stream)
+
+    with pytest.raises(Refused, match=r"workspace at .* is not in device memory"):
+        call("aclnnNeg", npu(4), npu(4), workspace=torch.empty(4096))
+    with pytest.raises(Refused, match=r"107003 .*belongs to device 1"):
+        call("aclnnNeg", npu(4), npu(4), stream=other_stream)
+    with pytest.raises(Refused, match="is not a live aclTensor"):
+        call("aclnnNeg", npu(4), npu(4), between_phases=contextlib.ExitStack.close)
+
+
+def test_workspaces_and_fresh_memory_are_poisoned():
+    workspace = torch.zeros(4096, device="npu")
+    call("aclnnNeg", npu(4), npu(4), workspace=workspace)
+    address = c_void_p()
+    checked(runtime.aclrtMalloc(byref(address), c_size_t(64), 0))
+    fresh = list((c_float * 16).from_address(address.value))
+    checked(runtime.aclrtFree(address))
+
+    assert math.isnan(workspace[0]) and all(map(math.isnan, fresh))
+    with pytest.raises(Refused, match="not the start of a live allocation"):
+        checked(runtime.aclrtFree(address))
+
+
+def test_a_copy_must_be_of_the_kind_it_claims():
+    host, device, size = torch.zeros(4), npu(4), c_size_t(16)
+    pointers = c_void_p(host.data_ptr()), size, c_void_p(device.data_ptr()), size
+
+    with pytest.raises(Refused, match="the source is device memory"):
+        checked(runtime.aclrtMemcpy(*pointers, c_int(1)))
+    with pytest.raises(Refused, match=r"the destination at .* is not in device memory"):
+        checked(runtime.aclrtMemcpy(*pointers, c_int(3)))
+
+
+def test_an_unmodelled_call_fails_by_name():
+    with pytest.raises(Refused, match=r"561003 .*aclnnErfGetWorkspaceSize .*does not model"):
+        call("aclnnErf", npu(4), npu(4))
+
+
+def test_complex_needs_matching_dtypes():
+    with pytest.raises(Refused, match="real has dtype BFloat16"):
+        call("aclnnComplex", *[npu(2, dtype=torch.bfloat16)] * 2, npu(2, dtype=torch.complex64))
+    with pytest.raises(Refused, match="imag has dtype Half"):
+        call("aclnnComplex", npu(2), npu(2, dtype=torch.half), npu(2, dtype=torch.complex64))
+    with pytest.raises(Refused, match="out has dtype ComplexHalf"):
+        call("aclnnComplex", npu(2), npu(2), npu(2, dtype=torch.complex32))
+
+
+def variance(values, dims=(0,), correction=1):
+    result = npu(dtype=values.dtype)
+    call("aclnnVarMean", values.npu(), list(dims), correction, False, result, result.clone())
+    return result.item()
+
+
+def test_var_mean_has_each_chips_limits_and_quirks():
+    values = torch.tensor([1.0, 2.0, 6.0])
+    assert variance(values) == 7
+    assert math.isnan(variance(torch.ones(1))) and math.isnan(variance(torch.ones(0)))
+    assert str(variance(torch.ones(3), correction=3)) == ("nan" if ON_950 else "inf")
+    with pytest.raises(Refused, match=r"161002 .*dtype Double"):
+        variance(values.double())
+    with pytest.raises(Refused, match=r"161002 .*multiple times"):
+        variance(values, dims=(0, -1))
+    with contextlib.nullcontext() if ON_950 else pytest.raises(Refused, match="dtype BFloat16"):
+        assert variance(values.bfloat16()) == 7
+
+
+def align(box=(0, 1, 1, 3, 3), format=NCHW, sampling_ratio=1, aligned=True):
+    ramp, out = torch.arange(16.0).view(1, 1, 4, 4).npu(), npu(1, 1, 2, 2)
+    boxes = torch.tensor([box], dtype=torch.float32).npu()
+    settings = 2, 2, 1.0, sampling_ratio, aligned
+    call("aclnnRoiAlignV2", described(ramp, format), boxes, *settings, described(out, NCHW))
+    return out.flatten().tolist()
+
+
+def test_roi_align_is_only_on_the_a2_and_only_for_boxes_inside_the_image():
+    if ON_950:
+        with pytest.raises(Refused, match=r"361001 .*this chip does not have the call"):
+            align()
+        return
+    assert align() == [5, 6, 9, 10]
+    assert align(aligned=False) == [7.5, 8.5, 11.5, 12.5]
+    with pytest.raises(Refused, match=r"161002 .*self has aclFormat 2"):
+        align(format=ND)
+    with pytest.raises(Refused, match=r"161002 .*samplingRatio is -1"):
+        align(sampling_ratio=-1)
+    for box in (0, 1, 1, 5, 3), (0, 3, 1, 1, 3), (0, -1, 1, 3, 3), (0, math.nan, 1, 3, 3):
+        with pytest.raises(Refused, match="inverted or outside the image"):
+            align(box)
+    with pytest.raises(Refused, match="there is no image 1"):
+        align((1, 1, 1, 3, 3))
+
+
+def test_an_injected_failure_strikes_once():
+    ascend_emulator.fail_next("aclnnNeg")
+    with pytest.raises(Refused, match="injected failure"):
+        call("aclnnNeg", npu(4), npu(4))
+
+    call("aclnnNeg", npu(4), npu(4))

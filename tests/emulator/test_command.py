@@ -1,0 +1,111 @@
+"""The ``ascend-emulate`` command, and the emulator's own tests on each chip."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from emulation import emulate, emulate_pytest, emulate_python
+
+import ascend_emulator
+
+HERE = Path(__file__).parent
+
+
+@pytest.mark.parametrize(("chip", "queue"), [("a2", "0"), ("950", "1")])
+def test_stock_operators_and_contracts(chip, queue):
+    files = [HERE / "emulated" / name for name in ("stock_operators.py", "contracts.py")]
+    emulate_pytest(*files, chip=chip, TASK_QUEUE_ENABLE=queue)
+
+
+def test_the_exit_status_and_options_are_the_commands():
+    assert emulate("sh", "-c", "exit 7", check=False).returncode == 7
+    assert emulate("--", "echo", "--chip", "x").stdout == "--chip x\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ([], 2, "give a command"),
+        (["--chip", "310p", "true"], 2, "invalid choice: '310p'"),
+        (["no-such-command"], 127, "cannot run no-such-command"),
+        (["--trace", "/no/such/folder/trace", "true"], 1, "No such file or directory"),
+    ],
+)
+def test_a_bad_command_line_is_explained(arguments, status, message):
+    done = emulate(*arguments, check=False)
+
+    assert done.returncode == status and message in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({}, "torch_npu is not installed"),
+        ({"torch/lib/libtorch_cuda.so": ""}, "torch 2.12.1 is a CUDA or ROCm build"),
+        (
+            {"torch_npu/__init__.py": "", "torch_npu/version.py": "__version__ = '2.9.0'"},
+            "torch_npu 2.9.0 is not for torch 2.12.1",
+        ),
+    ],
+)
+def test_a_wrong_installation_says_what_to_install(tmp_path, files, message):
+    torch = {"torch/__init__.py": "", "torch/version.py": "__version__ = '2.12.1'"}
+    for name, text in (torch | files).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+
+    done = emulate("true", check=False, PYTHONPATH=str(tmp_path))
+
+    assert done.returncode == 1 and message in done.stderr
+    assert "CPU build of torch 2.12" in done.stderr and "torch-npu==2.12.*" in done.stderr
+
+
+def test_a_missing_compiler_is_named(tmp_path):
+    done = emulate("true", check=False, CXX="no-such-c++", XDG_CACHE_HOME=str(tmp_path))
+
+    assert done.returncode == 1 and "no-such-c++ is not installed" in done.stderr
+
+
+PROGRAM = """
+import ctypes, pytest, torch, torch_npu
+x = torch.ones(5).npu()
+print(torch.npu.get_device_name(), (x + x).cpu().tolist())
+with pytest.raises(RuntimeError, match="aclnnErf.* does not model this call"):
+    x.erf()
+with pytest.raises(RuntimeError, match="does not model the operator|only.* aclnn"):
+    torch_npu.npu_nms_with_mask(torch.ones(2, 8).npu(), 0.5)
+    torch.npu.synchronize()
+ctypes.CDLL("libopapi.so").aclCreateBoolArray(None, ctypes.c_uint64(0))
+"""
+
+
+@pytest.mark.parametrize(("chip", "soc"), [("a2", "Ascend910B1"), ("950", "Ascend950PR_9599")])
+def test_trace_unmodelled_calls_and_leak_report(tmp_path, chip, soc):
+    trace = tmp_path / "trace.jsonl"
+    trace.write_text("left from an earlier run\n")
+
+    done = emulate("--chip", chip, "--trace", trace, sys.executable, "-c", PROGRAM)
+
+    assert done.stdout.splitlines()[0] == f"{soc} [2.0, 2.0, 2.0, 2.0, 2.0]"
+    assert "ascend-emulate: 1 aclBoolArray never destroyed" in done.stderr
+    calls = [json.loads(line) for line in trace.read_text().splitlines()]
+    work = [call for call in calls if re.match("aclnn|aclrtMemcpy", call["call"])]
+    assert work[:4] == [
+        {"call": "aclrtMemcpy", "kind": "h2d", "bytes": 20},
+        {"call": "aclnnAdd", "device": 0, "stream": 1, "read": 40, "written": 20},
+        {"call": "aclrtMemcpy", "kind": "d2h", "bytes": 20},
+        {"call": "aclnnErfGetWorkspaceSize", "status": 561003},
+    ]
+
+
+def test_the_package_does_not_import_torch():
+    emulate_python("-c", "import sys, ascend_emulator.__main__; assert 'torch' not in sys.modules")
+
+
+def test_its_functions_explain_that_they_need_the_emulator():
+    assert not ascend_emulator.is_active()
+    with pytest.raises(RuntimeError, match="not started by ascend-emulate"):
+        ascend_emulator.live_handles()

@@ -23,30 +23,59 @@ def is_sequence(value: Any) -> bool:
     )
 
 
-def as_int(op: str, name: str, value: Any) -> Any:
-    if isinstance(value, (np.generic, np.ndarray)):  # torch.compile sees scalars as 0-d arrays
-        value = value.tolist()
-    if isinstance(value, bool) or not isinstance(value, (int, torch.SymInt)):
-        raise TypeError(f"{op}: {name} takes integers, got {value!r}")
-    if not torch.compiler.is_compiling() and type(value) is int and value.bit_length() > 63:
+def traces_numpy(values: Any) -> bool:
+    """Whether torch.compile meets NumPy numbers here, which it sees as data."""
+    return torch.compiler.is_dynamo_compiling() and (
+        isinstance(values, np.ndarray)
+        or (is_sequence(values) and any(isinstance(value, np.ndarray) for value in values))
+    )
+
+
+def _unboxed(value: Any, symbolic: bool = False) -> Any:
+    # torch.compile sees a NumPy scalar as a 0-d array.
+    if not isinstance(value, (np.generic, np.ndarray)) or value.ndim:
+        return value
+    if not torch.compiler.is_dynamo_compiling():
+        return value.item()
+    number = torch.as_tensor(value).item()
+    return number if symbolic else _specialized(number)
+
+
+def _specialized(number: Any) -> Any:
+    """Makes torch.compile treat a number as a constant, and recompile if it changes."""
+    return torch.fx.experimental.symbolic_shapes.guard_scalar(number)
+
+
+def as_int(op: str, name: str, value: Any, symbolic: bool = False) -> Any:
+    """`symbolic` is for a size, whose value a trace need not know."""
+    if type(value) is not int:
+        value = _unboxed(value, symbolic)
+        if isinstance(value, bool) or not isinstance(value, (int, torch.SymInt)):
+            raise TypeError(f"{op}: {name} takes integers, got {value!r}")
+    elif not torch.compiler.is_dynamo_compiling() and value.bit_length() > 63:
         raise ValueError(f"{op}: {name} must fit in 64 bits, got {value}")
     return value
 
 
-def as_ints(op: str, name: str, values: Any) -> list[Any]:
+def as_ints(op: str, name: str, values: Any, symbolic: bool = False) -> list[Any]:
     """One integer counts as a sequence of one."""
-    return [as_int(op, name, value) for value in (values if is_sequence(values) else [values])]
+    if not is_sequence(values):
+        return [as_int(op, name, values, symbolic)]
+    return [as_int(op, name, value, symbolic) for value in values]
 
 
 def as_float(op: str, name: str, value: Any) -> float:
-    if isinstance(value, (np.generic, np.ndarray)):
-        value = value.tolist()
-    if not isinstance(value, (float, int, torch.SymFloat, torch.SymInt, Real)):
-        raise TypeError(f"{op}: {name} takes numbers, got {value!r}")
-    return float(value)
+    if type(value) not in (float, int):
+        value = _unboxed(value)
+        if not isinstance(value, (Real, torch.SymFloat, torch.SymInt)):
+            raise TypeError(f"{op}: {name} takes numbers, got {value!r}")
+    # A schema has no symbolic floats. Left to find that out, the compiler starts over.
+    return float(_specialized(value) if torch.compiler.is_dynamo_compiling() else value)
 
 
 def as_bool(op: str, name: str, value: Any) -> bool:
-    if not isinstance(value, (int, np.bool_, np.integer)):
-        raise TypeError(f"{op}: {name} must be True or False, got {value!r}")
+    if type(value) is not bool:
+        value = _unboxed(value)
+        if not isinstance(value, int):
+            raise TypeError(f"{op}: {name} must be True or False, got {value!r}")
     return bool(value)

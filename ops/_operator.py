@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ascend_ops import _cpu
-from ascend_ops._torch_private import OpOverload, without_autocast
+from ascend_ops._torch_private import OpOverload, never_trace, without_autocast
 
 LIBRARY = torch.library.Library("ascend_ops", "DEF")
 
@@ -20,12 +20,19 @@ def define(schema: str) -> OpOverload:
     return getattr(torch.ops.ascend_ops, name).default
 
 
+def implement(
+    op: OpOverload, kernel: Callable[..., Any], dispatch_key: str, with_keyset: bool = False
+) -> None:
+    never_trace(kernel)  # or torch.compile would take it for user code after a graph break
+    LIBRARY.impl(op, kernel, dispatch_key, with_keyset=with_keyset)
+
+
 def define_view(schema: str, body: Callable[..., Tensor]) -> OpOverload:
     """An operator that may alias its input. `body` is ATen calls, which bring every mode along."""
     op = define(schema)
     # Functionalization and vmap refuse an aliasing custom operator unless told to decompose it.
     for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition", "Functionalize"):
-        LIBRARY.impl(op, body, key)
+        implement(op, body, key)
     return op
 
 
@@ -47,11 +54,12 @@ class Operator:
         fake: Callable[..., Any] | None = None,
     ) -> None:
         self.op = define(schema)
+        self.name = schema.partition("(")[0]
         self.rule = rule
         self.reference = reference
         self._cpu_kernel: Callable[..., None] | None = None
         torch.library.register_fake(self.op, fake or rule, lib=LIBRARY)
-        LIBRARY.impl(self.op, self.run_on_cpu, "CPU")
+        implement(self.op, self.run_on_cpu, "CPU")
         self.kernel("CompositeExplicitAutograd")(self.fill_from_reference)
 
     def cpu_kernel(self, kernel: Kernel) -> Kernel:
@@ -69,7 +77,7 @@ class Operator:
                     kernel(out, *args)
                 return out
 
-            LIBRARY.impl(self.op, run, dispatch_key)
+            implement(self.op, run, dispatch_key)
             return kernel
 
         return register

@@ -15,20 +15,25 @@ from ascend_ops.meta.checks import REALS
 Boxes: TypeAlias = Tensor | Sequence[Tensor]
 
 
+def as_bins(op: str, output_size: Integers) -> list[int]:
+    bins = as_ints(op, "output_size", output_size, symbolic=True)
+    return bins * 2 if len(bins) == 1 else bins
+
+
+def as_scale(op: str, spatial_scale: Any) -> list[float]:
+    if is_sequence(spatial_scale):
+        return [as_float(op, "spatial_scale", value) for value in spatial_scale]
+    return [as_float(op, "spatial_scale", spatial_scale)] * 2
+
+
 def schema_arguments(
     op: str, input: Tensor, boxes: Boxes, output_size: Integers, spatial_scale: Numbers
 ) -> tuple[Tensor, Tensor, list[int], list[float]]:
     """The input, [K, 5] boxes, and the bins and scales as (height, width)."""
     check_tensor(op, "input", input)
-    bins = as_ints(op, "output_size", output_size)
-    scales: Any = spatial_scale if is_sequence(spatial_scale) else [spatial_scale]
-    scale = [as_float(op, "spatial_scale", value) for value in scales]
-    return (
-        input,
-        boxes if isinstance(boxes, Tensor) else _join_boxes(op, input, boxes),
-        bins * 2 if len(bins) == 1 else bins,
-        scale * 2 if len(scale) == 1 else scale,
-    )
+    if not isinstance(boxes, Tensor):
+        boxes = _join_boxes(op, input, boxes)
+    return input, boxes, as_bins(op, output_size), as_scale(op, spatial_scale)
 
 
 def _join_boxes(op: str, input: Tensor, boxes: Sequence[Tensor]) -> Tensor:

@@ -6,16 +6,24 @@ transforms then take one level at a time, and the device's own kernel does the w
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import make_dual, unpack_dual
+from torch.autograd.forward_ad import unpack_dual
 
 from ascend_ops import _torch_private as private
-from ascend_ops._operator import LIBRARY, Operator
+from ascend_ops._operator import LIBRARY, Operator, implement
 
 _LEVEL = 0  # forward mode has one level; torch.func nests by wrapping tensors
+
+
+@dataclass
+class _Call:
+    args: Sequence[Any]
+    output: Any
+    output_tangents: Any = None
 
 
 def register_derivatives(
@@ -34,42 +42,39 @@ def register_derivatives(
         jvp: `(tangents, output, *args)`, gives a tangent, or None, per output.
     """
 
-    def forward(ctx: Any, call: Callable[[], Any], *_: Tensor) -> Any:
-        output, args = call()
+    def record(ctx: Any, call: _Call, *_: Tensor) -> Any:
         ctx.set_materialize_grads(False)
-        setup_context(ctx, output, *args)
-        return output
+        ctx.output_tangents = call.output_tangents
+        setup_context(ctx, call.output, *call.args)
+        return call.output
 
     def pull_back(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         if all(grad is None for grad in grads):
             return (None,) * (1 + inputs)
-        return None, *_as_tuple(backward(ctx, *grads))
+        grad_inputs = backward(ctx, *grads)
+        return (None, *grad_inputs) if inputs > 1 else (None, grad_inputs)
 
-    name = operator.op.__name__.removesuffix(".default").title().replace("_", "")
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(pull_back)}
-    node: Any = type(name, (private.SingleLevelFunction,), methods)
+    def push_forward(ctx: Any, *_: Tensor | None) -> Any:
+        return vars(ctx).pop("output_tangents")
+
+    methods = {"forward": record, "backward": pull_back, "jvp": push_forward}
+    node: Any = type(
+        operator.name.title().replace("_", ""),
+        (private.SingleLevelFunction,),
+        {name: staticmethod(method) for name, method in methods.items()},
+    )
 
     def differentiate(keyset: private.KeySet, args: Sequence[Any]) -> Any:
-        duals = [unpack_dual(tensor, level=_LEVEL) for tensor in args[:inputs]]
-        if any(dual.tangent is not None for dual in duals):
-            return push_forward(duals, args[inputs:])
-        # Not inside `forward`, where gradients are off for the outer transforms too.
-        output = _run_below_autograd(operator, keyset, args)
-        with private.enable_single_level_autograd_function():
-            return node.apply(lambda: (output, args), *args[:inputs])
-
-    def push_forward(duals: Sequence[Any], others: Sequence[Any]) -> Any:
-        others = [arg.detach() if isinstance(arg, Tensor) else arg for arg in others]
-        args = [*(dual.primal for dual in duals), *others]
-        tangents = [torch.zeros_like(p) if t is None else t.to(p.dtype) for p, t in duals]
-        output = operator.op(*args)
-        results = tuple(
-            value if tangent is None else make_dual(value, tangent, level=_LEVEL)
-            for value, tangent in zip(
-                _as_tuple(output), _as_tuple(jvp(tangents, output, *args)), strict=True
+        # The node only records. Inside it derivatives are off, for the outer transforms too.
+        call = _Call(args, _run_below_autograd(operator, keyset, args))
+        if any(map(_has_tangent, args[:inputs])):
+            duals = [unpack_dual(tensor, level=_LEVEL) for tensor in args[:inputs]]
+            tangents = [torch.zeros_like(p) if t is None else t.to(p.dtype) for p, t in duals]
+            call.output_tangents = jvp(
+                tangents, call.output, *(p for p, _ in duals), *args[inputs:]
             )
-        )
-        return results[0] if isinstance(output, Tensor) else results
+        with private.enable_single_level_autograd_function():
+            return node.apply(call, *args[:inputs])
 
     _register_autograd_kernel(operator, inputs, differentiate)
 
@@ -118,7 +123,7 @@ def _register_autograd_kernel(
                 return differentiate(keyset, args)
         return _run_below_autograd(operator, keyset, args)
 
-    LIBRARY.impl(operator.op, kernel, "Autograd", with_keyset=True)
+    implement(operator.op, kernel, "Autograd", with_keyset=True)
 
 
 def _has_tangent(tensor: Tensor) -> bool:
@@ -131,7 +136,3 @@ def _run_below_autograd(operator: Operator, keyset: private.KeySet, args: Sequen
         if keyset.raw_repr() == private.PLAIN_CPU:  # spares a tiny call its second dispatch
             return operator.run_on_cpu(*args)
         return operator.op.redispatch(keyset & private.AFTER_AUTOGRAD, *args)
-
-
-def _as_tuple(value: Any) -> tuple[Any, ...]:
-    return value if isinstance(value, tuple) else (value,)

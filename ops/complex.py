@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ascend_ops import _cpu, meta
 from ascend_ops._arguments import check_tensor
-from ascend_ops._operator import LIBRARY, Operator
+from ascend_ops._operator import Operator, implement
 from ascend_ops._torch_private import without_autocast
 from ascend_ops._transforms import register_derivatives, register_vmap
 
@@ -69,4 +69,4 @@ def _under_autocast(*parts: Tensor) -> Tensor:
 register_derivatives(COMPLEX, setup_context=_setup_context, backward=_backward, jvp=_jvp, inputs=2)
 register_vmap(COMPLEX, _vmap)
 for _backend in ("CPU", "CUDA", "MPS", "XPU", "PrivateUse1"):
-    LIBRARY.impl(COMPLEX.op, _under_autocast, f"Autocast{_backend}")
+    implement(COMPLEX.op, _under_autocast, f"Autocast{_backend}")

@@ -11,7 +11,7 @@ from ascend_ops import _cpu, meta
 from ascend_ops._arguments import Integers, Numbers, as_bool, as_int
 from ascend_ops._operator import Operator
 from ascend_ops._precision import compute_dtype, widened
-from ascend_ops._roi import Boxes, flat_bins, register_roi_vmap, schema_arguments
+from ascend_ops._roi import Boxes, as_bins, as_scale, flat_bins, register_roi_vmap, schema_arguments
 from ascend_ops._roi_reference import (
     Reads,
     Taps,
@@ -71,10 +71,10 @@ class RoIAlign(torch.nn.Module):
         aligned: bool = False,
     ) -> None:
         super().__init__()
-        self.output_size = output_size
-        self.spatial_scale = spatial_scale
-        self.sampling_ratio = sampling_ratio
-        self.aligned = aligned
+        self.output_size = tuple(as_bins("roi_align", output_size))
+        self.spatial_scale = tuple(as_scale("roi_align", spatial_scale))
+        self.sampling_ratio = as_int("roi_align", "sampling_ratio", sampling_ratio)
+        self.aligned = as_bool("roi_align", "aligned", aligned)
 
     def forward(self, input: Tensor, rois: Boxes) -> Tensor:
         return roi_align(

@@ -11,7 +11,7 @@ from ascend_ops import _cpu, meta
 from ascend_ops._arguments import Integers, Numbers
 from ascend_ops._operator import Operator
 from ascend_ops._precision import widened
-from ascend_ops._roi import Boxes, flat_bins, register_roi_vmap, schema_arguments
+from ascend_ops._roi import Boxes, as_bins, as_scale, flat_bins, register_roi_vmap, schema_arguments
 from ascend_ops._roi_reference import (
     Reads,
     Taps,
@@ -52,8 +52,8 @@ class RoIPool(torch.nn.Module):
 
     def __init__(self, output_size: Integers, spatial_scale: Numbers = 1.0) -> None:
         super().__init__()
-        self.output_size = output_size
-        self.spatial_scale = spatial_scale
+        self.output_size = tuple(as_bins("roi_pool", output_size))
+        self.spatial_scale = tuple(as_scale("roi_pool", spatial_scale))
 
     def forward(self, input: Tensor, rois: Boxes) -> Tensor:
         return roi_pool(input, rois, self.output_size, self.spatial_scale)

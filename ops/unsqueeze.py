@@ -24,7 +24,10 @@ def reference(input: Tensor, axes: Sequence[int]) -> Tensor:
     if not axes:
         return input.view_as(input)
     for axis in meta.unsqueeze_axes(input.dim(), axes):
-        input = input.unsqueeze(axis)
+        if input.is_complex():  # the ONNX exporter can view a complex tensor, but not unsqueeze it
+            input = input.view(*input.shape[:axis], 1, *input.shape[axis:])
+        else:
+            input = input.unsqueeze(axis)
     return input
 
 

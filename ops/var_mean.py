@@ -82,7 +82,7 @@ def _count(input: Tensor, dims: Sequence[int]) -> int:
 def _centered(input: Tensor, mean: Tensor, dims: Sequence[int]) -> Tensor:
     """`input` less its mean. The given mean is rounded, so it serves only as a first guess."""
     near = widened(input) - mean.detach()
-    return near - near.mean(dims, keepdim=True)
+    return near - near.mean(list(dims), keepdim=True)
 
 
 def _spread(reduced: Tensor, input: Tensor, dims: Sequence[int]) -> Tensor:

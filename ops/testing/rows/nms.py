@@ -37,7 +37,7 @@ def _samples() -> Iterator[Call]:
     for dtype in FLOATS:
         yield Call(name_of(dtype), boxes.to(dtype), scores.to(dtype), 0.5)
     yield Call("integer boxes", boxes.int(), scores, 0.3)
-    yield Call("strided", boxes.t().contiguous().t()[::3], scores[::3], np.float32(0.25))
+    yield Call("strided", boxes.t().contiguous().t()[::3], scores[::3], 0.25)
     for threshold in (-0.5, 0, 1):
         yield Call(f"threshold {threshold}", boxes[:50], scores[:50], threshold)
     yield Call("no boxes", boxes[:0], scores[:0], 0.5)
@@ -75,7 +75,9 @@ def _bad_calls() -> Iterator[BadCall]:
     yield BadCall(Call("too few scores", boxes, scores[:2], 0.5), ValueError, r"\[3\], got \[2\]")
     yield BadCall(Call("2-D scores", boxes, boxes, 0.5), ValueError, r"scores .*got \[3, 4\]")
     yield BadCall(Call("integer scores", boxes, scores.long(), 0.5), TypeError, "scores .*int64")
-    yield BadCall(Call("complex boxes", boxes.cfloat(), scores, 0.5), TypeError, "boxes .*complex")
+    yield BadCall(
+        Call("complex boxes", boxes.to(torch.cfloat), scores, 0.5), TypeError, "boxes .*complex"
+    )
     yield BadCall(Call("NaN threshold", boxes, scores, nan), ValueError, "iou_threshold .*got nan")
     yield BadCall(Call("no threshold", boxes, scores, None), TypeError, "iou_threshold .*got None")
 

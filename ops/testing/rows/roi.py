@@ -193,7 +193,7 @@ def _shared_bad_calls() -> Iterator[BadCall]:
     yield BadCall(Call("3-D input", x[0], box, 1), ValueError, r"input .*got \[1, 4, 4\]")
     yield BadCall(Call("integer input", x.int(), box, 1), TypeError, "input .*got torch.int32")
     yield BadCall(Call("4 columns", x, box[:, 1:], 1), ValueError, r"boxes .*got \[1, 4\]")
-    yield BadCall(Call("complex boxes", x, box.cfloat(), 1), TypeError, "boxes .*complex64")
+    yield BadCall(Call("complex boxes", x, box.to(torch.cfloat), 1), TypeError, "boxes .*complex64")
     yield BadCall(Call("array boxes", x, box.numpy(), 1), TypeError, "boxes .*got ndarray")
     yield BadCall(Call("list too long", x, [box[:, 1:]] * 2, 1), ValueError, "boxes .*1, got 2")
     yield BadCall(Call("list of 5 columns", x, [box], 1), ValueError, r"boxes\[0\] .*\[1, 5\]")

@@ -26,7 +26,9 @@ def _oracle(
     @np.errstate(all="ignore")
     def pull_back(grad_variance: np.ndarray, grad_mean: np.ndarray) -> list[np.ndarray]:
         slope = np.where(np.isfinite(mean), grad_variance.reshape(mean.shape) * 2 / freedom, nan)
-        return [np.float64(slope * (values - mean) + grad_mean.reshape(mean.shape) / count)]
+        return [
+            (slope * (values - mean) + grad_mean.reshape(mean.shape) / count).astype(np.float64)
+        ]
 
     moments = [np.asarray(moment, np.float64) for moment in (variance, mean)]
     return [moment if keepdim else moment.squeeze(axes) for moment in moments], pull_back
@@ -66,7 +68,7 @@ def _bad_calls() -> Iterator[BadCall]:
     yield BadCall(Call("one dim twice", x, (1, -1)), ValueError, r"dim .*twice, got \[1, -1\]")
     yield BadCall(Call("bool dim", x, True), TypeError, "dim .*got True")
     yield BadCall(Call("integers", x.long()), TypeError, "input .*got torch.int64")
-    yield BadCall(Call("complex", x.cfloat()), TypeError, "input .*got torch.complex64")
+    yield BadCall(Call("complex", x.to(torch.cfloat)), TypeError, "input .*got torch.complex64")
     yield BadCall(Call("negative correction", x, correction=-1), ValueError, "correction .*got -1")
     yield BadCall(Call("NaN correction", x, correction=nan), ValueError, "correction .*got nan")
     yield BadCall(Call("text correction", x, correction="1"), TypeError, "correction .*got '1'")

@@ -1,0 +1,59 @@
+"""Small values, such as shapes, that stay in Python and never visit the device."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+# The most elements that a constant or a computed value may have and still stay in Python.
+MAX_ITEMS = 64
+
+
+@dataclass(frozen=True)
+class Host:
+    """A tensor as row-major Python numbers. While tracing, its integers may be symbolic."""
+
+    items: tuple[Any, ...]
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+    @staticmethod
+    def of(tensor: Tensor) -> "Host":
+        wide = tensor.long() if tensor.dtype == torch.bool else tensor
+        return Host(tuple(wide.flatten().tolist()), tuple(tensor.shape), tensor.dtype)
+
+
+Value = Tensor | Host
+
+
+def is_index_dtype(dtype: torch.dtype) -> bool:
+    """Whether Python's integers can do this dtype's arithmetic. Booleans are 0 and 1."""
+    return dtype in (torch.int64, torch.int32, torch.bool)
+
+
+def as_tensor(value: Value, device: torch.device) -> Tensor:
+    if isinstance(value, Tensor):
+        return value if value.device == device else value.to(device)
+    if not value.items:
+        return torch.empty(value.shape, dtype=value.dtype, device=device)
+    # Fills are queued like any kernel, whereas a copy from the host waits for the device.
+    cells = [torch.full((), item, dtype=value.dtype, device=device) for item in value.items]
+    return torch.stack(cells).reshape(value.shape) if value.shape else cells[0]
+
+
+def as_list(value: Value) -> list[Any]:
+    """Free for shapes and constants; anything that depends on tensor data has to be read."""
+    return list(value.items) if isinstance(value, Host) else value.flatten().tolist()
+
+
+def as_list_or_tensor(value: Value) -> list[Any] | Tensor:
+    return list(value.items) if isinstance(value, Host) else value
+
+
+def as_number(value: Value) -> Any:
+    """The only element, or None for an empty tensor, which ONNX treats as an absent input."""
+    items = as_list(value)
+    if len(items) > 1:
+        raise ValueError(f"onnx: expected a single number, got shape {list(value.shape)}")
+    return items[0] if items else None

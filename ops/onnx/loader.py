@@ -1,0 +1,55 @@
+"""The importer's entry point: read, check, plan."""
+
+import os
+from collections.abc import Mapping
+
+import onnx
+
+from ascend_ops.onnx.module import OnnxModule
+from ascend_ops.onnx.nodes import CONVERTERS
+from ascend_ops.onnx.plan import Plan
+from ascend_ops.onnx.reader import ModelFile
+from ascend_ops.onnx.signature import Converter
+from ascend_ops.onnx.support import require_support
+
+
+def load(
+    model: str | os.PathLike[str] | onnx.ModelProto,
+    converters: Mapping[str, Converter] | None = None,
+) -> OnnxModule:
+    """Load an ONNX model as a module that trains, moves between devices and compiles.
+
+    Args:
+        model: a file, whose external data is read from its folder, or a ``ModelProto``.
+        converters: functions for further node types, by ``"Type"`` or ``"domain::Type"``.
+            Each takes the node's inputs as tensors, by position, and its attributes by name.
+
+    Returns:
+        A module that takes the graph's inputs in order, and gives a tensor, or a tuple of them
+        if the graph has several outputs.
+
+    Raises:
+        ValueError: the file is damaged or invalid, or it uses something unsupported.
+    """
+    custom = dict(converters or {})
+    for kind, converter in custom.items():
+        if not isinstance(kind, str) or not callable(converter):
+            raise TypeError(
+                "onnx.load: converters must map node types to functions, "
+                f"got {kind!r}: {converter!r}"
+            )
+
+    file = ModelFile(model)
+    complaint = file.check()
+    if complaint is None:
+        file.inline_functions(keep=custom)
+    small = {
+        name: value
+        for name, proto in file.constants.items()
+        if (value := file.host_value(proto)) is not None
+    }
+    # Before the checker's verdict, since the checker stops at the first node it does not know.
+    require_support(file, CONVERTERS | custom, small)
+    if complaint is not None:
+        raise ValueError(f"onnx.load: the model is not valid ONNX: {complaint}")
+    return Plan(file, custom, small).module()

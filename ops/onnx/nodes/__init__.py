@@ -1,0 +1,30 @@
+"""The node types that the importer knows. ``ascend_ops.onnx.signature`` explains the converters."""
+
+from ascend_ops.onnx.nodes import (
+    casts,
+    detection,
+    elementwise,
+    indexing,
+    layers,
+    layout,
+    reductions,
+    sequences,
+    sizes,
+    windows,
+)
+from ascend_ops.onnx.signature import Converter
+
+CONVERTERS: dict[str, Converter] = {
+    **casts.CONVERTERS,
+    **detection.CONVERTERS,
+    **elementwise.CONVERTERS,
+    **indexing.CONVERTERS,
+    **layers.CONVERTERS,
+    **layout.CONVERTERS,
+    **reductions.CONVERTERS,
+    **sequences.CONVERTERS,
+    **windows.CONVERTERS,
+    **sizes.READERS,
+}
+SIZE_READERS = sizes.READERS
+SIZE_CONVERTERS = sizes.CONVERTERS

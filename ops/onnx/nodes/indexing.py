@@ -1,0 +1,85 @@
+"""Nodes that select elements or find their positions."""
+
+from typing import Annotated, Any, Literal
+
+import torch
+from torch import Tensor
+
+from ascend_ops.onnx.host import Value, as_number
+from ascend_ops.onnx.nodes.axes import slices, wrap
+from ascend_ops.onnx.nodes.unsigned import from_ordered, ordered, restored, signed
+from ascend_ops.onnx.signature import Converter, Fixed, Flag, Ints, Number, RequiredInts, Setting
+
+
+def gather(data: Tensor, indices: Fixed, *, axis: int = 0) -> Tensor:
+    # Unlike index_select, this wraps negative indices; unlike data[...], it never reads a scalar.
+    before = [None] * wrap("Gather", axis, data.dim())
+    return restored(torch.ops.aten.index(signed(data), [*before, indices.long()]), data.dtype)
+
+
+def gather_elements(data: Tensor, indices: Fixed, *, axis: int = 0) -> Tensor:
+    indices = indices.long()
+    return data.gather(axis, torch.where(indices < 0, indices + data.shape[axis], indices))
+
+
+def gather_nd(data: Tensor, indices: Fixed, *, batch_dims: int = 0) -> Tensor:
+    batches = [
+        torch.arange(n, device=data.device).reshape(n, *[1] * (indices.dim() - 2 - axis))
+        for axis, n in enumerate(data.shape[:batch_dims])
+    ]
+    return torch.ops.aten.index(data, [*batches, *indices.long().unbind(-1)])
+
+
+def slice_(
+    data: Tensor, starts: RequiredInts, ends: RequiredInts, axes: Ints = None, steps: Ints = None
+) -> Tensor:
+    for axis, start, end, step in slices(data.dim(), starts, ends, axes, steps):
+        if step < 0:
+            # Position i becomes -1 - i, whichever end it counts from.
+            start, end = -1 - torch.sym_max(start, -data.shape[axis]), -1 - end
+            data = data.flip(axis)
+        data = torch.ops.aten.slice(data, axis, start, end, min(abs(step), 2**31))
+    return data
+
+
+def non_zero(x: Fixed) -> Tensor:
+    return x.nonzero().T
+
+
+def top_k(
+    x: Tensor, k: Number, *, axis: int = -1, largest: Flag = 1, sorted: Flag = 1
+) -> tuple[Tensor, Tensor]:
+    """Sorts, because ONNX gives ties to the lower index and torch.topk does not."""
+    values, indices = ordered(x).sort(dim=axis, descending=bool(largest), stable=True)
+    return from_ordered(values.narrow(axis, 0, k), x.dtype), indices.narrow(axis, 0, k)
+
+
+def _number_and_dtype(value: Value) -> tuple[Any, torch.dtype]:
+    return as_number(value), value.dtype
+
+
+def range_(
+    start: Annotated[tuple[Any, torch.dtype], Setting(_number_and_dtype)],
+    limit: Number,
+    delta: Number,
+    *,
+    stash_type: Literal[1] = 1,
+    device: torch.device,
+) -> Tensor:
+    first, dtype = start
+    if dtype.is_floating_point:
+        steps = torch.arange(max(-int((first - limit) // delta), 0), device=device)
+        return (first + steps.to(torch.promote_types(dtype, torch.float32)) * delta).to(dtype)
+    limit = torch.sym_max(first, limit) if delta > 0 else torch.sym_min(first, limit)
+    return torch.arange(first, limit, delta, dtype=dtype, device=device)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Gather": gather,
+    "GatherElements": gather_elements,
+    "GatherND": gather_nd,
+    "NonZero": non_zero,
+    "Range": range_,
+    "Slice": slice_,
+    "TopK": top_k,
+}

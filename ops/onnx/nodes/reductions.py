@@ -1,0 +1,97 @@
+"""Nodes that reduce along axes."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from ascend_ops.onnx.nodes.axes import wrap
+from ascend_ops.onnx.nodes.unsigned import from_ordered, ordered, signed
+from ascend_ops.onnx.signature import Converter, Fixed, Flag, Ints
+
+
+def _reduce(
+    function: Callable[[Tensor, list[int]], Tensor],
+    data: Tensor,
+    axes: Ints = None,
+    *,
+    keepdims: Flag = 1,
+    noop_with_empty_axes: Flag = 0,
+) -> Tensor:
+    """``function`` keeps the dims that it reduces."""
+    if data.dim() == 0 or (not axes and noop_with_empty_axes):
+        return data
+    dims = sorted({wrap("Reduce", axis, data.dim()) for axis in axes or range(data.dim())})
+    result = function(data, dims)
+    return result if keepdims else result.squeeze(dims)
+
+
+def _sum(data: Tensor, dims: list[int]) -> Tensor:
+    return signed(data).sum(dims, keepdim=True).to(data.dtype)
+
+
+def _mean(data: Tensor, dims: list[int]) -> Tensor:
+    if data.is_floating_point():
+        return data.mean(dims, keepdim=True)
+    count = math.prod([data.shape[dim] for dim in dims])
+    return signed(data).sum(dims, keepdim=True).div(count, rounding_mode="trunc").to(data.dtype)
+
+
+def _product(data: Tensor, dims: list[int]) -> Tensor:
+    result = signed(data)
+    for dim in dims:
+        result = result.prod(dim, keepdim=True)
+    return result.to(data.dtype)
+
+
+def _extreme(largest: bool, data: Tensor, dims: list[int]) -> Tensor:
+    keys = ordered(data)
+    for dim in dims:
+        # ONNX defines the result for an empty axis, which torch refuses.
+        if not statically_known_true(keys.shape[dim] > 0):
+            sizes = [1 if axis == dim else n for axis, n in enumerate(keys.shape)]
+            keys = torch.cat([keys, keys.new_full(sizes, _loser(data.dtype, largest))], dim)
+        keys = keys.amax(dim, keepdim=True) if largest else keys.amin(dim, keepdim=True)
+    return from_ordered(keys, data.dtype)
+
+
+def _loser(dtype: torch.dtype, largest: bool) -> float:
+    """The value that changes no maximum, or no minimum."""
+    if dtype.is_floating_point:
+        return -math.inf if largest else math.inf
+    if dtype == torch.bool:
+        return not largest
+    limits = torch.iinfo(torch.int64 if dtype == torch.uint64 else dtype)
+    return limits.min if largest else limits.max
+
+
+def _position(
+    function: Callable[..., Tensor],
+    data: Fixed,
+    *,
+    axis: int = 0,
+    keepdims: Flag = 1,
+    select_last_index: Flag = 0,
+) -> Tensor:
+    if select_last_index:
+        return data.shape[axis] - 1 - function(ordered(data).flip(axis), axis, bool(keepdims))
+    return function(ordered(data), axis, bool(keepdims))
+
+
+def global_average_pool(x: Tensor) -> Tensor:
+    return _reduce(_mean, x, list(range(2, x.dim())), noop_with_empty_axes=1)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "ArgMax": partial(_position, torch.argmax),
+    "ArgMin": partial(_position, torch.argmin),
+    "GlobalAveragePool": global_average_pool,
+    "ReduceMax": partial(_reduce, partial(_extreme, True)),
+    "ReduceMean": partial(_reduce, _mean),
+    "ReduceMin": partial(_reduce, partial(_extreme, False)),
+    "ReduceProd": partial(_reduce, _product),
+    "ReduceSum": partial(_reduce, _sum),
+}

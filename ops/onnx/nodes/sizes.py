@@ -1,0 +1,273 @@
+"""Shape arithmetic on Python integers, which are symbolic while tracing.
+
+Each converter mirrors the tensor converter of the same node type, and may return None to leave the
+node to it. None of them branches on a size, since that would tie a compiled graph to that size.
+"""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import (
+    guard_or_false,
+    has_static_value,
+    statically_known_true,
+)
+
+from ascend_ops.onnx.dtypes import TORCH_DTYPES
+from ascend_ops.onnx.host import MAX_ITEMS, Host, is_index_dtype
+from ascend_ops.onnx.nodes.axes import slices, squeezed, wrap
+from ascend_ops.onnx.signature import Converter, Fixed
+
+
+def shape(data: Fixed, *, start: int = 0, end: int | None = None) -> Host:
+    sizes = tuple(data.shape)[start:end]
+    return Host(sizes, (len(sizes),), torch.int64)
+
+
+def size(data: Fixed) -> Host:
+    return Host((reduce(operator.mul, data.shape, 1),), (), torch.int64)
+
+
+def _is_small(sizes: Any) -> bool:
+    """Whether a list of sizes is constant and describes few enough elements for a Host."""
+    return (
+        isinstance(sizes, (list, tuple))
+        and all(has_static_value(n) and 0 <= n <= MAX_ITEMS for n in sizes)
+        and math.prod(sizes) <= MAX_ITEMS
+    )
+
+
+def _offsets(data: Host) -> list[list[int]]:
+    """For each axis, how far into ``items`` each of its positions is."""
+    return [
+        [i * math.prod(data.shape[axis + 1 :]) for i in range(n)]
+        for axis, n in enumerate(data.shape)
+    ]
+
+
+def _pick(data: Host, offsets: list[list[int]]) -> Host:
+    items = tuple(data.items[sum(parts)] for parts in itertools.product(*offsets))
+    return Host(items, tuple(len(axis) for axis in offsets), data.dtype)
+
+
+def _broadcast(data: Host, sizes: Sequence[int]) -> Host:
+    offsets = [[0]] * (len(sizes) - len(data.shape)) + _offsets(data)
+    return _pick(data, [o * n if len(o) == 1 else o for o, n in zip(offsets, sizes, strict=True)])
+
+
+def identity(data: Host) -> Host:
+    return data
+
+
+def gather(data: Host, indices: Host, *, axis: int = 0) -> Host | None:
+    if not all(has_static_value(index) for index in indices.items):
+        return None
+    axis = wrap("Gather", axis, len(data.shape))
+    length, offsets = data.shape[axis], _offsets(data)
+    if not all(-length <= index < length for index in indices.items):
+        raise IndexError(
+            f"Gather: indices must be in [{-length}, {length - 1}], got {list(indices.items)}"
+        )
+    offsets[axis] = [offsets[axis][index] for index in indices.items]
+    sizes = data.shape[:axis] + indices.shape + data.shape[axis + 1 :]
+    return Host(_pick(data, offsets).items, sizes, data.dtype)
+
+
+def slice_(data: Host, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Host | None:
+    if not all(has_static_value(bound) for bound in (*starts, *ends)):
+        return None
+    offsets = _offsets(data)
+    for axis, start, end, step in slices(len(data.shape), starts, ends, axes, steps):
+        offsets[axis] = offsets[axis][max(start, -data.shape[axis]) : end : step]
+    return _pick(data, offsets)
+
+
+def concat(*inputs: Host, axis: int = 1) -> Host | None:
+    first = inputs[0]
+    axis = wrap("Concat", axis, len(first.shape))
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    if any(len(x.shape) != len(first.shape) for x in inputs) or any(
+        x.shape[:axis] != before or x.shape[axis + 1 :] != after for x in inputs
+    ):
+        return None
+    items: list[Any] = []
+    for row in range(math.prod(before)):
+        for x in inputs:
+            width = math.prod(x.shape[axis:])
+            items += x.items[row * width : (row + 1) * width]
+    return Host(tuple(items), (*before, sum(x.shape[axis] for x in inputs), *after), first.dtype)
+
+
+def unsqueeze(data: Host, axes: Sequence[int]) -> Host | None:
+    rank = len(data.shape) + len(axes)
+    sizes = list(data.shape)
+    for axis in sorted({wrap("Unsqueeze", axis, rank) for axis in axes}):
+        sizes.insert(axis, 1)
+    return Host(data.items, tuple(sizes), data.dtype) if len(sizes) == rank else None
+
+
+def squeeze(data: Host, axes: Sequence[int] | None = None) -> Host:
+    gone = squeezed(data.shape, axes)
+    return Host(data.items, tuple(n for a, n in enumerate(data.shape) if a not in gone), data.dtype)
+
+
+def reshape(
+    data: Host, shape: Any, *, allowzero: int = 0, consumed_inputs: Any = ()
+) -> Host | None:
+    given = [n for n in shape if not statically_known_true(n == -1)]
+    if not _is_small(given) or 0 in given or len(shape) - len(given) > 1:
+        return None
+    sizes = tuple(len(data.items) // math.prod(given) if n == -1 else n for n in shape)
+    return Host(data.items, sizes, data.dtype) if math.prod(sizes) == len(data.items) else None
+
+
+def transpose(data: Host, *, perm: Sequence[int] | None = None) -> Host | None:
+    offsets = _offsets(data)
+    if perm is not None and sorted(perm) != list(range(len(offsets))):
+        return None
+    return _pick(data, offsets[::-1] if perm is None else [offsets[axis] for axis in perm])
+
+
+def expand(data: Host, shape: Any) -> Host | None:
+    if not _is_small(shape):
+        return None
+    return _broadcast(data, torch.broadcast_shapes(data.shape, tuple(shape)))
+
+
+def constant_of_shape(shape: Any, *, value: Host | None = None) -> Host | None:
+    if value is None or not is_index_dtype(value.dtype):
+        return None
+    return expand(Host(value.items, (), value.dtype), shape)
+
+
+def reduce_prod(
+    data: Host, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Host | None:
+    if len(data.shape) != 1 or (list(axes) not in ([0], [-1]) if axes else noop_with_empty_axes):
+        return None
+    return Host((reduce(operator.mul, data.items, 1),), (1,) if keepdims else (), data.dtype)
+
+
+def _convert(data: Host, dtype: torch.dtype) -> Host | None:
+    if dtype == torch.bool:
+        return Host(tuple(1 - _equal(n, 0) for n in data.items), data.shape, dtype)
+    wraps = dtype == torch.int32 and any(statically_known_true(abs(n) >= 2**31) for n in data.items)
+    return Host(data.items, data.shape, dtype) if is_index_dtype(dtype) and not wraps else None
+
+
+def cast(data: Host, *, to: int, **float8_options: Any) -> Host | None:
+    return _convert(data, TORCH_DTYPES[to])
+
+
+def cast_like(data: Host, like: Host, **float8_options: Any) -> Host | None:
+    return _convert(data, like.dtype)
+
+
+def _map(function: Callable[..., Any], inputs: Sequence[Host], dtype: torch.dtype) -> Host:
+    sizes = tuple(torch.broadcast_shapes(*[x.shape for x in inputs]))
+    columns = [_broadcast(x, sizes).items for x in inputs]
+    return Host(tuple(function(*row) for row in zip(*columns, strict=True)), sizes, dtype)
+
+
+def _arithmetic(function: Callable[..., Any], *inputs: Host) -> Host:
+    return _map(function, inputs, inputs[-1].dtype)
+
+
+def _comparison(function: Callable[..., Any], a: Host, b: Host) -> Host:
+    return _map(function, (a, b), torch.bool)
+
+
+def _maximum(*numbers: Any) -> Any:
+    return reduce(torch.sym_max, numbers)
+
+
+def _minimum(*numbers: Any) -> Any:
+    return reduce(torch.sym_min, numbers)
+
+
+def _less(a: Any, b: Any) -> Any:
+    if statically_known_true(a < b):
+        return 1
+    return 0 if statically_known_true(a >= b) else _minimum(_maximum(b - a, 0), 1)
+
+
+def _greater(a: Any, b: Any) -> Any:
+    return _less(b, a)
+
+
+def _less_or_equal(a: Any, b: Any) -> Any:
+    return _less(a, b + 1)
+
+
+def _greater_or_equal(a: Any, b: Any) -> Any:
+    return _less(b, a + 1)
+
+
+def _equal(a: Any, b: Any) -> Any:
+    return 1 - _less(a, b) - _less(b, a)
+
+
+def _negate(condition: Any) -> Any:
+    return 1 - condition
+
+
+def _choose(condition: Any, a: Any, b: Any) -> Any:
+    return condition * a + (1 - condition) * b
+
+
+def _divide(a: Any, b: Any) -> Any:
+    """Rounds towards zero, as ONNX does and Python does not."""
+    if guard_or_false(b < 0):
+        a, b = -a, -b
+    return a // b if statically_known_true(a >= 0) else _maximum(a, 0) // b - _maximum(-a, 0) // b
+
+
+def _truncated_remainder(a: Any, b: Any) -> Any:
+    return a - _divide(a, b) * b
+
+
+def mod(a: Host, b: Host, *, fmod: int = 0) -> Host:
+    return _arithmetic(_truncated_remainder if fmod else operator.mod, a, b)
+
+
+# These take a tensor and give its sizes.
+READERS: dict[str, Converter] = {"Shape": shape, "Size": size}
+
+CONVERTERS: dict[str, Converter] = {
+    "Abs": partial(_arithmetic, operator.abs),
+    "Add": partial(_arithmetic, operator.add),
+    "And": partial(_arithmetic, _minimum),
+    "Cast": cast,
+    "CastLike": cast_like,
+    "Concat": concat,
+    "ConstantOfShape": constant_of_shape,
+    "Div": partial(_arithmetic, _divide),
+    "Equal": partial(_comparison, _equal),
+    "Expand": expand,
+    "Gather": gather,
+    "Greater": partial(_comparison, _greater),
+    "GreaterOrEqual": partial(_comparison, _greater_or_equal),
+    "Identity": identity,
+    "Less": partial(_comparison, _less),
+    "LessOrEqual": partial(_comparison, _less_or_equal),
+    "Max": partial(_arithmetic, _maximum),
+    "Min": partial(_arithmetic, _minimum),
+    "Mod": mod,
+    "Mul": partial(_arithmetic, operator.mul),
+    "Neg": partial(_arithmetic, operator.neg),
+    "Not": partial(_arithmetic, _negate),
+    "Or": partial(_arithmetic, _maximum),
+    "ReduceProd": reduce_prod,
+    "Reshape": reshape,
+    "Slice": slice_,
+    "Squeeze": squeeze,
+    "Sub": partial(_arithmetic, operator.sub),
+    "Transpose": transpose,
+    "Unsqueeze": unsqueeze,
+    "Where": partial(_arithmetic, _choose),
+}

@@ -1,0 +1,174 @@
+"""Reads an ONNX model with the ONNX project's own parser, checker and external-data loader."""
+
+import math
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.inliner
+import torch
+from google.protobuf.message import DecodeError
+from onnx import AttributeProto, TensorProto
+from onnx.checker import ValidationError
+from onnx.external_data_helper import uses_external_data
+
+from ascend_ops.onnx.dtypes import TORCH_DTYPES
+from ascend_ops.onnx.host import MAX_ITEMS, Host
+
+_CONSTANT_NUMBERS = {
+    "value_int": np.int64,
+    "value_ints": np.int64,
+    "value_float": np.float32,
+    "value_floats": np.float32,
+}
+
+
+class ModelFile:
+    """A model's structure, apart from its weights, which are read one at a time."""
+
+    def __init__(self, source: str | os.PathLike[str] | onnx.ModelProto) -> None:
+        self._folder: str | None = None
+        if isinstance(source, (str, os.PathLike)):
+            self._folder = str(Path(source).absolute().parent)
+            try:
+                model = onnx.load(source, format="protobuf", load_external_data=False)
+            except DecodeError as error:
+                raise ValueError(
+                    f"onnx.load: {os.fspath(source)!r} is truncated or is not an ONNX file"
+                ) from error
+        elif isinstance(source, onnx.ModelProto):
+            model = source
+        else:
+            raise TypeError(f"onnx.load: model must be a path or a ModelProto, got {type(source)}")
+        if not model.HasField("graph") or not model.opset_import:
+            raise ValueError("onnx.load: the model is truncated: it lacks a graph or an opset")
+
+        self.initializers = {tensor.name: tensor for tensor in model.graph.initializer}
+        self.sparse_initializers = [tensor.values.name for tensor in model.graph.sparse_initializer]
+        self.inputs = [value for value in model.graph.input if value.name not in self.initializers]
+        self.outputs = [value.name for value in model.graph.output]
+        self._structure = self._without_weights(model)
+
+    @property
+    def nodes(self) -> list[onnx.NodeProto]:
+        """The nodes, apart from those that ``constants`` stands for."""
+        return [node for node in self._structure.graph.node if not _is_plain_constant(node)]
+
+    @property
+    def constants(self) -> dict[str, TensorProto]:
+        """The initializers and the values of Constant nodes."""
+        nodes = filter(_is_plain_constant, self._structure.graph.node)
+        return self.initializers | {n.output[0]: _as_proto(n.attribute[0]) for n in nodes}
+
+    @property
+    def opsets(self) -> dict[str, int]:
+        return {entry.domain: entry.version for entry in self._structure.opset_import}
+
+    def check(self) -> str | None:
+        """The checker's complaint, if it has one."""
+        try:
+            onnx.checker.check_model(self._structure)
+        except ValidationError as error:
+            return " ".join(str(error).split())
+        return None
+
+    def inline_functions(self, keep: Collection[str]) -> None:
+        """Replace calls of the model's own functions by their bodies, except those in ``keep``."""
+        functions = [(function.domain, function.name) for function in self._structure.functions]
+        if functions:
+            kept = [function for function in functions if qualified_type(*function) in keep]
+            self._structure = onnx.inliner.inline_selected_functions(
+                self._structure, kept, exclude=True
+            )
+
+    def tensor(self, proto: TensorProto) -> torch.Tensor:
+        array = self._array(proto)
+        # By way of bytes, because torch does not know NumPy's bfloat16 and float8.
+        tensor = torch.empty(array.shape, dtype=TORCH_DTYPES[proto.data_type], device="cpu")
+        tensor.view(-1).view(torch.uint8).numpy()[:] = array.reshape(-1).view(np.uint8)
+        return tensor
+
+    def host_value(self, proto: TensorProto) -> Host | None:
+        """The tensor as Python numbers, if it is small enough to be a setting."""
+        small = proto.data_type in TORCH_DTYPES and math.prod(proto.dims) <= MAX_ITEMS
+        return Host.of(self.tensor(proto)) if small else None
+
+    def _array(self, proto: TensorProto) -> np.ndarray:
+        external = uses_external_data(proto)
+        if external and self._folder is None:
+            raise ValueError(
+                f"onnx.load: the external data of tensor {proto.name!r} is not in the ModelProto; "
+                "pass the file's path instead"
+            )
+        try:
+            if not external:
+                onnx.checker.check_tensor(proto)
+            return onnx.numpy_helper.to_array(proto, self._folder or "")
+        except (ValidationError, ValueError, OSError) as error:
+            what = "external data" if external else "data"
+            raise ValueError(
+                f"onnx.load: cannot read the {what} of tensor {proto.name!r}: {error}"
+            ) from error
+
+    def _without_weights(self, model: onnx.ModelProto) -> onnx.ModelProto:
+        """A copy for the checker, which would otherwise duplicate the weights and stop at 2 GB.
+
+        Only names are declared, as the checker refuses the unknown ranks that runtimes accept.
+        """
+
+        def declare(names: list[str]) -> list[onnx.ValueInfoProto]:
+            return [onnx.helper.make_tensor_value_info(n, TensorProto.FLOAT, []) for n in names]
+
+        given = [value.name for value in (*self.inputs, *model.graph.initializer)]
+        graph = onnx.helper.make_graph(
+            model.graph.node,
+            "graph",
+            declare(given + self.sparse_initializers),
+            declare(self.outputs),
+        )
+        structure = onnx.helper.make_model(
+            graph,
+            ir_version=model.ir_version,
+            opset_imports=model.opset_import,
+            functions=model.functions,
+        )
+        for owner in (*structure.opset_import, *structure.graph.node):
+            if owner.domain == "ai.onnx":  # the default domain's other name
+                owner.domain = ""
+        for body in (structure.graph, *structure.functions):
+            for attribute in (attribute for node in body.node for attribute in node.attribute):
+                if uses_external_data(attribute.t):
+                    attribute.t.CopyFrom(onnx.numpy_helper.from_array(self._array(attribute.t)))
+        return structure
+
+
+def _is_plain_constant(node: onnx.NodeProto) -> bool:
+    return (
+        qualified_type(node.domain, node.op_type) == "Constant"
+        and len(node.output) == len(node.attribute) == 1
+        and node.attribute[0].name in ("value", *_CONSTANT_NUMBERS)
+    )
+
+
+def _as_proto(attribute: AttributeProto) -> TensorProto:
+    if attribute.name == "value":
+        return attribute.t
+    numbers = np.array(attribute_value(attribute), _CONSTANT_NUMBERS[attribute.name])
+    return onnx.numpy_helper.from_array(numbers)
+
+
+def qualified_type(domain: str, op_type: str) -> str:
+    return f"{domain}::{op_type}" if domain else op_type
+
+
+def attribute_value(attribute: AttributeProto) -> Any:
+    """An attribute as Python values: lists become tuples and bytes become text."""
+
+    def plain(value: Any) -> Any:
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    value = onnx.helper.get_attribute_value(attribute)
+    return tuple(map(plain, value)) if isinstance(value, list) else plain(value)

@@ -8,6 +8,7 @@
 {"aclnnCast", "ops-math/math/cast", {T("self", kAny).On950(kC32), T("out", kAny).On950(kC32)}},
 {"aclnnCat", "ops-math/conversion/concat_d",
  {T("tensors", kReals | kC64).Rank(1, 8), T("out", kReals | kC64)}},
+{"aclnnConstantPadNd", "ops-math/conversion/pad_v3", {T("self", kAny), T("out", kSame)}},
 {"aclnnInplaceCopy", "ops-math/conversion/view_copy", {T("selfRef", kAny), T("src", kAny)}},
 {"aclnnInplaceFillScalar", "ops-math/conversion/fill", {T("selfRef", kAny)}},
 {"aclnnInplaceFillTensor", "ops-math/conversion/fill",
@@ -18,6 +19,7 @@
 {"aclnnInplaceOne", "ops-math/math/ones_like", {T("selfRef", kReals)}},
 {"aclnnInplaceUniform", "ops-math/random/dsa_random_uniform", {T("selfRef", kNumbers)}},
 {"aclnnInplaceZero", "ops-math/math/zero_op", {T("selfRef", kAny)}},
+{"aclnnRepeat", "ops-math/math/tile", {T("self", kAny), T("out", kSame)}},
 {"aclnnStack", "ops-math/conversion/pack", {T("tensors", kAny).Rank(0, 7), T("out", kAny)}},
 
 // elementwise.cpp
@@ -109,10 +111,16 @@
 {"aclnnEqual", "ops-math/math/tensor_equal",
  {T("self", kReals), T("other", kReals), T("out", kBool)}},
 {"aclnnMax", "ops-math/math/reduce_max", {T("self", kReals), T("out", kReals)}},
+{"aclnnMaxDim", "ops-math/math/arg_max_with_value",
+ {T("self", kCoreFloats | kI64 | kBool).On950(kI32), T("out", kSame), T("indices", kIndex)}},
 {"aclnnMean", "ops-math/math/reduce_mean",
  {T("self", kNumbers | kComplex), T("out", kNumbers | kComplex)}},
 {"aclnnMin", "ops-math/math/reduce_min", {T("self", kReals), T("out", kSame)}},
 {"aclnnReduceSum", "ops-math/math/reduce_sum", {T("self", kAny), T("out", kAny)}},
+{"aclnnSort", "ops-math/math/sort",
+ {T("self", kCoreFloats | kInts | kBool), T("valuesOut", kReals), T("indicesOut", kI64)}},
+{"aclnnTopk", "ops-math/math/topk",
+ {T("self", kNumbers), T("valuesOut", kSame), T("indicesOut", kI64)}},
 // The document promises bfloat16 on an A2 as well, but the code refuses it.
 {"aclnnVarMean", "ops-math/math/reduce_var",
  {T("self", kF16 | kF32).On950(kBf16), T("varOut", kF16 | kF32).On950(kBf16),

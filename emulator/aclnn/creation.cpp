@@ -2,6 +2,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/stack.h>
 
 #include "aclnn/shapes.h"
@@ -64,6 +65,14 @@ ACLNN(aclnnInplaceUniform, Out self, double from, double to, uint64_t seed, uint
 
 ACLNN(aclnnCat, InList tensors, int64_t dim, Out out) {
   return [=] { Store(out, at::cat(tensors, dim)); };
+}
+
+ACLNN(aclnnConstantPadNd, In self, Ints pad, Scalar value, Out out) {
+  return [=] { Store(out, at::constant_pad_nd(self, pad, value)); };
+}
+
+ACLNN(aclnnRepeat, In self, Ints repeats, Out out) {
+  return [=] { Store(out, self.repeat(repeats)); };
 }
 
 ACLNN(aclnnStack, InList tensors, int64_t dim, Out out) {

@@ -1,4 +1,4 @@
-// Calls that reduce along dims.
+// Calls that reduce or order along dims.
 #include <cmath>
 
 #include "aclnn/shapes.h"
@@ -12,6 +12,12 @@ Launch Reduce(const In& self, const Ints& dims, bool keepdim, const Out& out, Co
 
 at::OptionalIntArrayRef EveryDimIfEmpty(const Ints& dims) {
   return dims.empty() ? at::OptionalIntArrayRef() : at::OptionalIntArrayRef(dims);
+}
+
+void StoreWithIndices(const Out& values, const Out& indices,
+                      const std::tuple<at::Tensor, at::Tensor>& result) {
+  Store(values, std::get<0>(result));
+  Store(indices, std::get<1>(result));
 }
 
 }  // namespace
@@ -42,6 +48,19 @@ ACLNN(aclnnAny, In self, Ints dims, bool keepdim, Out out) {
 
 ACLNN(aclnnArgMax, In self, int64_t dim, bool keepdim, Out out) {
   return [=] { Store(out, self.argmax(dim, keepdim)); };
+}
+
+ACLNN(aclnnMaxDim, In self, int64_t dim, bool keepdim, Out values, Out indices) {
+  return [=] { StoreWithIndices(values, indices, self.max(dim, keepdim)); };
+}
+
+ACLNN(aclnnSort, In self, bool stable, int64_t dim, bool descending, Out values, Out indices) {
+  return [=] { StoreWithIndices(values, indices, self.sort(stable, dim, descending)); };
+}
+
+ACLNN(aclnnTopk, In self, int64_t k, int64_t dim, bool largest, bool sorted, Out values,
+      Out indices) {
+  return [=] { StoreWithIndices(values, indices, self.topk(k, dim, largest, sorted)); };
 }
 
 ACLNN(aclnnMax, In self, Out out) {

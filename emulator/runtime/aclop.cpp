@@ -1,5 +1,5 @@
-// The legacy route through CANN's operator compiler. Only one use of it is modelled: the
-// Identity operator with which torch_npu casts to and from the private formats NC1HWC0 and NZ.
+// The legacy route through CANN's operator compiler. Only what torch_npu needs to copy tensors in
+// the private formats NC1HWC0 and NZ is modelled: the operators Identity and Transpose.
 #include <acl/acl.h>
 #include <acl/acl_op_compiler.h>
 
@@ -57,8 +57,18 @@ int64_t StoredAt(const aclTensorDesc& tensor, int64_t i) {
   }
 }
 
-void CastFormat(const aclTensorDesc& from, const aclDataBuffer& source, const aclTensorDesc& to,
-                const aclDataBuffer& target) {
+// The row-major number in `shape` of element `i` of its transpose. No `order` means no change.
+int64_t Untransposed(const std::vector<int64_t>& shape, const int64_t* order, int64_t i) {
+  if (order == nullptr) return i;
+  int64_t number = 0;
+  for (size_t dim = shape.size(); dim-- > 0; i /= shape[order[dim]]) {
+    number += i % shape.at(order[dim]) * Count({shape.begin() + order[dim] + 1, shape.end()});
+  }
+  return number;
+}
+
+void Rearrange(const aclTensorDesc& from, const aclDataBuffer& source, const int64_t* order,
+               const aclTensorDesc& to, const aclDataBuffer& target) {
   Require(from.dtype == to.dtype && Count(from.shape) == Count(to.shape), kBadArgument,
           "input and output differ in dtype or size");
   const bool is_16_bit = from.dtype == ACL_FLOAT16 || from.dtype == ACL_BF16;
@@ -67,8 +77,8 @@ void CastFormat(const aclTensorDesc& from, const aclDataBuffer& source, const ac
   RequireDeviceMemory(source.data, Count(from.storage_shape) * width, kBadArgument, "the input");
   RequireDeviceMemory(target.data, Count(to.storage_shape) * width, kBadArgument, "the output");
   for (int64_t i = 0, count = Count(from.shape); i < count; ++i) {
-    std::memcpy(target.data + StoredAt(to, i) * width, source.data + StoredAt(from, i) * width,
-                width);
+    std::memcpy(target.data + StoredAt(to, i) * width,
+                source.data + StoredAt(from, Untransposed(from.shape, order, i)) * width, width);
   }
 }
 
@@ -86,10 +96,14 @@ aclError aclopCompileAndExecute(const char* type, int input_count,
   return Entry(__func__, [&] {
     Require(CurrentChip() != Chip::k950, kNotOnThisChip, "this chip has only aclnn operators, not ",
             type);
-    Require(std::string(type) == "Identity" && input_count == 1 && output_count == 1,
-            kNotModelled, "the emulator does not model the operator ", type);
+    const bool copies = std::string(type) == "Identity" && input_count == 1;
+    const bool transposes =
+        std::string(type) == "Transpose" && input_count == 2 && inputs[1]->dtype == ACL_INT64;
+    Require((copies || transposes) && output_count == 1, kNotModelled,
+            "the emulator does not model the operator ", type);
+    const auto* order = transposes ? reinterpret_cast<int64_t*>(input_data[1]->data) : nullptr;
     const std::string fields = StreamFields(stream);
-    CastFormat(*inputs[0], *input_data[0], *outputs[0], *output_data[0]);
+    Rearrange(*inputs[0], *input_data[0], order, *outputs[0], *output_data[0]);
     Trace("aclopCompileAndExecute", fields);
   });
 }

@@ -1,0 +1,184 @@
+"""Plans, on the host, how stock operators pool bins of many sizes in few launches.
+
+A block of the map becomes a table with one row per cell and one column per channel. A bin is a
+list of rows. Bins whose lists have about the same length are padded to it, and then one gather
+and one reduction serve them all. Blocks, tiles and gathers are sized to bound the scratch memory.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+# Bytes of one tensor of values. A few of each live at once, and together stay under 256 MiB.
+TABLE_BYTES = 32 * 2**20
+TILE_BYTES = 32 * 2**20
+GATHER_BYTES = 64 * 2**20
+TILE_SLOTS = 2**21
+
+# Row 0 of every table is not a cell. It holds 0, and pads the lists.
+PADDING_ROW = 0
+
+# 1, 2, 3, 4, 6, 8, 12, ...: padding adds under a half, and the lengths in use stay few.
+_LENGTHS = torch.tensor(sorted({n << k for n in (1, 3) for k in range(40)}), device="cpu")
+
+
+class Axis(NamedTuple):
+    """Along one axis, bin `p` of box `k` reads `cells[first[k, p]:][: count[k, p]]`."""
+
+    first: Tensor
+    count: Tensor
+    cells: Tensor
+    weights: Tensor | None = None
+
+
+class Geometry(NamedTuple):
+    images: Tensor  # [K]
+    rows: Axis
+    columns: Axis
+
+
+class Block(NamedTuple):
+    """The part of the map that one table holds, and the boxes on its images."""
+
+    images: slice
+    channels: slice
+    boxes: Tensor
+
+
+class Gather(NamedTuple):
+    """Bins with lists of one length. Its tensors are on the device."""
+
+    bins: slice  # of the tile's bins, sorted by length
+    rows: Tensor  # [bins, length]
+    weights: Tensor | None  # [bins, length, 1]
+
+
+class Tile(NamedTuple):
+    """Some boxes of a block."""
+
+    boxes: slice | Tensor  # indexes the K boxes on the device
+    first_rows: Tensor  # on the host: the table row at which each box's image starts
+    order: Tensor  # on the host: sorts the bins, flattened from [boxes, PH, PW], by length
+    gathers: list[Gather]
+
+
+def blocks(geometry: Geometry, input_size: Sequence[int], itemsize: int) -> Iterator[Block]:
+    """Blocks that cover every image which has a box."""
+    _, channels, height, width = input_size
+    if channels == 0:
+        return
+    plane, bins = max(height * width, 1), math.prod(_bin_counts(geometry))
+    channel_step = max(min(TABLE_BYTES // plane, TILE_BYTES // bins) // itemsize, 1)
+    image_step = max(TABLE_BYTES // (plane * channels * itemsize), 1)
+    groups, boxes = (geometry.images // image_step).sort(stable=True)
+    for members in boxes.split(groups.unique_consecutive(return_counts=True)[1].tolist()):
+        used = geometry.images[members]
+        images = slice(int(used.min()), int(used.max()) + 1)
+        for start in range(0, channels, channel_step):
+            yield Block(images, slice(start, min(start + channel_step, channels)), members)
+
+
+def new_table(map: Tensor, block: Block, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """An empty table for a block, and its cells viewed in the shape of the block."""
+    images, channels, height, width = map[block.images, block.channels].shape
+    table = map.new_empty(1 + images * height * width, channels, dtype=dtype)
+    return table, table[1:].view(images, height, width, channels).permute(0, 3, 1, 2)
+
+
+def table_of(map: Tensor, block: Block, dtype: torch.dtype) -> Tensor:
+    table, cells = new_table(map, block, dtype)
+    table[PADDING_ROW].zero_()
+    cells.copy_(map[block.images, block.channels])
+    return table
+
+
+def tiles(geometry: Geometry, block: Block, plane: Sequence[int], table: Tensor) -> Iterator[Tile]:
+    row_bytes = table.shape[1] * table.itemsize
+    most_boxes = max(TILE_BYTES // (row_bytes * math.prod(_bin_counts(geometry))), 1)
+    # At least a box's slots, padding included.
+    down, across = (axis.count[block.boxes].clamp(min=1).sum(1) for axis in geometry[1:])
+    slots_before = torch.nn.functional.pad((down * across * 3 // 2).cumsum(0), (1, 0))
+    start = 0
+    while start < len(block.boxes):
+        limit = slots_before[start] + TILE_SLOTS
+        fitting = int(torch.searchsorted(slots_before, limit, right=True)) - 1
+        end = min(max(fitting, start + 1), start + most_boxes)
+        yield _tile(geometry, block, block.boxes[start:end], plane, table)
+        start = end
+
+
+def in_bin_order(tile: Tile, by_length: Tensor, bins: Sequence[int]) -> Tensor:
+    """Results [bins by length, C] as [boxes, PH, PW, C]."""
+    places = tile.order.argsort().int().to(by_length.device)
+    return by_length.index_select(0, places).view(-1, *bins, by_length.shape[1])
+
+
+def _bin_counts(geometry: Geometry) -> tuple[int, int]:
+    return geometry.rows.count.shape[1], geometry.columns.count.shape[1]
+
+
+def _tile(
+    geometry: Geometry, block: Block, boxes: Tensor, plane: Sequence[int], table: Tensor
+) -> Tile:
+    first_rows = 1 + (geometry.images[boxes] - block.images.start) * math.prod(plane)
+    counts = geometry.rows.count[boxes, :, None] * geometry.columns.count[boxes, None, :]
+    lengths, order = _LENGTHS[torch.searchsorted(_LENGTHS, counts.flatten())].sort(stable=True)
+    rows, weights = _slots(geometry, boxes, first_rows, order, lengths, plane[1])
+
+    # One upload for the whole tile, since each waits for the device.
+    rows = rows.to(table.device)
+    weights = None if weights is None else weights.to(table.device)
+    gathers, bin, slot = [], 0, 0
+    distinct, members = lengths.unique_consecutive(return_counts=True)
+    for length, count in zip(distinct.tolist(), members.tolist(), strict=True):
+        step = max(GATHER_BYTES // (length * table.shape[1] * table.itemsize), 1)
+        for done in range(0, count, step):
+            size = min(step, count - done)
+            slots = slice(slot, slot + size * length)
+            gathers.append(
+                Gather(
+                    slice(bin, bin + size),
+                    rows[slots].view(size, length),
+                    None if weights is None else weights[slots].view(size, length, 1),
+                )
+            )
+            bin, slot = bin + size, slots.stop
+
+    first, last = int(boxes[0]), int(boxes[-1])
+    is_a_run = last - first + 1 == len(boxes)
+    index = slice(first, last + 1) if is_a_run else boxes.to(table.device)
+    return Tile(index, first_rows, order, gathers)
+
+
+def _slots(
+    geometry: Geometry,
+    boxes: Tensor,
+    first_rows: Tensor,
+    order: Tensor,
+    lengths: Tensor,
+    width: int,
+) -> tuple[Tensor, Tensor | None]:
+    """The padded lists of rows, and of weights, of the bins in `order`, end to end."""
+    _, down, across = geometry
+    high, wide = _bin_counts(geometry)
+    member, i, j = order // (high * wide), order // wide % high, order % wide
+    box = boxes[member]
+    columns = across.count[box, j]
+    counts = down.count[box, i] * columns
+
+    bin = torch.repeat_interleave(counts)
+    tap = torch.arange(len(bin), device="cpu") - (counts.cumsum(0) - counts)[bin]
+    y = down.first[box, i][bin] + tap // columns[bin]
+    x = across.first[box, j][bin] + tap % columns[bin]
+    slot = (lengths.cumsum(0) - lengths)[bin] + tap
+
+    rows = torch.full([int(lengths.sum())], PADDING_ROW, dtype=torch.int32, device="cpu")
+    rows[slot] = (first_rows[member][bin] + down.cells[y] * width + across.cells[x]).int()
+    if down.weights is None or across.weights is None:
+        return rows, None
+    weights = down.weights.new_zeros(len(rows))
+    weights[slot] = down.weights[y] * across.weights[x]
+    return rows, weights

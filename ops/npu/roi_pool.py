@@ -1,0 +1,131 @@
+"""roi_pool on the NPU. No aclnn call has ONNX's geometry, so stock operators do the work.
+
+The host turns the boxes into lists of cells, and the device finds each list's first maximum.
+It compares integer keys, because CANN does not document how its maximum treats NaN or a tie.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ascend_ops._precision import compute_dtype
+from ascend_ops._roi_reference import finite_boxes, image_indices
+from ascend_ops.npu import _gather_plan as plan
+from ascend_ops.npu._kernel import npu_kernel
+from ascend_ops.roi_pool import ROI_POOL, ROI_POOL_BACKWARD, ROI_POOL_WITH_ARGMAX, bin_spans
+
+_BITS = {torch.float32: torch.int32, torch.float64: torch.int64}
+
+
+@npu_kernel(ROI_POOL, "roi_pool", "input")
+def _on_npu(out: Tensor, *args: Any) -> None:
+    _with_argmax_on_npu((out, None), *args)
+
+
+@npu_kernel(ROI_POOL_WITH_ARGMAX, "roi_pool", "input")
+def _with_argmax_on_npu(
+    outs: tuple[Tensor, Tensor | None],
+    input: Tensor,
+    boxes: Tensor,
+    bins: Sequence[int],
+    scale: Sequence[float],
+) -> None:
+    boxes = boxes.cpu()
+    geometry = plan.Geometry(
+        image_indices("roi_pool", boxes, len(input)),
+        *map(_axis, bin_spans(boxes, input.shape, bins, scale), input.shape[2:]),
+    )
+    for block in plan.blocks(geometry, input.shape, compute_dtype(input.dtype).itemsize):
+        _pool_block(*outs, input, geometry, block)
+    if not (finite := finite_boxes(boxes, torch.float32)).all():
+        outs[0].copy_(torch.where(finite.to(input.device), outs[0], math.nan))
+
+
+def _axis(spans: Tensor, size: int) -> plan.Axis:
+    first, end = spans.long().unbind(2)
+    return plan.Axis(first, (end - first).clamp(min=0), torch.arange(size, device="cpu"))
+
+
+def _pool_block(
+    out: Tensor, argmax: Tensor | None, input: Tensor, geometry: plan.Geometry, block: plan.Block
+) -> None:
+    table = plan.table_of(input, block, compute_dtype(input.dtype))
+    keys = _keys(table)
+    columns = torch.arange(table.shape[1], dtype=torch.int32, device=table.device)
+    for tile in plan.tiles(geometry, block, input.shape[2:], table):
+        rows = plan.in_bin_order(tile, _first_maxima(keys, tile), out.shape[2:])
+        if argmax is not None:
+            first_rows = tile.first_rows.int().view(-1, 1, 1, 1).to(rows.device)
+            # The padding row comes before every image, so an empty bin gets -1.
+            argmax[tile.boxes, block.channels] = (
+                (rows - first_rows).clamp(min=-1).permute(0, 3, 1, 2)
+            )
+        elements = rows.mul_(table.shape[1]).add_(columns)
+        maxima = table.view(-1).index_select(0, elements.view(-1)).view(elements.shape)
+        out[tile.boxes, block.channels] = maxima.to(out.dtype).permute(0, 3, 1, 2)
+        del rows, elements, maxima  # or they would add to the next tile's scratch
+
+
+def _keys(table: Tensor) -> Tensor:
+    """Integers in the order of the values. Both zeros are equal, and NaNs equal and highest."""
+    bits = table.view(_BITS[table.dtype])
+    integers = torch.iinfo(bits.dtype)
+    infinity = int(torch.tensor(math.inf, dtype=table.dtype, device="cpu").view(bits.dtype))
+    magnitude = bits & integers.max
+    keys = torch.where(bits < 0, -magnitude, magnitude)
+    keys.masked_fill_(magnitude > infinity, infinity + 1)
+    keys[plan.PADDING_ROW].fill_(-infinity - 1)
+    return keys
+
+
+def _first_maxima(keys: Tensor, tile: plan.Tile) -> Tensor:
+    """[bins by length, C]: the lowest row among those with the highest key."""
+    winners = keys.new_empty(len(tile.order), keys.shape[1], dtype=torch.int32)
+    no_row = winners.new_full((), torch.iinfo(torch.int32).max)
+
+    def reaches_maximum(rows: Tensor) -> Tensor:
+        candidates = keys.index_select(0, rows.view(-1)).view(*rows.shape, -1)
+        return candidates == candidates.amax(1, keepdim=True)
+
+    for bins, rows, _ in tile.gathers:
+        if rows.shape[1] == 1:
+            winners[bins] = rows
+        else:
+            torch.amin(
+                torch.where(reaches_maximum(rows), rows[..., None], no_row), 1, out=winners[bins]
+            )
+    return winners
+
+
+@npu_kernel(ROI_POOL_BACKWARD, "roi_pool_backward", "grad")
+def _backward_on_npu(out: Tensor, grad: Tensor, boxes: Tensor, argmax: Tensor, *_: Any) -> None:
+    """Never waits for the host. The forward has checked the boxes and made the argmax, so a
+    value of either that is out of range is only kept from doing harm: it adds nothing."""
+    images, channels, height, width = out.shape
+    if out.numel() == 0 or grad.numel() == 0:
+        out.zero_()
+        return
+    cells, bins = images * height * width, math.prod(grad.shape[2:])
+    dtype = compute_dtype(grad.dtype)
+    image = boxes[:, 0].long().to(out.device).view(-1, 1, 1, 1)
+    # The sums have a last row for whatever has no cell.
+    first_rows = (image * (height * width)).masked_fill_((image < 0) | (image >= images), cells)
+
+    channel_step = max(min(plan.TABLE_BYTES // cells, plan.TILE_BYTES // bins) // 8, 1)
+    for first in range(0, channels, channel_step):
+        block = slice(first, min(first + channel_step, channels))
+        sums = grad.new_zeros(block.stop - first, cells + 1, dtype=dtype)
+        box_step = max(plan.TILE_BYTES // (8 * len(sums) * bins), 1)
+        for tile in (slice(start, start + box_step) for start in range(0, len(grad), box_step)):
+            cell = argmax[tile, block]
+            has_no_cell = (cell < 0) | (cell >= height * width)
+            rows = (cell + first_rows[tile]).clamp(max=cells).masked_fill_(has_no_cell, cells)
+            sums.scatter_add_(1, _by_channel(rows), _by_channel(grad[tile, block]).to(dtype))
+        out[:, block] = sums[:, :-1].view(-1, images, height, width).transpose(0, 1)
+
+
+def _by_channel(pooled: Tensor) -> Tensor:
+    return pooled.transpose(0, 1).reshape(pooled.shape[1], -1)

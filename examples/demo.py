@@ -1,0 +1,87 @@
+"""Find and label the objects in a photograph, with roi_pool and batched_nms."""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import regions
+import torch
+from PIL import Image, ImageDraw, ImageFont
+
+COLOURS = ("#ffd400", "#00e5ff", "#7cff4f", "#ff7ad9", "#ff9a3c")
+
+
+def median_milliseconds(function: Callable[[], object], runs: int = 9) -> float:
+    times = []
+    for _ in range(runs):
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return 1000 * statistics.median(times)
+
+
+def in_photograph(
+    region: regions.Region, image: torch.Tensor, photograph: Image.Image
+) -> regions.Region:
+    scales = [photograph.width / image.shape[3], photograph.height / image.shape[2]] * 2
+    return region._replace(box=[round(v * s) for v, s in zip(region.box, scales, strict=True)])
+
+
+def draw(photograph: Image.Image, found: list[regions.Region]) -> Image.Image:
+    picture = photograph.copy()
+    pen, size = ImageDraw.Draw(picture), max(12, max(picture.size) // 32)
+    font = ImageFont.load_default(size)
+    for index, region in enumerate(found):
+        colour, text = COLOURS[index % len(COLOURS)], f" {region.label} {region.probability:.0%} "
+        corner = region.box[0], region.box[1]
+        pen.rectangle(region.box, outline=colour, width=size // 5)
+        pen.rectangle(pen.textbbox(corner, text, font, anchor="lt"), fill=colour)
+        pen.text(corner, text, "black", font, anchor="lt")
+    return picture
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photograph", nargs="?", type=Path, help="default: an astronaut")
+    parser.add_argument("--model", default=regions.DEFAULT_MODEL, help="a ResNet's name or folder")
+    parser.add_argument("--output", type=Path, default=Path("regions.png"))
+    parser.add_argument("--min-probability", type=float, default=regions.MIN_PROBABILITY)
+    args = parser.parse_args()
+    if not 0 <= args.min_probability <= 1:
+        parser.error(f"--min-probability must be from 0 to 1, got {args.min_probability}")
+    if not args.output.parent.is_dir() or args.output.suffix.lower() not in (".png", ".jpg"):
+        parser.error(f"--output must be a .png or .jpg in an existing folder, got {args.output}")
+    if args.photograph and args.photograph.resolve() == args.output.resolve():
+        parser.error(f"--output would overwrite the photograph, {args.output}")
+    try:
+        photograph = regions.open_photograph(args.photograph)
+        classifier = regions.RegionClassifier(args.model)
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+
+    image = regions.prepare(photograph)
+    boxes = regions.windows(image)
+    pool = torch.compile(classifier.pool, fullgraph=True)
+    with torch.no_grad():
+        features = classifier.features(image)
+        logits = classifier.classify(pool(features, boxes))
+        milliseconds = median_milliseconds(lambda: pool(features, boxes))
+    found = regions.find_regions(logits, boxes, classifier.labels, args.min_probability)
+    found = [in_photograph(region, image, photograph) for region in found]
+
+    print(
+        f"Pooled {len(boxes)} windows of a {list(features.shape[1:])} map in {milliseconds:.1f} ms "
+        f"(compiled roi_pool, CPU, {torch.get_num_threads()} threads)"
+    )
+    for region in found:
+        print(f"{region.probability:6.1%}  {region.label:<24} {region.box}")
+    if not found:
+        print(f"No window reaches --min-probability {args.min_probability}")
+    draw(photograph, found).save(args.output)
+    print(f"Saved {args.output}")
+
+
+if __name__ == "__main__":
+    main()

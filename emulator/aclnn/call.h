@@ -83,16 +83,46 @@ int PhaseTwo(const char* call, void* workspace, uint64_t workspace_bytes, Execut
              const void* stream);
 
 // The C type that stands for each type of parameter.
-template <typename Number> struct CType { using Type = Number; };
-template <> struct CType<In> { using Type = const aclTensor*; };
-template <> struct CType<Out> { using Type = aclTensor*; };
-template <> struct CType<InList> { using Type = const aclTensorList*; };
-template <> struct CType<OutList> { using Type = const aclTensorList*; };
-template <> struct CType<Ints> { using Type = const aclIntArray*; };
-template <> struct CType<Bools> { using Type = const aclBoolArray*; };
-template <> struct CType<Scalar> { using Type = const aclScalar*; };
-template <> struct CType<OptionalScalar> { using Type = const aclScalar*; };
-template <> struct CType<ScalarType> { using Type = aclDataType; };
+template <typename Number>
+struct CType {
+  using Type = Number;
+};
+template <>
+struct CType<In> {
+  using Type = const aclTensor*;
+};
+template <>
+struct CType<Out> {
+  using Type = aclTensor*;
+};
+template <>
+struct CType<InList> {
+  using Type = const aclTensorList*;
+};
+template <>
+struct CType<OutList> {
+  using Type = const aclTensorList*;
+};
+template <>
+struct CType<Ints> {
+  using Type = const aclIntArray*;
+};
+template <>
+struct CType<Bools> {
+  using Type = const aclBoolArray*;
+};
+template <>
+struct CType<Scalar> {
+  using Type = const aclScalar*;
+};
+template <>
+struct CType<OptionalScalar> {
+  using Type = const aclScalar*;
+};
+template <>
+struct CType<ScalarType> {
+  using Type = aclDataType;
+};
 
 template <typename Parameter>
 Parameter Accepted(Executor& executor, typename CType<Parameter>::Type argument) {

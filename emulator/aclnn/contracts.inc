@@ -119,8 +119,6 @@
 {"aclnnReduceSum", "ops-math/math/reduce_sum", {T("self", kAny), T("out", kAny)}},
 {"aclnnSort", "ops-math/math/sort",
  {T("self", kCoreFloats | kInts | kBool), T("valuesOut", kReals), T("indicesOut", kI64)}},
-{"aclnnTopk", "ops-math/math/topk",
- {T("self", kNumbers), T("valuesOut", kSame), T("indicesOut", kI64)}},
 // The document promises bfloat16 on an A2 as well, but the code refuses it.
 {"aclnnVarMean", "ops-math/math/reduce_var",
  {T("self", kF16 | kF32).On950(kBf16), T("varOut", kF16 | kF32).On950(kBf16),

@@ -39,13 +39,20 @@ at::Scalar ReadScalar(const void* value) {
 
 at::Scalar ReadScalar(const void* value, aclDataType dtype) {
   switch (dtype) {
-    case ACL_BOOL: return ReadScalar<bool>(value);
-    case ACL_INT32: return ReadScalar<int32_t>(value);
-    case ACL_INT64: return ReadScalar<int64_t>(value);
-    case ACL_FLOAT: return ReadScalar<float>(value);
-    case ACL_DOUBLE: return ReadScalar<double>(value);
-    case ACL_COMPLEX128: return ReadScalar<c10::complex<double>>(value);
-    default: throw Refusal(kNotModelled, Text("a scalar of dtype ", dtype, " is not modelled"));
+    case ACL_BOOL:
+      return ReadScalar<bool>(value);
+    case ACL_INT32:
+      return ReadScalar<int32_t>(value);
+    case ACL_INT64:
+      return ReadScalar<int64_t>(value);
+    case ACL_FLOAT:
+      return ReadScalar<float>(value);
+    case ACL_DOUBLE:
+      return ReadScalar<double>(value);
+    case ACL_COMPLEX128:
+      return ReadScalar<c10::complex<double>>(value);
+    default:
+      throw Refusal(kNotModelled, Text("a scalar of dtype ", dtype, " is not modelled"));
   }
 }
 
@@ -53,20 +60,34 @@ at::Scalar ReadScalar(const void* value, aclDataType dtype) {
 
 at::ScalarType ToScalarType(aclDataType dtype) {
   switch (dtype) {
-    case ACL_BOOL: return at::kBool;
-    case ACL_UINT8: return at::kByte;
-    case ACL_INT8: return at::kChar;
-    case ACL_INT16: return at::kShort;
-    case ACL_INT32: return at::kInt;
-    case ACL_INT64: return at::kLong;
-    case ACL_FLOAT16: return at::kHalf;
-    case ACL_BF16: return at::kBFloat16;
-    case ACL_FLOAT: return at::kFloat;
-    case ACL_DOUBLE: return at::kDouble;
-    case ACL_COMPLEX32: return at::kComplexHalf;
-    case ACL_COMPLEX64: return at::kComplexFloat;
-    case ACL_COMPLEX128: return at::kComplexDouble;
-    default: throw Refusal(kNotModelled, Text("aclDataType ", dtype, " is not modelled"));
+    case ACL_BOOL:
+      return at::kBool;
+    case ACL_UINT8:
+      return at::kByte;
+    case ACL_INT8:
+      return at::kChar;
+    case ACL_INT16:
+      return at::kShort;
+    case ACL_INT32:
+      return at::kInt;
+    case ACL_INT64:
+      return at::kLong;
+    case ACL_FLOAT16:
+      return at::kHalf;
+    case ACL_BF16:
+      return at::kBFloat16;
+    case ACL_FLOAT:
+      return at::kFloat;
+    case ACL_DOUBLE:
+      return at::kDouble;
+    case ACL_COMPLEX32:
+      return at::kComplexHalf;
+    case ACL_COMPLEX64:
+      return at::kComplexFloat;
+    case ACL_COMPLEX128:
+      return at::kComplexDouble;
+    default:
+      throw Refusal(kNotModelled, Text("aclDataType ", dtype, " is not modelled"));
   }
 }
 

@@ -76,10 +76,10 @@ ACLNN(aclnnConvolutionBackward, In grad, In input, In weight, Ints bias_sizes, I
   const OutList outs = {grad_input, grad_weight, grad_bias};
   const auto wanted = GradientMask(mask, outs);
   return [=] {
-    StoreGradients(outs, wanted,
-                   at::convolution_backward(Widened(grad), Widened(input), Widened(weight),
-                                            bias_sizes, stride, padding, dilation, transposed,
-                                            output_padding, groups, wanted));
+    StoreGradients(
+        outs, wanted,
+        at::convolution_backward(Widened(grad), Widened(input), Widened(weight), bias_sizes, stride,
+                                 padding, dilation, transposed, output_padding, groups, wanted));
   };
 }
 
@@ -109,10 +109,9 @@ ACLNN(aclnnBatchNormBackward, In grad, In input, In weight, In running_mean, In 
     at::Tensor invstd = Widened(save_invstd);
     if (training && CurrentChip() == Chip::kA2) invstd = invstd.add(eps).rsqrt();
     StoreGradients(outs, wanted,
-                   at::native_batch_norm_backward(Widened(grad), Widened(input), Widened(weight),
-                                                  Widened(running_mean), Widened(running_var),
-                                                  Widened(save_mean), invstd, training, eps,
-                                                  wanted));
+                   at::native_batch_norm_backward(
+                       Widened(grad), Widened(input), Widened(weight), Widened(running_mean),
+                       Widened(running_var), Widened(save_mean), invstd, training, eps, wanted));
   };
 }
 

@@ -58,11 +58,6 @@ ACLNN(aclnnSort, In self, bool stable, int64_t dim, bool descending, Out values,
   return [=] { StoreWithIndices(values, indices, self.sort(stable, dim, descending)); };
 }
 
-ACLNN(aclnnTopk, In self, int64_t k, int64_t dim, bool largest, bool sorted, Out values,
-      Out indices) {
-  return [=] { StoreWithIndices(values, indices, self.topk(k, dim, largest, sorted)); };
-}
-
 ACLNN(aclnnMax, In self, Out out) {
   return [=] { Store(out, self.max()); };
 }

@@ -46,8 +46,8 @@ void* Allocate(size_t bytes, int device) {
   std::lock_guard lock(memory.mutex);
   void* start = nullptr;
   const bool fits = bytes <= kDeviceBytes - memory.used[device];
-  Require(fits && posix_memalign(&start, kAlignment, bytes) == 0, kOutOfMemory,
-          "no room for ", bytes, " bytes");
+  Require(fits && posix_memalign(&start, kAlignment, bytes) == 0, kOutOfMemory, "no room for ",
+          bytes, " bytes");
   std::memset(start, kPoison, bytes);
   memory.allocations[reinterpret_cast<uintptr_t>(start)] = {bytes, device};
   memory.used[device] += bytes;

@@ -92,8 +92,9 @@ def npu(*shape, dtype=torch.float32):
 
 @pytest.fixture(autouse=True)
 def leaves_no_handles():
+    before = ascend_emulator.live_handles()
     yield
-    assert ascend_emulator.live_handles() == 0
+    assert ascend_emulator.live_handles() == before
 
 
 # Each replaces the input of a valid aclnnNeg from float32 [4] to float32 [4].

@@ -63,7 +63,7 @@ CASES = {
     "arange": lambda x, y: torch.arange(2, 11, 3, device=x.device),
     "join": lambda x, y: [torch.cat([x, y], 1), torch.stack([x, y])],
     "extend": lambda x, y: [F.pad(x, (1, 2), value=3), y.repeat(2, 1, 2)],
-    "order": lambda x, y: [*x.max(1), *y.sort(descending=True, stable=True), *x.topk(2)],
+    "order": lambda x, y: [*x.max(1), *y.sort(descending=True, stable=True)],
     "complex": lambda x, y: torch.complex(x, y[0]),
     "foreach": foreach,
     "sums": lambda x, y: [x.sum(), x.sum(1), y.mean(0, keepdim=True), *torch.var_mean(x, 1)],

@@ -39,12 +39,18 @@ void RoiAlignBackward(const Tensor& out, const Tensor& grad, const Tensor& boxes
 
 TORCH_LIBRARY(ascend_ops_npu, m) {
   m.def("complex(Tensor(a!) out, Tensor real, Tensor imag) -> ()", Complex);
-  m.def("var_mean(Tensor(a!) variance, Tensor(b!) mean, Tensor input, int[] dims, int correction,"
-        " bool keepdim) -> ()", VarMean);
-  m.def("roi_align(Tensor(a!) out, Tensor input, Tensor boxes, float scale, int sampling_ratio,"
-        " bool aligned) -> ()", RoiAlign);
-  m.def("roi_align_backward(Tensor(a!) out, Tensor grad, Tensor boxes, float scale,"
-        " int sampling_ratio, bool aligned) -> ()", RoiAlignBackward);
+  m.def(
+      "var_mean(Tensor(a!) variance, Tensor(b!) mean, Tensor input, int[] dims, int correction,"
+      " bool keepdim) -> ()",
+      VarMean);
+  m.def(
+      "roi_align(Tensor(a!) out, Tensor input, Tensor boxes, float scale, int sampling_ratio,"
+      " bool aligned) -> ()",
+      RoiAlign);
+  m.def(
+      "roi_align_backward(Tensor(a!) out, Tensor grad, Tensor boxes, float scale,"
+      " int sampling_ratio, bool aligned) -> ()",
+      RoiAlignBackward);
 }
 
 }  // namespace ascend_ops::npu

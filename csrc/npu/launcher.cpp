@@ -57,14 +57,22 @@ const MetaApi& Meta() {
 
 aclDataType ToAclDataType(const std::string& name, at::ScalarType dtype) {
   switch (dtype) {
-    case at::kHalf: return ACL_FLOAT16;
-    case at::kBFloat16: return ACL_BF16;
-    case at::kFloat: return ACL_FLOAT;
-    case at::kDouble: return ACL_DOUBLE;
-    case at::kComplexHalf: return ACL_COMPLEX32;
-    case at::kComplexFloat: return ACL_COMPLEX64;
-    case at::kComplexDouble: return ACL_COMPLEX128;
-    default: TORCH_CHECK_TYPE(false, name, ": tensors must be float or complex, got ", dtype);
+    case at::kHalf:
+      return ACL_FLOAT16;
+    case at::kBFloat16:
+      return ACL_BF16;
+    case at::kFloat:
+      return ACL_FLOAT;
+    case at::kDouble:
+      return ACL_DOUBLE;
+    case at::kComplexHalf:
+      return ACL_COMPLEX32;
+    case at::kComplexFloat:
+      return ACL_COMPLEX64;
+    case at::kComplexDouble:
+      return ACL_COMPLEX128;
+    default:
+      TORCH_CHECK_TYPE(false, name, ": tensors must be float or complex, got ", dtype);
   }
 }
 

@@ -26,10 +26,10 @@ _LENGTHS = torch.tensor(sorted({n << k for n in (1, 3) for k in range(40)}), dev
 
 
 class Axis(NamedTuple):
-    """Along one axis, bin `p` of box `k` reads `cells[first[k, p]:][: count[k, p]]`."""
+    """Along one axis, bin `p` of box `k` reads `cells[first[k, p]:][: counts[k, p]]`."""
 
     first: Tensor
-    count: Tensor
+    counts: Tensor
     cells: Tensor
     weights: Tensor | None = None
 
@@ -53,7 +53,7 @@ class Gather(NamedTuple):
 
     bins: slice  # of the tile's bins, sorted by length
     rows: Tensor  # [bins, length]
-    weights: Tensor | None  # [bins, length, 1]
+    weights: Tensor  # [bins, length, 1], or [bins, length, 0] if the axes have none
 
 
 class Tile(NamedTuple):
@@ -98,8 +98,8 @@ def table_of(map: Tensor, block: Block, dtype: torch.dtype) -> Tensor:
 def tiles(geometry: Geometry, block: Block, plane: Sequence[int], table: Tensor) -> Iterator[Tile]:
     row_bytes = table.shape[1] * table.itemsize
     most_boxes = max(TILE_BYTES // (row_bytes * math.prod(_bin_counts(geometry))), 1)
-    # At least a box's slots, padding included.
-    down, across = (axis.count[block.boxes].clamp(min=1).sum(1) for axis in geometry[1:])
+    # An upper bound on each box's slots, which are its list entries with their padding.
+    down, across = (axis.counts[block.boxes].clamp(min=1).sum(1) for axis in geometry[1:])
     slots_before = torch.nn.functional.pad((down * across * 3 // 2).cumsum(0), (1, 0))
     start = 0
     while start < len(block.boxes):
@@ -116,21 +116,26 @@ def in_bin_order(tile: Tile, by_length: Tensor, bins: Sequence[int]) -> Tensor:
     return by_length.index_select(0, places).view(-1, *bins, by_length.shape[1])
 
 
+def fill_with_nan(out: Tensor, finite: Tensor) -> None:
+    """Marks the results of the boxes that are not `finite`, a mask on the host."""
+    if not finite.all():
+        out[(~finite).view(-1).nonzero().view(-1).to(out.device)] = out.new_full((), math.nan)
+
+
 def _bin_counts(geometry: Geometry) -> tuple[int, int]:
-    return geometry.rows.count.shape[1], geometry.columns.count.shape[1]
+    return geometry.rows.counts.shape[1], geometry.columns.counts.shape[1]
 
 
 def _tile(
     geometry: Geometry, block: Block, boxes: Tensor, plane: Sequence[int], table: Tensor
 ) -> Tile:
     first_rows = 1 + (geometry.images[boxes] - block.images.start) * math.prod(plane)
-    counts = geometry.rows.count[boxes, :, None] * geometry.columns.count[boxes, None, :]
+    counts = geometry.rows.counts[boxes, :, None] * geometry.columns.counts[boxes, None, :]
     lengths, order = _LENGTHS[torch.searchsorted(_LENGTHS, counts.flatten())].sort(stable=True)
     rows, weights = _slots(geometry, boxes, first_rows, order, lengths, plane[1])
 
     # One upload for the whole tile, since each waits for the device.
-    rows = rows.to(table.device)
-    weights = None if weights is None else weights.to(table.device)
+    rows, weights = rows.to(table.device), weights.to(table.device)
     gathers, bin, slot = [], 0, 0
     distinct, members = lengths.unique_consecutive(return_counts=True)
     for length, count in zip(distinct.tolist(), members.tolist(), strict=True):
@@ -138,13 +143,8 @@ def _tile(
         for done in range(0, count, step):
             size = min(step, count - done)
             slots = slice(slot, slot + size * length)
-            gathers.append(
-                Gather(
-                    slice(bin, bin + size),
-                    rows[slots].view(size, length),
-                    None if weights is None else weights[slots].view(size, length, 1),
-                )
-            )
+            lists = rows[slots].view(size, length), weights[slots].unflatten(0, (size, length))
+            gathers.append(Gather(slice(bin, bin + size), *lists))
             bin, slot = bin + size, slots.stop
 
     first, last = int(boxes[0]), int(boxes[-1])
@@ -160,14 +160,14 @@ def _slots(
     order: Tensor,
     lengths: Tensor,
     width: int,
-) -> tuple[Tensor, Tensor | None]:
+) -> tuple[Tensor, Tensor]:
     """The padded lists of rows, and of weights, of the bins in `order`, end to end."""
     _, down, across = geometry
     high, wide = _bin_counts(geometry)
     member, i, j = order // (high * wide), order // wide % high, order % wide
     box = boxes[member]
-    columns = across.count[box, j]
-    counts = down.count[box, i] * columns
+    columns = across.counts[box, j]
+    counts = down.counts[box, i] * columns
 
     bin = torch.repeat_interleave(counts)
     tap = torch.arange(len(bin), device="cpu") - (counts.cumsum(0) - counts)[bin]
@@ -178,7 +178,7 @@ def _slots(
     rows = torch.full([int(lengths.sum())], PADDING_ROW, dtype=torch.int32, device="cpu")
     rows[slot] = (first_rows[member][bin] + down.cells[y] * width + across.cells[x]).int()
     if down.weights is None or across.weights is None:
-        return rows, None
+        return rows, rows.new_empty(len(rows), 0)
     weights = down.weights.new_zeros(len(rows))
     weights[slot] = down.weights[y] * across.weights[x]
-    return rows, weights
+    return rows, weights[:, None]

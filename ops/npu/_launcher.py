@@ -73,7 +73,7 @@ def _compile(torch_npu: Path, library: Path) -> None:
     with tempfile.TemporaryDirectory(prefix="build-", dir=library.parent) as folder:
         Path(folder, "sources").symlink_to(_sources())
         Path(folder, "build.ninja").write_text(_ninja_file(torch_npu))
-        command = [Path(ninja.BIN_DIR, "ninja"), "-C", folder]
+        command = [os.path.join(ninja.BIN_DIR, "ninja"), "-C", folder]
         done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         if done.returncode != 0:
             raise RuntimeError(

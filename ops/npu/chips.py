@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import torch
 
+_VIEWS = ("unsqueeze", "reshape")
+
 
 @dataclass(frozen=True)
 class Chip:
@@ -21,7 +23,7 @@ class Chip:
         """Why `operator` cannot compute in `dtype` on this chip, if it cannot."""
         if dtype is torch.float64 and operator == "var_mean":
             return "it has no float64 moments"
-        if dtype is torch.bfloat16 and not self.bfloat16:
+        if dtype is torch.bfloat16 and not self.bfloat16 and operator not in _VIEWS:
             return "it has no bfloat16"
         return None
 

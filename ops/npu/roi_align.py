@@ -13,8 +13,7 @@ from ascend_ops.npu import _gather_plan as plan
 from ascend_ops.npu import chips
 from ascend_ops.npu._kernel import npu_kernel
 from ascend_ops.npu._launcher import aclnn
-from ascend_ops.roi_align import ROI_ALIGN, ROI_ALIGN_BACKWARD
-from ascend_ops.roi_align import axis_taps as axis_taps
+from ascend_ops.roi_align import ROI_ALIGN, ROI_ALIGN_BACKWARD, axis_taps
 
 
 @npu_kernel(ROI_ALIGN, "roi_align", "input")
@@ -37,8 +36,7 @@ def _on_npu(
         for tile in plan.tiles(geometry, block, input.shape[2:], table):
             means = plan.in_bin_order(tile, _weighted_sums(table, tile), bins)
             out[tile.boxes, block.channels] = means.to(out.dtype).permute(0, 3, 1, 2)
-    if not finite.all():
-        out.copy_(torch.where(finite.to(out.device), out, math.nan))
+    plan.fill_with_nan(out, finite)
 
 
 @npu_kernel(ROI_ALIGN_BACKWARD, "roi_align_backward", "grad")

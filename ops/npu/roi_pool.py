@@ -40,8 +40,7 @@ def _with_argmax_on_npu(
     )
     for block in plan.blocks(geometry, input.shape, compute_dtype(input.dtype).itemsize):
         _pool_block(*outs, input, geometry, block)
-    if not (finite := finite_boxes(boxes, torch.float32)).all():
-        outs[0].copy_(torch.where(finite.to(input.device), outs[0], math.nan))
+    plan.fill_with_nan(outs[0], finite_boxes(boxes, torch.float32))
 
 
 def _axis(spans: Tensor, size: int) -> plan.Axis:
@@ -102,8 +101,10 @@ def _first_maxima(keys: Tensor, tile: plan.Tile) -> Tensor:
 
 @npu_kernel(ROI_POOL_BACKWARD, "roi_pool_backward", "grad")
 def _backward_on_npu(out: Tensor, grad: Tensor, boxes: Tensor, argmax: Tensor, *_: Any) -> None:
-    """Never waits for the host. The forward has checked the boxes and made the argmax, so a
-    value of either that is out of range is only kept from doing harm: it adds nothing."""
+    """Copies nothing to the host, since the forward has checked the boxes and made the argmax.
+
+    An image or a cell that is out of range all the same adds nothing.
+    """
     images, channels, height, width = out.shape
     if out.numel() == 0 or grad.numel() == 0:
         out.zero_()
@@ -114,6 +115,7 @@ def _backward_on_npu(out: Tensor, grad: Tensor, boxes: Tensor, argmax: Tensor, *
     # The sums have a last row for whatever has no cell.
     first_rows = (image * (height * width)).masked_fill_((image < 0) | (image >= images), cells)
 
+    # The widest tensors here are the int64 rows.
     channel_step = max(min(plan.TABLE_BYTES // cells, plan.TILE_BYTES // bins) // 8, 1)
     for first in range(0, channels, channel_step):
         block = slice(first, min(first + channel_step, channels))

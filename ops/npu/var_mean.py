@@ -27,7 +27,7 @@ def _on_npu(out: Moments, input: Tensor, dim: Sequence[int], correction: float, 
         moment.view(value.shape).copy_(value)
 
 
-def _moments(values: Tensor, dims: Sequence[int], correction: float) -> Moments:
+def _moments(values: Tensor, dims: list[int], correction: float) -> Moments:
     # The chip subtracts a mean rounded to float32, which would give constant data a variance and
     # spoil that of data far from 0. Differences from one of the values have neither trouble.
     first = values[tuple(slice(1) if d in dims else slice(None) for d in range(values.dim()))]
@@ -36,7 +36,7 @@ def _moments(values: Tensor, dims: Sequence[int], correction: float) -> Moments:
     return variance, torch.where(offset == 0, first, values.mean(dims, keepdim=True))
 
 
-def _var_mean(values: Tensor, dims: Sequence[int], correction: float) -> Moments:
+def _var_mean(values: Tensor, dims: list[int], correction: float) -> Moments:
     count = math.prod(values.shape[d] for d in dims)
     if not chips.current_chip().var_mean:
         mean, applied = values.mean(dims, keepdim=True), 0

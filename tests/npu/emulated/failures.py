@@ -1,0 +1,80 @@
+"""A failure anywhere in a launch is a Python error that leaks nothing."""
+
+import os
+
+import pytest
+import torch
+
+import ascend_emulator
+import ascend_ops
+
+SOC = torch.npu.get_device_name()
+QUEUED = os.environ["TASK_QUEUE_ENABLE"] != "0"
+
+
+@pytest.fixture(autouse=True)
+def leaks_no_handles():
+    before = ascend_emulator.live_handles()
+    yield
+    assert ascend_emulator.live_handles() == before
+
+
+@pytest.fixture
+def x():
+    return torch.tensor([1.0, 2.0, 6.0]).npu()
+
+
+def fails(call, pattern, function, *arguments):
+    ascend_emulator.fail_next(call)
+    with pytest.raises(RuntimeError, match=f"(?s){pattern}"):
+        function(*arguments)
+        torch.npu.synchronize()
+
+
+def test_phase_one(x):
+    pattern = f"aclnnVarMeanGetWorkspaceSize on {SOC} failed with status 561000: .*injected failure"
+    fails("aclnnVarMeanGetWorkspaceSize", pattern, ascend_ops.var_mean, x)
+
+    assert ascend_ops.var_mean(x)[0].item() == 7
+
+
+@pytest.mark.parametrize("call", ["aclCreateTensor", "aclCreateIntArray"])
+def test_making_a_descriptor(x, call):
+    moments = ascend_ops.var_mean(x)
+
+    pattern = f"aclnnVarMean on {SOC}: {call} failed: .*injected failure"
+    fails(call, pattern, torch.ops.ascend_ops_npu.var_mean, *moments, x, [0], 1, False)
+
+
+def test_allocating_the_workspace(x):
+    out = ascend_ops.complex(x, x)
+    # The allocator has no blocks for a new stream, and asks once more after a failure.
+    with torch.npu.stream(torch.npu.Stream()):
+        torch.npu.empty_cache()
+        ascend_emulator.fail_next("aclrtMalloc")
+        fails("aclrtMalloc", "out of memory", torch.ops.ascend_ops_npu.complex, out, x, x)
+
+    assert ascend_ops.complex(x, x).tolist() == [1 + 1j, 2 + 2j, 6 + 6j]
+
+
+def test_allocating_the_output(x):
+    column = x[:1].expand(2**17)
+
+    with pytest.raises(torch.OutOfMemoryError):
+        ascend_ops.complex(column[:, None], column)
+
+
+def test_tensors_on_the_host_or_another_device(x):
+    out = ascend_ops.complex(x, x)
+    for stray in x.cpu(), x.to("npu:1"):
+        with pytest.raises(ValueError, match="aclnnComplex: tensors must be on one NPU"):
+            torch.ops.ascend_ops_npu.complex(out, x, stray)
+
+
+# Last, because torch_npu's task queue takes no more work after a failure.
+def test_phase_two(x):
+    pattern = f"aclnnComplex on {SOC}.*injected failure"
+    fails("aclnnComplex", pattern, ascend_ops.complex, x, x)
+
+    if not QUEUED:
+        assert ascend_ops.complex(x, x).tolist() == [1 + 1j, 2 + 2j, 6 + 6j]

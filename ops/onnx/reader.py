@@ -50,7 +50,10 @@ class ModelFile:
         self.sparse_initializers = [tensor.values.name for tensor in model.graph.sparse_initializer]
         self.inputs = [value for value in model.graph.input if value.name not in self.initializers]
         self.outputs = [value.name for value in model.graph.output]
-        self._structure = self._without_weights(model)
+        try:
+            self._structure = self._without_weights(model)
+        except UnicodeDecodeError as error:
+            raise ValueError(f"onnx.load: the name {error.object!r} is not UTF-8") from error
 
     @property
     def nodes(self) -> list[onnx.NodeProto]:

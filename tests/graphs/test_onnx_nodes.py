@@ -1,5 +1,6 @@
 """The node tests and whole models that the onnx package ships, run through the importer."""
 
+import re
 import warnings
 from pathlib import Path
 
@@ -100,6 +101,12 @@ def test_excluded_node_is_refused(case):
 def test_every_type_has_node_tests():
     tested = {node.op_type for c in CASES if not exclusion(c) for node in c.model.graph.node}
     assert SUPPORTED - tested == {"MaxRoiPool", "SequenceAt"}  # onnx ships none for these
+
+
+def test_the_manual_lists_exactly_the_supported_types():
+    manual = (Path(__file__).parents[2] / "docs" / "graphs.md").read_text()
+    table = re.search(r"\| Group \| Types \|.*?\n\n", manual, re.S).group()
+    assert set(re.findall(r"`(\w+)`", table)) == SUPPORTED
 
 
 @pytest.mark.parametrize("name", ["inception_v1", "shufflenet", "squeezenet"])

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import skimage.data
@@ -32,9 +32,8 @@ class RegionClassifier(torch.nn.Module):
 
     def __init__(self, model: str | os.PathLike[str] = DEFAULT_MODEL) -> None:
         super().__init__()
-        resnet, report = ResNetForImageClassification.from_pretrained(
-            model, output_loading_info=True
-        )
+        read: Any = ResNetForImageClassification.from_pretrained  # its annotation omits the report
+        resnet, report = read(model, output_loading_info=True)
         if missing := report["missing_keys"]:  # transformers would go on with random weights
             raise ValueError(f"{model} is not a ResNet classifier: it lacks {min(missing)}")
         self.backbone, self.head = resnet.resnet, resnet.classifier

@@ -11,3 +11,13 @@ def compute_dtype(dtype: torch.dtype) -> torch.dtype:
 def widened(tensor: Tensor) -> Tensor:
     """float64 as it is, and anything else as float32."""
     return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.float()
+
+
+def rounded_once(value: Tensor, dtype: torch.dtype) -> Tensor:
+    """A float64 `value` in `dtype`. torch reaches 16 bits through float32, which rounds twice."""
+    if dtype.itemsize > 2:
+        return value.to(dtype)
+    # Of the two neighbouring float32 values, the odd one cannot be mistaken for a tie.
+    near = value.float()
+    toward_zero = near.view(torch.int32) - (near.abs() > value.abs()).int()
+    return (toward_zero | (near != value).int()).view(torch.float32).to(dtype)

@@ -128,7 +128,7 @@ def _register_autograd_kernel(
 
 def _has_tangent(tensor: Tensor) -> bool:
     # Compiled code enters a dual level unknown to forward_ad, so only the tensor can tell.
-    return torch._unpack_dual(tensor, _LEVEL)[1] is not None
+    return tensor.layout is torch.strided and torch._unpack_dual(tensor, _LEVEL)[1] is not None
 
 
 def _run_below_autograd(operator: Operator, keyset: private.KeySet, args: Sequence[Any]) -> Any:

@@ -1,5 +1,6 @@
 """complex: join real and imaginary parts."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,9 +9,12 @@ from torch import Tensor
 
 from ascend_ops import _cpu, meta
 from ascend_ops._arguments import check_tensor
+from ascend_ops._folding import as_matrix, exceeds_npu_rank
 from ascend_ops._operator import Operator, implement
 from ascend_ops._torch_private import without_autocast
 from ascend_ops._transforms import register_derivatives, register_vmap
+from ascend_ops.meta.checks import known
+from ascend_ops.var_mean import VAR_MEAN
 
 
 def complex(real: Tensor, imag: Tensor) -> Tensor:
@@ -46,7 +50,22 @@ def _setup_context(ctx: Any, output: Tensor, real: Tensor, imag: Tensor) -> None
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
-    return grad.real.sum_to_size(ctx.shapes[0]), grad.imag.sum_to_size(ctx.shapes[1])
+    return _sum_to_size(grad.real, ctx.shapes[0]), _sum_to_size(grad.imag, ctx.shapes[1])
+
+
+def _sum_to_size(grad: Tensor, shape: Sequence[int]) -> Tensor:
+    padded = [1] * (grad.dim() - len(shape)) + list(shape)
+    dims = [
+        d for d, size in enumerate(padded) if known(size == 1) and not known(grad.shape[d] == 1)
+    ]
+    if exceeds_npu_rank(grad):
+        return as_matrix(grad, dims).sum(1).view(shape)
+    if not dims or not grad.is_cpu:
+        return grad.sum_to_size(shape)
+    # By way of var_mean, because the last bits of torch's sums depend on the thread count.
+    mean = VAR_MEAN.op(grad.double(), dims, 0.0, False)[1]
+    count = torch.full_like(mean, math.prod(grad.shape[d] for d in dims))
+    return torch.where(count > 0, mean * count, 0).to(grad.dtype).reshape(shape)
 
 
 def _jvp(tangents: Sequence[Tensor], *_: Tensor) -> Tensor:

@@ -89,23 +89,24 @@ class RoIAlign(torch.nn.Module):
 
 
 def reference(input: Tensor, boxes: Tensor, bins: Sequence[int], *sampling: Any) -> Tensor:
-    cells = widened(as_rows(input))
-    reads, samples = _reads("roi_align", cells, boxes, input.shape, bins, *sampling)
+    cells = as_rows(input).double()  # a large bin adds thousands of terms, one by one
+    reads, samples = _reads("roi_align", input, boxes, input.shape, bins, *sampling)
     sums = cells.new_zeros(len(boxes) * math.prod(bins), cells.shape[1])
     for read in reads:
         sums.index_add_(0, read.bin, cells[read.cell] * read.weight)
-    return _where_finite(boxes, from_rows(sums, len(boxes), bins) / samples, math.nan)
+    means = from_rows(sums, len(boxes), bins) / samples
+    return _where_finite(boxes, means.to(input.dtype), math.nan)
 
 
 def backward_reference(
     grad: Tensor, boxes: Tensor, input_size: Sequence[int], channels_last: bool, *sampling: Any
 ) -> Tensor:
-    grad = widened(grad)
     reads, samples = _reads(
         "roi_align_backward", grad, boxes, input_size, grad.shape[2:], *sampling
     )
     images, channels, height, width = input_size
-    shares, sums = as_rows(grad / samples), grad.new_zeros(images * height * width, channels)
+    shares = as_rows(grad.double() / samples)
+    sums = shares.new_zeros(images * height * width, channels)
     for read in reads:
         sums.index_add_(0, read.cell, shares[read.bin] * read.weight)
     return from_rows(sums, images, (height, width))
@@ -122,15 +123,18 @@ def _reads(
     aligned: bool,
 ) -> tuple[Iterator[Reads], Tensor]:
     """What the bins read, and how many samples each box's bins have."""
-    images, corners = image_indices(op, boxes, input_size[0]), widened(boxes.cpu()).to(like.dtype)
-    corners = torch.where(finite_boxes(corners, like.dtype).view(-1, 1), corners, math.nan)
-    rows, down = _taps(corners[:, 2::2] * scale[0], bins[0], input_size[2], ratio, aligned)
-    columns, across = _taps(corners[:, 1::2] * scale[1], bins[1], input_size[3], ratio, aligned)
+    images, dtype = image_indices(op, boxes, input_size[0]), compute_dtype(like.dtype)
+    corners = widened(boxes.cpu()).to(dtype)
+    corners = torch.where(finite_boxes(corners, dtype).view(-1, 1), corners, math.nan)
+    rows, down = axis_taps(corners[:, 2::2] * scale[0], bins[0], input_size[2], ratio, aligned)
+    columns, across = axis_taps(corners[:, 1::2] * scale[1], bins[1], input_size[3], ratio, aligned)
     reads = pair_taps(rows, columns, images, input_size, bins, like.device)
     return reads, (down * across).to(like.device)[:, :, None, None]
 
 
-def _taps(edges: Tensor, bins: int, size: int, ratio: int, aligned: bool) -> tuple[Taps, Tensor]:
+def axis_taps(
+    edges: Tensor, bins: int, size: int, ratio: int, aligned: bool
+) -> tuple[Taps, Tensor]:
     low, high = (edges - 0.5 if aligned else edges).split(1, dim=1)
     step = (high - low if aligned else (high - low).clamp(min=1)) / bins
     start = low + torch.arange(bins, device="cpu") * step

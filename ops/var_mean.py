@@ -9,8 +9,9 @@ from torch import Tensor
 
 from ascend_ops import _cpu, meta
 from ascend_ops._arguments import Integers, as_bool, as_float, as_ints, check_tensor
+from ascend_ops._folding import as_matrix, exceeds_npu_rank, from_matrix
 from ascend_ops._operator import Operator
-from ascend_ops._precision import widened
+from ascend_ops._precision import rounded_once, widened
 from ascend_ops._transforms import register_derivatives, register_vmap
 
 Moments = tuple[Tensor, Tensor]
@@ -55,11 +56,13 @@ def reference(input: Tensor, dim: Sequence[int], correction: float, keepdim: boo
     scale = torch.where(huge, 2.0**-600, values.new_ones(()))
     values = values * scale
     rough = values.mean(dims, keepdim=True)
-    mean = torch.where(rough.isfinite(), rough + (values - rough).mean(dims, keepdim=True), rough)
-    squares = _centered(values, mean, dims).square().sum(dims, keepdim=True)
+    residual = (values - rough).mean(dims, keepdim=True)
+    squares = (values - rough - residual).square().sum(dims, keepdim=True)
     variance = squares / max(_count(input, dims) - correction, 0) / scale / scale
-    moments = variance, mean / scale
-    return moments if keepdim else (moments[0].squeeze(dims), moments[1].squeeze(dims))
+    mean = torch.where(rough.isfinite(), rough + residual, rough) / scale
+    if not keepdim:
+        variance, mean = variance.squeeze(dims), mean.squeeze(dims)
+    return rounded_once(variance, input.dtype), rounded_once(mean, input.dtype)
 
 
 VAR_MEAN = Operator(
@@ -79,15 +82,20 @@ def _count(input: Tensor, dims: Sequence[int]) -> int:
     return math.prod(input.shape[dim] for dim in dims)
 
 
+def _mean(input: Tensor, dims: Sequence[int]) -> Tensor:
+    # Not torch's, whose last bits depend on the thread count.
+    return VAR_MEAN.op(input, dims, 0.0, True)[1]
+
+
 def _centered(input: Tensor, mean: Tensor, dims: Sequence[int]) -> Tensor:
     """`input` less its mean. The given mean is rounded, so it serves only as a first guess."""
-    near = widened(input) - mean.detach()
-    return near - near.mean(list(dims), keepdim=True)
+    near = widened(input) - _spread(mean.detach(), input, dims)
+    return near - _mean(near, dims)
 
 
 def _spread(reduced: Tensor, input: Tensor, dims: Sequence[int]) -> Tensor:
     """`reduced` widened, in a shape that broadcasts against `input`."""
-    return widened(reduced).reshape([1 if d in dims else n for d, n in enumerate(input.shape)])
+    return widened(reduced.reshape([1 if d in dims else n for d, n in enumerate(input.shape)]))
 
 
 def _per_degree(value: Tensor, count: int, correction: float) -> Tensor:
@@ -101,15 +109,30 @@ def _setup_context(
     ctx.dims, ctx.correction = meta.reduced_dims(input.dim(), dim), correction
 
 
-def _backward(ctx: Any, grad_variance: Tensor | None, grad_mean: Tensor | None) -> Tensor:
+def _backward(ctx: Any, *grads: Tensor | None) -> Tensor:
     input, mean = ctx.saved_tensors
-    count = _count(input, ctx.dims)
+    if not exceeds_npu_rank(input):
+        return _gradient(input, mean, grads, ctx.dims, ctx.correction)
+    columns = [grad if grad is None else as_matrix(grad, []) for grad in grads]
+    matrix = _gradient(as_matrix(input, ctx.dims), mean.view(-1), columns, [1], ctx.correction)
+    return from_matrix(matrix, input.shape, ctx.dims)
+
+
+def _gradient(
+    input: Tensor,
+    mean: Tensor,
+    grads: Sequence[Tensor | None],
+    dims: Sequence[int],
+    correction: float,
+) -> Tensor:
+    grad_variance, grad_mean = grads
+    count = _count(input, dims)
     terms = []
     if grad_variance is not None:
-        slope = _per_degree(2 * _spread(grad_variance, input, ctx.dims), count, ctx.correction)
-        terms.append(slope * _centered(input, _spread(mean, input, ctx.dims), ctx.dims))
+        slope = _per_degree(2 * _spread(grad_variance, input, dims), count, correction)
+        terms.append(slope * _centered(input, mean, dims))
     if grad_mean is not None:
-        terms.append(_spread(grad_mean, input, ctx.dims) / count)
+        terms.append(_spread(grad_mean, input, dims) / count)
     return sum(terms[1:], terms[0]).to(input.dtype).expand_as(input)
 
 
@@ -120,13 +143,14 @@ def _jvp(
     dim: Sequence[int],
     correction: float,
     keepdim: bool,
-) -> Moments:
-    dims, tangent = meta.reduced_dims(input.dim(), dim), widened(tangents[0])
-    centered = _centered(input, _spread(output[1], input, dims), dims)
-    variance = _per_degree(
-        2 * (centered * tangent).sum(dims, keepdim), _count(input, dims), correction
-    )
-    return variance.to(input.dtype), tangent.mean(dims, keepdim).to(input.dtype)
+) -> tuple[Tensor, ...]:
+    dims, tangent, mean = meta.reduced_dims(input.dim(), dim), tangents[0], output[1]
+    if exceeds_npu_rank(input):
+        input, tangent, dims = as_matrix(input, dims), as_matrix(tangent, dims), [1]
+    tangent, count = widened(tangent), _count(input, dims)
+    covariance = _mean(_centered(input, mean, dims) * tangent, dims)
+    changes = _per_degree(covariance * (2 * count), count, correction), _mean(tangent, dims)
+    return tuple(change.to(input.dtype).reshape(mean.shape) for change in changes)
 
 
 def _vmap(

@@ -5,7 +5,7 @@ import itertools
 import torch
 from torch import Tensor
 
-from ascend_ops.reshape import NPU_MAX_RANK
+from ascend_ops._folding import NPU_MAX_RANK
 
 
 def copy_any(target: Tensor, source: Tensor) -> None:

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
+from ascend_ops._folding import NPU_MAX_RANK
 from ascend_ops.complex import COMPLEX
 from ascend_ops.npu import chips
 from ascend_ops.npu._copy import copy_any
 from ascend_ops.npu._kernel import npu_kernel
 from ascend_ops.npu._launcher import aclnn
-from ascend_ops.reshape import NPU_MAX_RANK
 
 
 @npu_kernel(COMPLEX, "complex", "real")

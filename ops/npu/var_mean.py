@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from ascend_ops import meta
+from ascend_ops._folding import NPU_MAX_RANK, as_matrix
 from ascend_ops.npu import chips
 from ascend_ops.npu._kernel import npu_kernel
 from ascend_ops.npu._launcher import aclnn
-from ascend_ops.reshape import NPU_MAX_RANK, as_matrix
 from ascend_ops.var_mean import VAR_MEAN, Moments
 
 
@@ -28,12 +28,18 @@ def _on_npu(out: Moments, input: Tensor, dim: Sequence[int], correction: float, 
 
 
 def _moments(values: Tensor, dims: list[int], correction: float) -> Moments:
+    # Slices whose sums could overflow float32 are scaled down meanwhile, by a power of two.
+    peak = values.abs().amax(dims, keepdim=True)
+    scale = torch.ones_like(peak).masked_fill_(peak > 2.0**44, 2.0**-68)
+    values = values * scale
     # The chip subtracts a mean rounded to float32, which would give constant data a variance and
     # spoil that of data far from 0. Differences from one of the values have neither trouble.
     first = values[tuple(slice(1) if d in dims else slice(None) for d in range(values.dim()))]
-    variance, offset = _var_mean(values - first, dims, correction)
+    first, mean = first.clone(), values.mean(dims, keepdim=True)
+    variance, offset = _var_mean(values.sub_(first), dims, correction)
     # `first + offset` would cancel if the first value is an outlier, so it serves only when exact.
-    return variance, torch.where(offset == 0, first, values.mean(dims, keepdim=True))
+    mean = torch.where(offset == 0, first, mean)
+    return variance.div_(scale).div_(scale), mean.div_(scale)
 
 
 def _var_mean(values: Tensor, dims: list[int], correction: float) -> Moments:

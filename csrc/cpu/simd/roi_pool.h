@@ -92,7 +92,7 @@ void scatter_to_argmax(const Array& grad_input, const Array& grad, const Array& 
   const Schedule schedule(footprints);
   const int64_t channels = grad.sizes[1], cells = grid.map[0] * grid.map[1],
                 bins = grid.bin_count();
-  if (grad_input.numel() == 0) return;
+  if (channels == 0) return;
   const int64_t threads = threads_for(grad.numel() + grad_input.numel() / 4.0);
   const int64_t group = std::clamp<int64_t>(grid.images * channels / (2 * threads), 1,
                                             std::min<int64_t>(16, channels));

@@ -215,12 +215,15 @@ class VarMean {
   __attribute__((noinline)) void finish_extreme(Slice slice) {
     constexpr double kShrink = 0x1p-600;
     const auto total = [&](auto term) {
-      double sum = 0;
+      double sum = 0, lost = 0;  // Knuth's two-sum keeps what each addition rounds away
       LoopNest<1>::Cursor at(reduced_, 0);
       for (int64_t i = 0; i < reduced_.count() && !std::isnan(sum); ++i, at.advance(1)) {
-        sum += term(load_one(input_ + slice.input + at.offset(0)) * kShrink);
+        const double value = term(load_one(input_ + slice.input + at.offset(0)) * kShrink);
+        const double next = sum + value, added = next - sum;
+        lost += (sum - (next - added)) + (value - added);
+        sum = next;
       }
-      return sum;
+      return std::isfinite(sum) ? sum + lost : sum;
     };
     const double count = reduced_.count(), shift = total([](double x) { return x; }) / count;
     if (!std::isfinite(shift)) return write(slice, NAN, shift);

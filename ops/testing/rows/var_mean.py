@@ -54,6 +54,9 @@ def _samples() -> Iterator[Call]:
     yield Call("nothing to reduce", normal(3, 0), 1)
     yield Call("no slices", normal(0, 3), 1)
     yield Call("constant", torch.full((3, 50), 0.1), 1)
+    extreme = torch.zeros(3, 1000)
+    extreme[0, 0], extreme[1, 500], extreme[2] = 1e20, -1e20, 3e38
+    yield Call("squares and sums past float32", extreme, 1)
     damaged = normal(6, 20)
     damaged[0, 0], damaged[1, 7], damaged[2, 0], damaged[3, 19] = nan, inf, -inf, nan
     damaged[4, 3], damaged[4, 4] = inf, -inf

@@ -92,7 +92,7 @@ def test_var_mean_stays_on_the_device(x, correction):
     forward = watch(ascend_ops.var_mean, x, 1, correction=correction)
     backward = watch(torch.autograd.grad, forward.result, x, forward.result)
 
-    assert forward.launches.count("aclnnVarMean") == 1 and len(forward.launches) <= 9
+    assert forward.launches.count("aclnnVarMean") == 1 and len(forward.launches) <= 19
     assert forward.to_host == forward.to_device == backward.to_host == []
 
 

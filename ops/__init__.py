@@ -3,6 +3,8 @@
 import importlib
 from types import ModuleType
 
+from ascend_ops import npu as npu
+from ascend_ops._torchvision import patch_torchvision, unpatch_torchvision
 from ascend_ops.complex import complex
 from ascend_ops.nms import batched_nms, nms
 from ascend_ops.reshape import reshape
@@ -17,9 +19,11 @@ __all__ = [
     "batched_nms",
     "complex",
     "nms",
+    "patch_torchvision",
     "reshape",
     "roi_align",
     "roi_pool",
+    "unpatch_torchvision",
     "unsqueeze",
     "var_mean",
 ]

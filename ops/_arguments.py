@@ -8,13 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ascend_ops._bridges import load_bridges
+
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 Numbers: TypeAlias = SupportsFloat | Sequence[SupportsFloat]
 
 
 def check_tensor(op: str, name: str, value: Any) -> None:
+    if type(value) is Tensor:
+        return
     if not isinstance(value, Tensor):
         raise TypeError(f"{op}: {name} must be a tensor, got {type(value).__name__}")
+    if not torch.compiler.is_compiling():
+        load_bridges()  # it may be a DTensor
 
 
 def is_sequence(value: Any) -> bool:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ascend_ops import _cpu
+from ascend_ops._bridges import load_bridges
 from ascend_ops._torch_private import OpOverload, never_trace, without_autocast
 
 LIBRARY = torch.library.Library("ascend_ops", "DEF")
@@ -58,7 +59,12 @@ class Operator:
         self.rule = rule
         self.reference = reference
         self._cpu_kernel: Callable[..., None] | None = None
-        torch.library.register_fake(self.op, fake or rule, lib=LIBRARY)
+
+        def run_without_data(*args: Any) -> Any:
+            load_bridges()
+            return (fake or rule)(*args)
+
+        torch.library.register_fake(self.op, run_without_data, lib=LIBRARY)
         implement(self.op, self.run_on_cpu, "CPU")
         self.kernel("CompositeExplicitAutograd")(self.fill_from_reference)
 

@@ -11,6 +11,7 @@ KeySet = torch._C.DispatchKeySet
 OpOverload = torch._ops.OpOverload
 AFTER_AUTOGRAD = torch._C._after_autograd_keyset
 below_autograd = torch._C._AutoDispatchBelowAutograd
+scoped_library = torch.library._scoped_library
 without_autocast = torch._C._DisableAutocast
 
 # What reaches the Autograd key from ordinary CPU tensors: no subclass, mode or transform.
@@ -32,5 +33,6 @@ __all__ = [
     "below_autograd",
     "enable_single_level_autograd_function",
     "never_trace",
+    "scoped_library",
     "without_autocast",
 ]

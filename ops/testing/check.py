@@ -9,9 +9,9 @@ from importlib.metadata import version
 import numpy as np
 import torch
 
-from ascend_ops import _cpu
+from ascend_ops import _cpu, npu
 from ascend_ops.testing.rows import TABLE
-from ascend_ops.testing.table import Row
+from ascend_ops.testing.table import BadCall, Call, Row
 from ascend_ops.testing.verify import verify_bad_call, verify_sample
 
 
@@ -34,14 +34,27 @@ def _devices() -> Iterator[torch.device]:
 
 
 def _check_device(device: torch.device) -> int:
+    if device.type == "npu":
+        found = npu.describe()
+        print(f"\n{device}, torch_npu {version('torch_npu')}: {str(found).splitlines()[0]}")
+        return sum(_check_row(row, device, found.routes[row.name]) for row in TABLE)
     print(f"\n{device}")
     kernel = _cpu.kernel_name() if device.type == "cpu" else "reference"
-    return sum(_check_row(row, device, kernel) for row in TABLE)
+    views = {"unsqueeze": "view", "reshape": "view, or one copy"}
+    return sum(_check_row(row, device, views.get(row.name, kernel)) for row in TABLE)
+
+
+def _check_sample(row: Row, call: Call, device: torch.device) -> None:
+    dtype = call.args[0].dtype
+    if device.type == "npu" and not npu.supports(row.name, dtype):
+        verify_bad_call(row, BadCall(call, TypeError, f"cannot be {dtype}"), device)
+    else:
+        verify_sample(row, call, device)
 
 
 def _check_row(row: Row, device: torch.device, kernel: str) -> int:
     checks: list[tuple[object, Callable[[], None]]] = [
-        *((call, partial(verify_sample, row, call, device)) for call in row.samples()),
+        *((call, partial(_check_sample, row, call, device)) for call in row.samples()),
         *((bad, partial(verify_bad_call, row, bad, device)) for bad in row.bad_calls()),
     ]
     failures = []

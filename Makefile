@@ -1,17 +1,27 @@
 # Each target sets up what it needs, in virtual environments inside the checkout.
 PYTHON ?= python3
 TORCH := 2.13.0
+OLDEST_TORCH := 2.10.0
+# PyPI's torchvision needs PyPI's CUDA build of torch, so it lives in a second environment.
+TORCHVISION := torch==2.14.1 torchvision==0.29.1
+CALLS ?= 100000
+
 BIN := .venv/bin
 PEER := .venv-torchvision/bin
-CPU_SOURCES := setup.py $(wildcard csrc/cpu/*/*)
-SOURCES := $(CPU_SOURCES) pyproject.toml $(shell find ops meta emulator csrc/npu -type f -not -name '*.pyc' -not -name '*.so')
+OLDEST := .venv-oldest/bin
+KERNEL_SOURCES := setup.py $(wildcard csrc/cpu/*/*)
+SOURCES := pyproject.toml $(KERNEL_SOURCES) \
+	$(shell find ops meta emulator csrc/npu -type f ! -name '*.pyc' ! -name '*.so')
 
-.PHONY: demo test lint bench sanitize clean
+.PHONY: demo test lint test-main test-torchvision test-oldest sanitize bench arm-tools clean
 
-demo: .venv/installed-demo
+demo: .venv/has-demo
 	$(BIN)/python examples/demo.py $(ARGS)
 
-lint:
+test: CALLS = 4000
+test: lint test-main sanitize test-torchvision
+
+lint: .venv/has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	@# mypy does not follow setup.py's package_dir, so it reads a tree of links.
@@ -19,3 +29,77 @@ lint:
 	@ln -s $(abspath $(wildcard ops/*) meta) build/typing/ascend_ops/
 	@ln -s $(abspath emulator) build/typing/ascend_emulator
 	MYPYPATH=build/typing $(BIN)/mypy -p ascend_ops -p ascend_emulator
+
+# A test's threads must sleep when idle, or they spin against the other worker's.
+test-main: .venv/has-test .venv/has-torch-npu arm-tools
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+ifeq ($(shell uname -m),x86_64)
+test-torchvision: .venv-torchvision/has-wheel
+	$(PEER)/pytest tests/torchvision_env/*.py
+else
+test-torchvision:
+	@echo "SKIPPED test-torchvision: its environment is only known to install on x86_64"
+endif
+
+test-oldest: .venv-oldest/has-wheel
+	$(OLDEST)/pytest tests/test_table.py tests/test_modes.py tests/test_compile.py
+
+sanitize: build/sanitize/built
+	@# libstdc++ is preloaded too, so that the sanitizer can intercept C++ exceptions.
+	PYTHONPATH=build/sanitize/lib ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 \
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	$(BIN)/python tests/fuzz.py --calls $(CALLS) $(ARGS)
+
+bench: .venv-torchvision/has-wheel .venv/has-torch-npu
+	$(PEER)/python benchmarks/run.py $(ARGS)
+	PYTHONPATH=.venv/torch-npu $(BIN)/python benchmarks/npu_launches.py
+
+clean:
+	rm -rf .venv .venv-torchvision .venv-oldest build ops/*.so
+
+# Environments
+
+# The CPU build spares gigabytes of CUDA, and torch_npu needs it. PyPI does not carry it for x86.
+.venv/has-torch:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q torch==$(TORCH)+cpu || \
+	$(BIN)/pip install -q torch==$(TORCH) --index-url https://download.pytorch.org/whl/cpu
+	touch $@
+
+.venv/has-demo .venv/has-test: .venv/has-%: .venv/has-torch pyproject.toml $(KERNEL_SOURCES)
+	$(BIN)/pip install -q -e '.[$*]'
+	touch $@
+
+# Kept off the import path: without an Ascend runtime, torch_npu breaks `import torch`.
+.venv/has-torch-npu: .venv/has-test
+	test -d .venv/torch-npu/torch_npu-$(TORCH).dist-info || \
+	$(BIN)/pip install -q --no-deps --upgrade --target .venv/torch-npu torch-npu==$(TORCH)
+	touch $@
+
+# One wheel, built against one torch, serves the other environments.
+build/wheel/built: .venv/has-torch $(SOURCES)
+	rm -rf build/wheel build/lib.*/ascend_emulator build/lib.*/ascend_ops/*/ build/lib.*/ascend_ops/*.py
+	$(BIN)/pip wheel -q --no-deps --wheel-dir build/wheel .
+	touch $@
+
+.venv-torchvision/has-wheel: PACKAGES = $(TORCHVISION) onnx onnxruntime matplotlib
+.venv-oldest/has-wheel: PACKAGES = torch==$(OLDEST_TORCH)
+%/has-wheel: build/wheel/built
+	$(PYTHON) -m venv $*
+	$*/bin/pip install -q $(PACKAGES) numpy ninja pytest hypothesis
+	$*/bin/pip install -q --no-deps --force-reinstall build/wheel/*.whl
+	touch $@
+
+SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+build/sanitize/built: .venv/has-test $(SOURCES)
+	ASCEND_OPS_CXXFLAGS="-O1 -g1 -fno-wrapv $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
+	$(BIN)/python setup.py -q build --build-base build/sanitize --build-lib build/sanitize/lib
+	touch $@
+
+# Only root can install these. Without them the aarch64 tests are skipped, or in CI fail.
+arm-tools:
+	@if [ "$$(uname -m) $$(id -u)" = "x86_64 0" ] && command -v apt-get >/dev/null && \
+	    ! { command -v aarch64-linux-gnu-g++ && command -v qemu-aarch64; } >/dev/null; then \
+		apt-get update -qq && apt-get install -y -qq g++-aarch64-linux-gnu qemu-user; \
+	fi

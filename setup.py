@@ -1,5 +1,7 @@
 """Builds ascend_ops._C on libtorch's stable ABI. The rest of the metadata is in pyproject.toml."""
 
+import os
+import shlex
 import site
 import sys
 import sysconfig
@@ -41,8 +43,11 @@ def kernels(torch: Path) -> Extension:
             ("TORCH_TARGET_VERSION", hex(major << 56 | minor << 48)),
             ("Py_LIMITED_API", "0x030A0000"),
         ],
-        # No contraction: bin edges and IoU must round as specified, on every CPU.
-        extra_compile_args=["-std=c++20", "-O2", "-g0", "-ffp-contract=off", "-fvisibility=hidden"],
+        extra_compile_args=[
+            *("-std=c++20", "-O2", "-g0", "-fvisibility=hidden"),
+            "-ffp-contract=off",  # bin edges and IoU must round as specified, on every CPU
+            *shlex.split(os.environ.get("ASCEND_OPS_CXXFLAGS", "")),  # last, so that they win
+        ],
         py_limited_api=True,
     )
 

@@ -1,0 +1,69 @@
+"""Cross-compiles the kernels for aarch64, and runs them under qemu beside the x86 build."""
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+KERNELS = Path(__file__).parents[2] / "csrc" / "cpu"
+SOURCES = [Path(__file__).with_name("driver.cpp"), KERNELS / "simd" / "width16.cpp"]
+FLAGS = ["-std=c++20", "-O2", "-ffp-contract=off", "-Wall", "-Wextra", "-Werror", f"-I{KERNELS}"]
+TOOLS = ("aarch64-linux-gnu-g++", "qemu-aarch64")
+
+pytestmark = [
+    pytest.mark.skipif(platform.machine() != "x86_64", reason="compares with an x86 host"),
+    pytest.mark.skipif(
+        not all(map(shutil.which, TOOLS)) and not os.environ.get("CI"),
+        reason="needs Debian's g++-aarch64-linux-gnu and qemu-user",
+    ),
+]
+
+
+def output_of(*command):
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def arm_driver(tmp_path_factory):
+    path = tmp_path_factory.mktemp("arm") / "driver"
+    output_of("aarch64-linux-gnu-g++", *FLAGS, "-static", *SOURCES, "-o", path)
+    return path
+
+
+def test_results_equal_x86_bit_for_bit(arm_driver, tmp_path):
+    output_of("g++", *FLAGS, *SOURCES, "-o", tmp_path / "driver")
+    expected = output_of(tmp_path / "driver").splitlines()
+    assert len({line.split()[1] for line in expected}) == len(expected) == 80
+    assert output_of("qemu-aarch64", arm_driver).splitlines() == expected
+
+
+@pytest.fixture(scope="module")
+def functions(arm_driver):
+    listing = output_of("aarch64-linux-gnu-objdump", "-dC", "--no-show-raw-insn", arm_driver)
+    return [text.split("\n", 1) for text in listing.split("\n\n") if ">:\n" in text]
+
+
+@pytest.mark.parametrize(
+    ("function", "instruction"),
+    [
+        (r"pool_box<float, .*RingReader", r"fcmgt\s+v\d+\.4s"),
+        (r"align_box<float, .*RingReader|sweep_boxes<float, .*roi_align", r"fmul\s+v\d+\.4s"),
+        (r"spread_box(es)?<float", r"fmul\s+v\d+\.4s"),
+        (r"copy_(vectors|matrix)<.*float, float>", r"(trn|zip)[12]\s+v\d+\.(4s|2d)"),
+        (r"copy_(vectors|matrix)<.*float, .*Half>", r"fcvtl\s+v\d+\.4s"),
+        (r"VarMean<float>", r"fcvtl\s+v\d+\.2d"),
+        (r"complex", r"(zip[12]|st2)\s+\{?v\d+\.4s"),
+        (r"KeptBoxes<float>|suppress_overlaps<float>", r"fdiv\s+v\d+\.4s"),
+    ],
+)
+def test_hot_loops_are_neon(functions, function, instruction):
+    bodies = [
+        body for name, body in functions if "ascend_ops" in name and re.search(function, name)
+    ]
+    assert any(re.search(instruction, body) for body in bodies)

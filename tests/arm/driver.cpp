@@ -12,7 +12,9 @@
 namespace ascend_ops {
 
 int64_t thread_count() { return 1; }
-void run_workers(int64_t, const std::function<void()>& worker) { worker(); }
+void run_workers(int64_t count, const std::function<void(int64_t)>& worker) {
+  for (int64_t i = 0; i < count; ++i) worker(i);
+}
 
 namespace {
 

@@ -57,7 +57,7 @@ def functions(arm_driver):
         (r"spread_box(es)?<float", r"fmul\s+v\d+\.4s"),
         (r"copy_(vectors|matrix)<.*float, float>", r"(trn|zip)[12]\s+v\d+\.(4s|2d)"),
         (r"copy_(vectors|matrix)<.*float, .*Half>", r"fcvtl\s+v\d+\.4s"),
-        (r"VarMean<float>", r"fcvtl\s+v\d+\.2d"),
+        (r"RowReduction<float>", r"fcvtl\s+v\d+\.2d"),
         (r"complex", r"(zip[12]|st2)\s+\{?v\d+\.4s"),
         (r"KeptBoxes<float>|suppress_overlaps<float>", r"fdiv\s+v\d+\.4s"),
     ],

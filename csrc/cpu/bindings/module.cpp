@@ -14,7 +14,7 @@ namespace {
 
 const Kernels* find_kernels(int64_t bytes) {
 #ifdef __x86_64__
-  const bool avx2 = __builtin_cpu_supports("avx2");  // every such CPU also has F16C
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");  // so F16C too
   const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
   if (bytes == 32 && avx2) return &kKernels32;
@@ -35,12 +35,12 @@ const Kernels& kernels_of_width(int64_t bytes) {
 
 int64_t thread_count() { return torch::stable::get_num_threads(); }
 
-void run_workers(int64_t count, const std::function<void()>& worker) {
+void run_workers(int64_t count, const std::function<void(int64_t)>& worker) {
   // An exception would lose its type and message on its way through torch's C interface.
   std::vector<std::exception_ptr> failures(count);
-  torch::stable::parallel_for(0, count, 1, [&](int64_t first, int64_t) {
+  torch::stable::parallel_for(0, count, 1, [&](int64_t first, int64_t end) {
     try {
-      worker();
+      for (int64_t i = first; i < end; ++i) worker(i);
     } catch (...) {
       failures[first] = std::current_exception();
     }

@@ -32,7 +32,7 @@ struct Kernels {
 
 extern const Kernels kKernels16;  // SSE2 or NEON
 #ifdef __x86_64__
-extern const Kernels kKernels32;  // AVX2 and F16C
+extern const Kernels kKernels32;  // AVX2, FMA and F16C
 extern const Kernels kKernels64;  // AVX-512
 #endif
 

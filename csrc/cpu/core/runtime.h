@@ -14,10 +14,10 @@
 
 namespace ascend_ops {
 
-// Supplied by whoever links the kernels. `run_workers` calls `worker` on up to `count` threads,
-// at least once, and rethrows an exception from any of them.
+// Supplied by whoever links the kernels. `run_workers` calls `worker(i)` for each i below `count`,
+// on as many threads, and rethrows an exception from any of them.
 int64_t thread_count();
-void run_workers(int64_t count, const std::function<void()>& worker);
+void run_workers(int64_t count, const std::function<void(int64_t)>& worker);
 
 // The threads worth waking for about `work` simple operations.
 inline int64_t threads_for(double work) {
@@ -48,20 +48,18 @@ void parallel_workers(int64_t tasks, int64_t threads, Worker&& worker) {
   TaskQueue queue(tasks);
   threads = std::min(threads, tasks);
   if (threads <= 1) return worker(queue);
-  run_workers(threads, [&] { worker(queue); });
+  run_workers(threads, [&](int64_t) { worker(queue); });
 }
 
 // Runs `body(begin, end)` over [0, count), where one item costs about `cost` simple operations.
+// The split is fixed, like torch's, so that a thread finds its share in its own cache.
 template <class Body>
 void parallel_ranges(int64_t count, double cost, Body&& body) {
-  const int64_t threads = threads_for(count * cost);
-  const int64_t tasks = std::min(count, threads);
-  parallel_workers(tasks, threads, [&](TaskQueue& queue) {
-    const int64_t step = (count + tasks - 1) / tasks;
-    for (int64_t task; queue.take(task) && task * step < count;) {
-      body(task * step, std::min(count, (task + 1) * step));
-    }
-  });
+  const int64_t threads = std::min(count, threads_for(count * cost));
+  if (threads <= 1) return body(0, count);
+  const int64_t step = (count + threads - 1) / threads;
+  run_workers((count + step - 1) / step,
+              [&](int64_t i) { body(i * step, std::min(count, (i + 1) * step)); });
 }
 
 // Filling fresh memory is mostly page faults, and huge pages make those 512 times fewer.

@@ -9,6 +9,7 @@ ALWAYS_INLINE inline int64_t interleave_vectors(Bits* out, const Bits* real, con
   const V first_real = splat<V>(*real), first_imag = splat<V>(*imag);
   int64_t i = 0;
   for (; i + N <= count; i += N) {
+    prefetch_ahead(out + 2 * i, 2 * N);
     const V a = DenseReal ? load_bits<V>(real + i) : first_real;
     const V b = DenseImag ? load_bits<V>(imag + i) : first_imag;
     store_bits(out + 2 * i, shuffle<Interleave<N, 0>>(a, b));

@@ -14,6 +14,16 @@ struct Matrix {
   Matrix transposed() const { return {data, column_stride, row_stride}; }
 };
 
+// Asks for row or column `index` of a matrix, whichever is dense, if there is one. One box's share
+// of a tensor is too short for the processor to notice a stream in time.
+template <class T>
+ALWAYS_INLINE inline void prefetch_run(Matrix<T> matrix, int64_t rows, int64_t columns,
+                                       int64_t index) {
+  if (matrix.column_stride != 1) matrix = matrix.transposed(), std::swap(rows, columns);
+  if (matrix.column_stride != 1 || index >= rows) return;
+  for (int64_t c = 0; c < columns; c += 64 / sizeof(T)) __builtin_prefetch(matrix.at(index, c));
+}
+
 template <class To, class From>
 void copy_elements(Matrix<To> to, Matrix<From> from, int64_t rows, int64_t columns) {
   if (rows > columns) return copy_elements(to.transposed(), from.transposed(), columns, rows);

@@ -25,16 +25,17 @@ void align_box(const Array& out, const AlignGeometry<Compute<T>>& geometry, cons
   Block averages[kStagedBins];
   for (int64_t first = 0; first < grid.bin_count(); first += kStagedBins) {
     const int64_t count = std::min(kStagedBins, grid.bin_count() - first);
+    const Matrix<T> results = map_plane<T>(out, box, channel).from(0, first);
     if (geometry.footprints[box].empty()) {
       std::fill_n(averages, count, blank_bin<Block>(geometry.footprints[box]));
     } else {
       for_bins(grid, first, count, [&](int64_t slot, int64_t i, int64_t j) ALWAYS_INLINE {
+        prefetch_run(results, channels, count, slot);
         bin_average(map, geometry.taps(box, 0, i), geometry.taps(box, 1, j), geometry.samples(box),
                     averages[slot]);
       });
     }
-    copy_matrix(map_plane<T>(out, box, channel).from(0, first), channels_of(averages), channels,
-                count);
+    copy_matrix(results, channels_of(averages), channels, count);
   }
 }
 

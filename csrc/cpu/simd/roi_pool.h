@@ -48,7 +48,12 @@ void pool_box(const Array& out, const Array* argmax, const PoolGeometry& geometr
 
   for (int64_t first = 0; first < grid.bin_count(); first += kStagedBins) {
     const int64_t count = std::min(kStagedBins, grid.bin_count() - first);
+    const Matrix<T> results = map_plane<T>(out, box, channel).from(0, first);
+    Matrix<int32_t> indices{};
+    if constexpr (WithArgmax) indices = map_plane<int32_t>(*argmax, box, channel).from(0, first);
     for_bins(grid, first, count, [&](int64_t slot, int64_t i, int64_t j) ALWAYS_INLINE {
+      prefetch_run(results, channels, count, slot);
+      if constexpr (WithArgmax) prefetch_run(indices, channels, count, slot);
       if (rows[i].empty() || columns[j].empty()) {
         maxima[slot] = blank;
         for (auto& cell : cells[slot].vectors) cell = splat<typename CellBlock<Block>::V>(-1);
@@ -57,12 +62,8 @@ void pool_box(const Array& out, const Array* argmax, const PoolGeometry& geometr
                                          cells[slot]);
       }
     });
-    copy_matrix(map_plane<T>(out, box, channel).from(0, first), channels_of(maxima), channels,
-                count);
-    if constexpr (WithArgmax) {
-      copy_matrix(map_plane<int32_t>(*argmax, box, channel).from(0, first), channels_of(cells),
-                  channels, count);
-    }
+    copy_matrix(results, channels_of(maxima), channels, count);
+    if constexpr (WithArgmax) copy_matrix(indices, channels_of(cells), channels, count);
   }
 }
 
@@ -82,20 +83,48 @@ void roi_pool(const Array& out, const Array* argmax, const Array& input, const A
   });
 }
 
-// Each lane would go to a cell of its own, so this is scalar. A task owns its planes and adds the
-// boxes in their order, which makes the sums independent of the thread count.
+[[noreturn]] void refuse_argmax(int64_t cell, int64_t cells) {
+  throw std::out_of_range("roi_pool_backward: argmax must hold cells in [0, " +
+                          std::to_string(cells) + ") or -1, got " + std::to_string(cell));
+}
+
+// Each lane would go to a cell of its own, so this is scalar. Channels are the inner loop because
+// neighbouring bins often share their maximum, and the second addition would wait for the first.
+// All the cells are read before any sum is stored, since a load may wait for earlier stores'
+// addresses.
+template <int Channels, class T>
+void scatter_box(Compute<T>* sums, int64_t cells, Matrix<T> grad, Matrix<int32_t> argmax,
+                 int64_t bins) {
+  for (int64_t bin = 0; bin < bins; ++bin) {
+    int64_t targets[Channels];
+    UNROLL for (int c = 0; c < Channels; ++c) targets[c] = *argmax.at(c, bin);
+    UNROLL for (int c = 0; c < Channels; ++c) {
+      if (static_cast<uint64_t>(targets[c]) < static_cast<uint64_t>(cells)) [[likely]] {
+        sums[c * cells + targets[c]] += load_one(grad.at(c, bin));
+      } else if (targets[c] != -1) {
+        refuse_argmax(targets[c], cells);
+      }
+    }
+  }
+}
+
+// A task owns its planes and adds the boxes from top to bottom, which keeps the sums in cache and
+// makes them independent of the thread count.
 template <class T>
 void scatter_to_argmax(const Array& grad_input, const Array& grad, const Array& argmax,
                        const Array& boxes, const Grid& grid) {
   using F = Compute<T>;
-  const std::vector<Footprint> footprints = locate_images(boxes, grid);
-  const Schedule schedule(footprints);
+  std::vector<Footprint> footprints = locate_images(boxes, grid);
   const int64_t channels = grad.sizes[1], cells = grid.map[0] * grid.map[1],
                 bins = grid.bin_count();
   if (channels == 0) return;
+  for (int64_t box = 0; box < boxes.sizes[0]; ++box) {
+    footprints[box].cells[0].start = std::fmin(std::fmax(box_entry(boxes, box, 2), 0), 1e9);
+  }
+  const Schedule schedule(footprints);
   const int64_t threads = threads_for(grad.numel() + grad_input.numel() / 4.0);
   const int64_t group = std::clamp<int64_t>(grid.images * channels / (2 * threads), 1,
-                                            std::min<int64_t>(16, channels));
+                                            std::min<int64_t>(8, channels));
   const int64_t groups = ceil_div(channels, group);
 
   parallel_workers(grid.images * groups, threads, [&](TaskQueue& queue) {
@@ -104,20 +133,21 @@ void scatter_to_argmax(const Array& grad_input, const Array& grad, const Array& 
       const int64_t image = task / groups, first = task % groups * group;
       const int64_t count = std::min(group, channels - first);
       std::fill_n(sums.get(), count * cells, F{0});
-      for (int64_t box : schedule.of_image(image).boxes) {
-        const Matrix<T> values = map_plane<T>(grad, box, first);
-        const Matrix<int32_t> targets = map_plane<int32_t>(argmax, box, first);
-        for (int64_t bin = 0; bin < bins; ++bin) {
-          for (int64_t c = 0; c < count; ++c) {
-            const int64_t cell = *targets.at(c, bin);
-            if (cell >= 0 && cell < cells) {
-              sums[c * cells + cell] += load_one(values.at(c, bin));
-            } else if (cell != -1) {
-              throw std::out_of_range("roi_pool_backward: argmax must hold cells in [0, " +
-                                      std::to_string(cells) + ") or -1, got " +
-                                      std::to_string(cell));
-            }
-          }
+      const std::span<const int64_t> order = schedule.of_image(image).boxes;
+      for (size_t i = 0; i < order.size(); ++i) {
+        const int64_t box = order[i], next = order[std::min(i + 1, order.size() - 1)];
+        const int64_t ahead = std::min(bins, kStagedBins),
+                      runs = grad.strides[1] == 1 ? ahead : count;
+        for (int64_t run = 0; run < runs; ++run) {
+          prefetch_run(map_plane<T>(grad, next, first), count, ahead, run);
+          prefetch_run(map_plane<int32_t>(argmax, next, first), count, ahead, run);
+        }
+        for (int64_t c = 0; c < count;) {
+          const bool four = c + 4 <= count;
+          (four ? scatter_box<4, T>
+                : scatter_box<1, T>)(&sums[c * cells], cells, map_plane<T>(grad, box, first + c),
+                                     map_plane<int32_t>(argmax, box, first + c), bins);
+          c += four ? 4 : 1;
         }
       }
       copy_matrix(map_plane<T>(grad_input, image, first), Matrix<F>{sums.get(), cells, 1}, count,

@@ -32,6 +32,18 @@ ALWAYS_INLINE inline void store_bits(void* destination, V vector) {
   std::memcpy(destination, &vector, sizeof vector);
 }
 
+// For a stream that is read `count` elements at a time, and has reached `source[index]`. A loop
+// with much arithmetic per load does not run far enough ahead by itself to keep memory busy.
+template <class T>
+ALWAYS_INLINE inline void prefetch_ahead(const T* source, int count, int64_t index = 0) {
+  constexpr uintptr_t kDistance = 8192;
+  // An integer, since the address may lie past the array.
+  const uintptr_t ahead = reinterpret_cast<uintptr_t>(source) + index * sizeof(T) + kDistance;
+  UNROLL for (size_t byte = 0; byte < count * sizeof(T); byte += 64) {
+    __builtin_prefetch(reinterpret_cast<void*>(ahead + byte));
+  }
+}
+
 // The vector whose lane i is `lane(i)`.
 template <class V, class Function>
 ALWAYS_INLINE inline V generate(Function lane) {
@@ -80,14 +92,30 @@ ALWAYS_INLINE inline void transpose(V* rows) {
   if constexpr (Size > 1) transpose<V, Size / 2>(rows);
 }
 
-template <class V, int Size = kLanesOf<V> / 2>
-ALWAYS_INLINE inline Lane<V> sum_lanes(V vector) {
+// Lane i of the result is the sum of all the lanes of `vector(i)`, added in one order for every i.
+template <class V, int Size = kLanesOf<V> / 2, class Function>
+ALWAYS_INLINE inline V sum_each(Function vector, int first = 0) {
   if constexpr (Size == 0) {
-    return vector[0];
+    return vector(first);
   } else {
-    return sum_lanes<V, Size / 2>(vector +
-                                  shuffle<PairBlocks<kLanesOf<V>, Size, 1>>(vector, vector));
+    constexpr int N = kLanesOf<V>;
+    const V a = sum_each<V, Size / 2>(vector, first),
+            b = sum_each<V, Size / 2>(vector, first + Size);
+    return shuffle<PairBlocks<N, Size, 0>>(a, b) + shuffle<PairBlocks<N, Size, 1>>(a, b);
   }
+}
+
+// a * b + c, fused where the target can.
+ALWAYS_INLINE inline Vec<double> multiply_add(Vec<double> a, Vec<double> b, Vec<double> c) {
+#if VECTOR_BYTES == 64
+  return _mm512_fmadd_pd(a, b, c);
+#elif VECTOR_BYTES == 32
+  return _mm256_fmadd_pd(a, b, c);
+#elif defined(__aarch64__)
+  return vfmaq_f64(c, a, b);
+#else
+  return a * b + c;
+#endif
 }
 
 // `b` when the two are equal or unordered.

@@ -57,7 +57,7 @@ def register_derivatives(
     def push_forward(ctx: Any, *_: Tensor | None) -> Any:
         return vars(ctx).pop("output_tangents")
 
-    methods = {"forward": record, "backward": pull_back, "jvp": push_forward}
+    methods: dict[str, Any] = {"forward": record, "backward": pull_back, "jvp": push_forward}
     node: Any = type(
         operator.name.title().replace("_", ""),
         (private.SingleLevelFunction,),

@@ -10,24 +10,15 @@ from functools import partial
 
 import ascend_emulator
 
-# Map [C, H, W], scale, boxes, and their shortest and longest side in image pixels.
-ROI_CASES = {
-    "vgg": ((512, 38, 63), 1 / 16, 300, (32, 512)),
-    "fpn": ((256, 200, 336), 1 / 4, 1000, (16, 112)),
-}
 MIB = 2**20
 
 
 def cases() -> Iterator[tuple[str, Callable[[], object]]]:
     # Not at the top: beside torch_npu, torch imports only under the emulator.
     import torch
+    from inputs import ROI, proposals, roi_inputs
 
     import ascend_ops
-
-    def boxes(count: int, image: torch.Tensor, sides: tuple[int, int]) -> torch.Tensor:
-        size = torch.empty(count, 2).uniform_(*sides)
-        corner = torch.rand(count, 2) * (image - size)
-        return torch.cat([torch.zeros(count, 1), corner, corner + size], dim=1).npu()
 
     torch.manual_seed(0)
     x = torch.randn(8192, 768).npu()
@@ -35,15 +26,15 @@ def cases() -> Iterator[tuple[str, Callable[[], object]]]:
     yield "reshape, copy", partial(ascend_ops.reshape, x.T, [-1])
     yield "complex", partial(ascend_ops.complex, x, x)
     yield "var_mean", partial(ascend_ops.var_mean, x, 1)
-    for case, (shape, scale, count, sides) in ROI_CASES.items():
-        map = torch.randn(1, *shape).npu().requires_grad_()
-        rois = boxes(count, torch.tensor([shape[2], shape[1]]) / scale, sides)
+    for case in ("vgg", "fpn"):
+        map, rois, scale = roi_inputs(*ROI[case])
+        map, rois = map.npu().requires_grad_(), rois.npu()
         for function, sampling in (ascend_ops.roi_pool, ()), (ascend_ops.roi_align, (2,)):
             name, arguments = f"{function.__name__} {case}", (rois, 7, scale, *sampling)
             yield name, partial(function, map.detach(), *arguments)
             pooled = function(map, *arguments)
             yield f"{name}, backward", partial(torch.autograd.grad, pooled, map, pooled)
-    candidates = boxes(6000, torch.tensor([1344, 800]), (32, 512))[:, 1:].contiguous()
+    candidates = proposals(6000).npu()
     yield "nms, 6000 boxes", partial(ascend_ops.nms, candidates, torch.rand(6000).npu(), 0.7)
 
 

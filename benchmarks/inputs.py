@@ -1,0 +1,34 @@
+"""Random maps and boxes at the sizes of real detectors."""
+
+import torch
+from torch import Tensor
+
+# The map's shape and stride, the count of boxes, and their sides in image pixels.
+ROI = {
+    "vgg": ((1, 512, 38, 63), 16, 300, (32, 512)),
+    "fpn": ((1, 256, 200, 336), 4, 1000, (16, 112)),
+    "large": ((1, 256, 50, 84), 16, 2000, (200, 800)),
+}
+
+
+def random_boxes(count: int, height: float, width: float, sides: tuple[float, float]) -> Tensor:
+    """[count, 4], placed uniformly inside the image."""
+    extent = torch.tensor([width, height])
+    size = torch.empty(count, 2).uniform_(*sides).minimum(extent)
+    corner = torch.rand(count, 2) * (extent - size)
+    return torch.cat([corner, corner + size], dim=1)
+
+
+def roi_inputs(
+    shape: tuple[int, int, int, int], stride: int, count: int, sides: tuple[float, float]
+) -> tuple[Tensor, Tensor, float]:
+    boxes = random_boxes(count, shape[2] * stride, shape[3] * stride, sides)
+    return (
+        torch.randn(shape),
+        torch.cat([torch.randint(shape[0], (count, 1)), boxes], 1),
+        1 / stride,
+    )
+
+
+def proposals(count: int) -> Tensor:
+    return random_boxes(count, 800, 1344, (32, 512))

@@ -1,0 +1,83 @@
+"""Timing and peak memory of contenders that compute the same thing."""
+
+import ctypes
+import re
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+Contender = Callable[[], Any]
+
+OURS = "ascend_ops"
+_SAMPLE_SECONDS = 0.02
+_ROUNDS = 15
+_FEWEST_ROUNDS = 3
+_CASE_SECONDS = 4.0
+
+
+@dataclass
+class Case:
+    """`peers` compute what `ours` does; `yardsticks` only show what is possible."""
+
+    operator: str
+    name: str
+    ours: Contender
+    peers: dict[str, Contender]
+    yardsticks: dict[str, Contender] = field(default_factory=dict)
+    # The least speed relative to a yardstick, or to "peer", the fastest of them.
+    targets: dict[str, float] = field(default_factory=dict)
+    tolerance: float = 0.0
+
+
+@dataclass
+class Timing:
+    median: float
+    spread: float  # the interquartile range, as a share of the median
+
+
+def time_interleaved(contenders: dict[str, Contender]) -> dict[str, Timing]:
+    """Seconds per call. Contenders take turns, so that drift in the machine hits all alike."""
+    repeats = {
+        name: max(1, min(2000, int(_SAMPLE_SECONDS / _seconds_per_call(call, 1))))
+        for name, call in contenders.items()
+    }
+    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    deadline = time.perf_counter() + _CASE_SECONDS
+    for turn in range(_ROUNDS):
+        if turn >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
+            break
+        for name, call in contenders.items():
+            if repeats[name] > 1:
+                call()  # so that nobody pays for the threads and caches of the one before
+            samples[name].append(_seconds_per_call(call, repeats[name]))
+    return {name: _summary(seconds) for name, seconds in samples.items()}
+
+
+def peak_bytes(call: Contender) -> int:
+    """How far one call raises the resident set, result included. Needs Linux and glibc."""
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+    before = _status_bytes("VmRSS")
+    result = call()
+    peak = _status_bytes("VmHWM")
+    del result
+    return peak - before
+
+
+def _status_bytes(key: str) -> int:
+    return 1024 * int(re.findall(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def _seconds_per_call(call: Contender, repeats: int) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - start) / repeats
+
+
+def _summary(seconds: list[float]) -> Timing:
+    low, median, high = statistics.quantiles(seconds, method="inclusive")
+    return Timing(median, (high - low) / median)

@@ -61,10 +61,11 @@ clean:
 # Environments
 
 # The CPU build spares gigabytes of CUDA, and torch_npu needs it. PyPI does not carry it for x86.
+WITHOUT_CPU_BUILD = { echo "Set PIP_EXTRA_INDEX_URL to PyTorch's index of CPU builds."; false; }
+demo: WITHOUT_CPU_BUILD = $(BIN)/pip install -q torch==$(TORCH)
 .venv/has-torch:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q torch==$(TORCH)+cpu || \
-	$(BIN)/pip install -q torch==$(TORCH) --index-url https://download.pytorch.org/whl/cpu
+	$(BIN)/pip install -q torch==$(TORCH)+cpu || $(WITHOUT_CPU_BUILD)
 	touch $@
 
 .venv/has-demo .venv/has-test: .venv/has-%: .venv/has-torch pyproject.toml $(KERNEL_SOURCES)

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from documentation import run_examples
 from torchvision.models import detection
 
 import ascend_ops
@@ -69,3 +70,7 @@ def test_the_patch_leaves_a_detectors_results_as_they_were(model, step, compiled
     torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3)
     kernels = {"nms", "roi_align", *(["roi_align_backward"] if step is training_step else [])}
     assert {f"ascend_ops_cpu::{name}" for name in kernels} <= {e.name for e in profile.events()}
+
+
+def test_the_documented_example_runs(tmp_path):
+    run_examples("docs/torchvision.md", tmp_path)

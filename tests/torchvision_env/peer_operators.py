@@ -60,9 +60,8 @@ def runs_ours():
     x[0, 0, 1, 1] = torch.nan
     far = torch.tensor([[0, 50, 50, 60, 60.0]])
     first = torch.ones(1, 1, 2, 2)
-    first[0, 0, 0, 0] = (
-        torch.inf
-    )  # torchvision reads this cell, with weight 0, for samples off the map
+    # torchvision reads this cell, with weight 0, for samples off the map.
+    first[0, 0, 0, 0] = torch.inf
     try:
         mixed_dtypes = len(nms(box[:, 1:], torch.ones(1).double(), 0.5)) == 1
     except RuntimeError:

@@ -1,0 +1,26 @@
+"""Reads and runs the examples in the docs."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(language, page):
+    """A page's code blocks, but for those right under `<!-- not run: REASON -->`."""
+    pattern = rf"(<!-- not run: [^\n]+ -->\n)?```{language}\n(.*?)```"
+    found = re.findall(pattern, (ROOT / page).read_text(), re.DOTALL)
+    return [code for excuse, code in found if not excuse]
+
+
+def run_examples(page, folder):
+    """Runs a page's Python blocks in order, as one script."""
+    examples = blocks("python", page)
+    assert examples
+    (folder / "examples.py").write_text("\n".join(examples))
+    done = subprocess.run(
+        [sys.executable, "examples.py"], cwd=folder, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr

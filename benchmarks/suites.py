@@ -106,8 +106,9 @@ def _roi_cliffs() -> Iterator[Case]:
             yield case("channels_last", input.contiguous(memory_format=torch.channels_last), *rest)
             yield case("one bin, adaptive", input, *rest, bins=1, ratio=-1)
             yield case("28 bins, adaptive", input[:, :32], *rest, bins=28, ratio=-1)
+            # With 8 bins, our float32 edges and torchvision's float64 ones are both exact.
             for name, dtype in OTHER_DTYPES.items():
-                yield case(name, input.to(dtype), *rest)
+                yield case(name, input.to(dtype), *rest, bins=8)
 
 
 def _var_mean_cliffs() -> Iterator[Case]:
@@ -124,7 +125,8 @@ def _var_mean_cliffs() -> Iterator[Case]:
     yield var_mean_case("2 rows", torch.randn(2, 500_000), 0)
     yield var_mean_case("interleaved dims of 2", torch.randn([2] * 20), tuple(range(0, 20, 2)))
     yield var_mean_case("all NaN", torch.full_like(rows, torch.nan), 1)
-    yield var_mean_case("inf in each column", rows.index_fill(0, torch.tensor(9), torch.inf), 0)
+    # In the last row, since torch's running mean turns NaN after an infinity.
+    yield var_mean_case("inf in each column", rows.index_fill(0, torch.tensor(-1), torch.inf), 0)
 
 
 def _complex_cliffs() -> Iterator[Case]:

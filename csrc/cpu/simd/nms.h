@@ -30,12 +30,15 @@ class KeptBoxes {
   bool suppress(const Rectangle<F>& box, int64_t first) const {
     const V x1 = splat<V>(box.x1), y1 = splat<V>(box.y1), x2 = splat<V>(box.x2),
             y2 = splat<V>(box.y2);
+    // IoU > t needs shared > (a + b) * t / (1 + t), which clears most pairs without a division.
+    const F least_share = F(0.99) * threshold_ / (1 + threshold_);
     for (int64_t v = first / N; v * N < size_; ++v) {
       const Rectangle<V>& kept = vectors_[v];
       const V width = larger(smaller(x2, kept.x2) - larger(x1, kept.x1), V{});
       const V height = larger(smaller(y2, kept.y2) - larger(y1, kept.y1), V{});
-      const V shared = width * height;
-      if (any(shared / (kept.area + box.area - shared) > threshold_)) return true;
+      const V shared = width * height, areas = kept.area + box.area;
+      if (threshold_ >= 0 && !any(shared >= areas * least_share)) continue;
+      if (any(shared / (areas - shared) > threshold_)) return true;
     }
     return false;
   }

@@ -14,8 +14,9 @@ Contender = Callable[[], Any]
 OURS = "ascend_ops"
 _SAMPLE_SECONDS = 0.02
 _ROUNDS = 15
-_FEWEST_ROUNDS = 3
-_CASE_SECONDS = 4.0
+_FEWEST_ROUNDS = 5
+_CASE_SECONDS = 10.0
+_SLOW_SECONDS = 1.5
 
 
 @dataclass
@@ -40,19 +41,17 @@ class Timing:
 
 def time_interleaved(contenders: dict[str, Contender]) -> dict[str, Timing]:
     """Seconds per call. Contenders take turns, so that drift in the machine hits all alike."""
-    repeats = {
-        name: max(1, min(2000, int(_SAMPLE_SECONDS / _seconds_per_call(call, 1))))
-        for name, call in contenders.items()
-    }
+    first = {name: _seconds_per_call(call, 1) for name, call in contenders.items()}
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     deadline = time.perf_counter() + _CASE_SECONDS
     for turn in range(_ROUNDS):
         if turn >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
             break
         for name, call in contenders.items():
-            if repeats[name] > 1:
-                call()  # so that nobody pays for the threads and caches of the one before
-            samples[name].append(_seconds_per_call(call, repeats[name]))
+            if first[name] < _SLOW_SECONDS:
+                call()  # wakes the threads, caches and free pages that idled in the others' turns
+            repeats = max(1, min(2000, int(_SAMPLE_SECONDS / first[name])))
+            samples[name].append(_seconds_per_call(call, repeats))
     return {name: _summary(seconds) for name, seconds in samples.items()}
 
 

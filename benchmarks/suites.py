@@ -102,6 +102,8 @@ def _roi_cliffs() -> Iterator[Case]:
             case = partial(roi_case, operator, backward=backward)
             for name, sizes in shapes.items():
                 yield case(name, *roi_inputs(*sizes))
+            masks = roi_inputs((8, 1, 800, 1216), 1, 128, (32, 512))
+            yield case("mask targets", *masks, bins=28, ratio=-1)
             input, *rest = roi_inputs((1, 128, 38, 63), 16, 200, (32, 512))
             yield case("channels_last", input.contiguous(memory_format=torch.channels_last), *rest)
             yield case("one bin, adaptive", input, *rest, bins=1, ratio=-1)

@@ -79,6 +79,19 @@ def test_pooling_on_any_map(name, shape, boxes, data):
     verify(name, data.draw(permuted(shape)), torch.tensor(boxes).view(-1, 5), bins, 1.0, *sampling)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("channels", [1, 3, 6])
+@pytest.mark.parametrize("rare", [-0.0, 1.0, np.nan])
+def test_ties_in_wide_bins_go_to_the_first_cell(dtype, channels, rare):
+    values = np.random.default_rng(0).choice(
+        [-np.inf, -1.0, 0.0, rare], (1, channels, 40, 90), p=[0.3, 0.6, 0.05, 0.05]
+    )
+    boxes = torch.tensor([[0, 1, 3 * row, 2 + 5 * row, 3 * row + 2] for row in range(13)])
+    x = torch.tensor(values, dtype=dtype)
+    for box in boxes:  # alone, a box reads the map where it lies
+        verify("roi_pool", x, box[None], (1, 2))
+
+
 @given(BOXES, st.sampled_from([0, 0.25, 0.5]))
 def test_batched_nms_on_any_boxes(boxes, threshold):
     table = torch.tensor(boxes).view(-1, 5)
@@ -94,6 +107,9 @@ def large_calls():
     for dim in (None, 0, 1, (0, 2)):
         yield "var_mean", Call(f"over {dim}", normal(600, 7, 130, dtype=torch.float64), dim)
     yield "complex", Call("broadcast", normal(700, 333), normal(333))
+    yield "complex", Call("transposed", normal(2, 300, 333), normal(2, 333, 300, seed=1).mT)
+    yield "complex", Call("short rows", normal(40_000, 3), normal(3, seed=1))
+    yield "complex", Call("few strided rows", normal(3, 80_001)[:, ::2], normal(3, 1, seed=1))
     yield "complex", Call("0-d", normal(dtype=torch.float64), normal(99_999, dtype=torch.float64))
     corners, scores = random_boxes(5000, 1, 900)[:, 1:], normal(5000)
     yield "nms", Call("5000 boxes", corners, scores, 0.8)

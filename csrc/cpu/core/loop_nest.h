@@ -48,6 +48,15 @@ class LoopNest {
   int64_t count() const { return count_; }
   const Loop& inner() const { return loops_[0]; }
 
+  // Takes the innermost loop out of a simplified nest, for a caller that walks it by itself.
+  Loop take_inner() {
+    const Loop inner = loops_[0];
+    std::copy(loops_ + 1, loops_ + depth_, loops_);
+    if (--depth_ == 0) loops_[depth_++] = {1, {}};
+    count_ /= inner.size;
+    return inner;
+  }
+
   class Cursor {
    public:
     Cursor(const LoopNest& nest, int64_t position) : nest_(nest) {

@@ -1,17 +1,16 @@
 // out[..., 0] = real, out[..., 1] = imag. Values move as integers, so every bit is kept.
 
-// Each part is dense or one repeated value.
-template <bool DenseReal, bool DenseImag, class Bits>
-ALWAYS_INLINE inline int64_t interleave_vectors(Bits* out, const Bits* real, const Bits* imag,
-                                                int64_t count) {
-  using V = Vec<Bits>;
-  constexpr int N = kLanes<Bits>;
-  const V first_real = splat<V>(*real), first_imag = splat<V>(*imag);
+// The operands are out, real and imag.
+using ComplexNest = LoopNest<3>;
+
+// Fills whole vectors, which `real(i)` and `imag(i)` give, and returns the count filled.
+template <class Bits>
+ALWAYS_INLINE inline int64_t interleave_vectors(Bits* out, int64_t count, auto real, auto imag) {
+  constexpr int N = kLanesOf<decltype(real(0))>;
   int64_t i = 0;
   for (; i + N <= count; i += N) {
     prefetch_ahead(out + 2 * i, 2 * N);
-    const V a = DenseReal ? load_bits<V>(real + i) : first_real;
-    const V b = DenseImag ? load_bits<V>(imag + i) : first_imag;
+    const auto a = real(i), b = imag(i);
     store_bits(out + 2 * i, shuffle<Interleave<N, 0>>(a, b));
     store_bits(out + 2 * i + N, shuffle<Interleave<N, 1>>(a, b));
   }
@@ -20,16 +19,31 @@ ALWAYS_INLINE inline int64_t interleave_vectors(Bits* out, const Bits* real, con
 
 template <class Bits>
 ALWAYS_INLINE inline void interleave(Bits* out, const Bits* real, const Bits* imag, int64_t count,
-                                     LoopNest<3>::Offsets strides) {
+                                     ComplexNest::Offsets strides) {
+  using V = Vec<Bits>;
+  const auto dense = [](const Bits* part) {
+    return [=](int64_t i) ALWAYS_INLINE { return load_bits<V>(part + i); };
+  };
+  const auto repeated = [](const Bits* part) {
+    return [value = *part](int64_t) ALWAYS_INLINE { return splat<V>(value); };
+  };
+  const auto strided = [](const Bits* part, int64_t stride) {
+    return [=](int64_t i) ALWAYS_INLINE {
+      const auto lane = [&](int j) ALWAYS_INLINE { return part[(i + j) * stride]; };
+      return generate<Vec<Bits, 16 / sizeof(Bits)>>(lane);
+    };
+  };
   const auto [out_stride, real_stride, imag_stride] = strides;
   int64_t i = 0;
-  if (out_stride == 2 && count >= kLanes<Bits>) {
+  if (out_stride == 2) {
     if (real_stride == 1 && imag_stride == 1) {
-      i = interleave_vectors<true, true>(out, real, imag, count);
+      i = interleave_vectors(out, count, dense(real), dense(imag));
     } else if (real_stride == 1 && imag_stride == 0) {
-      i = interleave_vectors<true, false>(out, real, imag, count);
+      i = interleave_vectors(out, count, dense(real), repeated(imag));
     } else if (real_stride == 0 && imag_stride == 1) {
-      i = interleave_vectors<false, true>(out, real, imag, count);
+      i = interleave_vectors(out, count, repeated(real), dense(imag));
+    } else {
+      i = interleave_vectors(out, count, strided(real, real_stride), strided(imag, imag_stride));
     }
   }
   for (; i < count; ++i) {
@@ -44,21 +58,44 @@ void complex_of(const Array& out, const Array& real, const Array& imag) {
     const size_t missing = rank - part.sizes.size();
     return dim < missing || part.sizes[dim - missing] == 1 ? 0 : part.strides[dim - missing];
   };
-  LoopNest<3> nest;
+  ComplexNest nest;
   for (size_t dim = 0; dim < rank; ++dim) {
     nest.add(out.sizes[dim], {out.strides[dim], stride_along(real, dim), stride_along(imag, dim)});
   }
   nest.simplify();
 
-  parallel_ranges(nest.count(), 1, [&](int64_t begin, int64_t end) {
-    for (LoopNest<3>::Cursor at(nest, begin); begin < end;) {
-      const int64_t count = std::min(end - begin, at.left_in_run());
-      interleave(out.as<Bits>() + at.offset(0), real.as<Bits>() + at.offset(1),
-                 imag.as<Bits>() + at.offset(2), count, nest.inner().strides);
-      at.advance(count);
-      begin += count;
+  // The two innermost loops go in tiles. A transposed part gets narrow ones, so that its cache
+  // lines serve several rows. Tiles of very short rows are walked by columns.
+  const ComplexNest::Loop row = nest.take_inner();
+  const ComplexNest::Offsets along = row.strides, down = nest.inner().strides;
+  const bool transposed = (down[1] == 1 && along[1] > 1) || (down[2] == 1 && along[2] > 1);
+  const bool by_columns = row.size < 8;
+  const int64_t width = transposed ? 128 : row.size, height = 256;
+
+  const auto fill = [&](int64_t top, int64_t bottom, int64_t left, int64_t right) {
+    for (ComplexNest::Cursor at(nest, top); top < bottom;) {
+      const int64_t rows = std::min({height, bottom - top, at.left_in_run()});
+      for (int64_t column = left; column < right; column += width) {
+        const int64_t columns = std::min(width, right - column);
+        const ComplexNest::Offsets step = by_columns ? along : down;
+        for (int64_t line = 0; line < (by_columns ? columns : rows); ++line) {
+          const auto start = [&](const Array& array, int n) {
+            return array.as<Bits>() + at.offset(n) + column * along[n] + line * step[n];
+          };
+          interleave(start(out, 0), start(real, 1), start(imag, 2), by_columns ? rows : columns,
+                     by_columns ? down : along);
+        }
+      }
+      at.advance(rows);
+      top += rows;
     }
-  });
+  };
+  const int64_t rows = nest.count();
+  if (rows > row.size / 256) {
+    parallel_ranges(rows, row.size, [&](int64_t from, int64_t to) { fill(from, to, 0, row.size); });
+  } else {
+    parallel_ranges(row.size, rows, [&](int64_t from, int64_t to) { fill(0, rows, from, to); });
+  }
 }
 
 void complex(const Array& out, const Array& real, const Array& imag) {

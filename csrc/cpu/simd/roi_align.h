@@ -144,7 +144,9 @@ void roi_align_backward(const Array& grad_input, const Array& grad, const Array&
     using F = Compute<T>;
     const AlignGeometry<F> geometry(boxes, grid, sampling);
     if (grad_input.numel() == 0) return;
-    if (grad.sizes[1] <= 2 * NarrowBlock<F>::kChannels) {
+    if (grad.sizes[1] < NarrowBlock<F>::kChannels) {
+      spread_boxes<T, BlockOf<F, 1, 1>>(grad_input, grad, geometry);
+    } else if (grad.sizes[1] <= 2 * NarrowBlock<F>::kChannels) {
       spread_boxes<T, NarrowBlock<F>>(grad_input, grad, geometry);
     } else {
       spread_boxes<T, WideBlock<F>>(grad_input, grad, geometry);

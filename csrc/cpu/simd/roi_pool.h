@@ -3,7 +3,38 @@
 template <class Block>
 using CellBlock = BlockOf<int32_t, kLanesOf<typename Block::V>, Block::kVectors>;
 
-// The first maximum in row-major order wins, or the first NaN. The bin is not empty.
+// Whether a later value replaces the best so far. The first maximum wins, or the first NaN.
+template <class V>
+ALWAYS_INLINE inline auto beats(V later, V best) {
+  return ((later <= best) == 0) & (best == best);
+}
+
+// One channel's bin, with neighbouring columns in the lanes. The bin is at least `N` wide.
+template <int N, class T>
+ALWAYS_INLINE inline auto wide_bin_maximum(Matrix<const T> plane, Span rows, Span columns,
+                                           int64_t width) {
+  auto best = load<N>(plane.at(rows.start, columns.start));
+  using Mask = decltype(best > best);
+  Mask where = splat<Mask>(rows.start * width + columns.start);  // of each lane's vector
+  for (int64_t y = rows.start; y < rows.end; ++y) {
+    for (int64_t next = columns.start; next < columns.end; next += N) {
+      const int64_t x = std::min<int64_t>(next, columns.end - N);
+      const auto values = load<N>(plane.at(y, 0) + x);
+      const Mask better = beats(values, best);
+      where = better ? splat<Mask>(y * width + x) : where;
+      best = better ? values : best;
+    }
+  }
+  std::pair<Compute<T>, int32_t> winner{best[0], where[0]};
+  UNROLL for (int i = 1; i < N; ++i) {
+    const int32_t cell = where[i] + i;
+    if (cell > winner.second ? beats(best[i], winner.first) : !beats(winner.first, best[i]))
+      winner = {best[i], cell};
+  }
+  return winner;
+}
+
+// The bin is not empty.
 template <bool WithArgmax, bool WithNan, class Reader, class Block = typename Reader::Block>
 ALWAYS_INLINE inline void bin_maximum(const Reader& map, Span rows, Span columns, int64_t width,
                                       Block& maximum, CellBlock<Block>& argmax) {
@@ -19,7 +50,7 @@ ALWAYS_INLINE inline void bin_maximum(const Reader& map, Span rows, Span columns
       const auto& values = row[x];
       UNROLL for (int i = 0; i < Block::kVectors; ++i) {
         if constexpr (WithNan) {
-          const Mask better = ~(values[i] <= best[i]) & (best[i] == best[i]);
+          const Mask better = beats(values[i], best[i]);
           where[i] = better ? cell : where[i];
           best[i] = better ? values[i] : best[i];
         } else {
@@ -57,10 +88,22 @@ void pool_box(const Array& out, const Array* argmax, const PoolGeometry& geometr
       if (rows[i].empty() || columns[j].empty()) {
         maxima[slot] = blank;
         for (auto& cell : cells[slot].vectors) cell = splat<typename CellBlock<Block>::V>(-1);
-      } else {
-        bin_maximum<WithArgmax, WithNan>(map, rows[i], columns[j], grid.map[1], maxima[slot],
-                                         cells[slot]);
+        return;
       }
+      if constexpr (std::is_same_v<Reader, DirectReader<T>>) {
+        // Gathering across channels is dearer than loading along a row, once the row is long.
+        constexpr int N = kLanesOf<typename Block::V>;
+        if (map.has_dense_rows() && columns[j].size() >= std::max<int64_t>(N, 3 * channels)) {
+          for (int c = 0; c < channels; ++c) {
+            const auto [value, cell] =
+                wide_bin_maximum<N>(map.plane(c), rows[i], columns[j], grid.map[1]);
+            maxima[slot][c / N][c % N] = value, cells[slot][c / N][c % N] = cell;
+          }
+          return;
+        }
+      }
+      bin_maximum<WithArgmax, WithNan>(map, rows[i], columns[j], grid.map[1], maxima[slot],
+                                       cells[slot]);
     });
     copy_matrix(results, channels_of(maxima), channels, count);
     if constexpr (WithArgmax) copy_matrix(indices, channels_of(cells), channels, count);
@@ -126,13 +169,17 @@ void scatter_to_argmax(const Array& grad_input, const Array& grad, const Array& 
   const int64_t group = std::clamp<int64_t>(grid.images * channels / (2 * threads), 1,
                                             std::min<int64_t>(8, channels));
   const int64_t groups = ceil_div(channels, group);
+  const bool in_place = std::is_same_v<T, F> && grad_input.strides[3] == 1 &&
+                        grad_input.strides[1] == cells && grad_input.strides[2] == grid.map[1];
 
   parallel_workers(grid.images * groups, threads, [&](TaskQueue& queue) {
-    Scratch<F> sums(group * cells);
+    Scratch<F> scratch(in_place ? 0 : group * cells);
     for (int64_t task; queue.take(task);) {
       const int64_t image = task / groups, first = task % groups * group;
       const int64_t count = std::min(group, channels - first);
-      std::fill_n(sums.get(), count * cells, F{0});
+      const Matrix<T> planes = map_plane<T>(grad_input, image, first);
+      F* sums = in_place ? reinterpret_cast<F*>(planes.data) : scratch.get();
+      std::fill_n(sums, count * cells, F{0});
       const std::span<const int64_t> order = schedule.of_image(image).boxes;
       for (size_t i = 0; i < order.size(); ++i) {
         const int64_t box = order[i], next = order[std::min(i + 1, order.size() - 1)];
@@ -150,8 +197,7 @@ void scatter_to_argmax(const Array& grad_input, const Array& grad, const Array& 
           c += four ? 4 : 1;
         }
       }
-      copy_matrix(map_plane<T>(grad_input, image, first), Matrix<F>{sums.get(), cells, 1}, count,
-                  cells);
+      if (!in_place) copy_matrix(planes, Matrix<F>{sums, cells, 1}, count, cells);
     }
   });
 }

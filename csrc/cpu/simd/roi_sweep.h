@@ -170,6 +170,11 @@ class DirectReader {
 
   ALWAYS_INLINE Row row(int64_t y) const { return {*this, plane_ + y * row_stride_}; }
 
+  bool has_dense_rows() const { return column_stride_ == 1; }
+  Matrix<const T> plane(int channel) const {
+    return {plane_ + offsets_[channel], row_stride_, column_stride_};
+  }
+
  private:
   const Array& map_;
   const int64_t row_stride_, column_stride_;
@@ -189,7 +194,7 @@ void sweep_boxes(const Array& input, const Grid& grid, const std::vector<Footpri
   const double outputs = static_cast<double>(footprints.size()) * grid.bin_count();
   double reads = outputs;
   for (const Footprint& footprint : footprints) reads += footprint.reads;
-  const int64_t threads = threads_for(reads * channels);
+  const int64_t threads = threads_for(reads * std::max(channels, kNarrow));
   const Schedule schedule(footprints);
   const std::vector<Sweep> sweeps =
       schedule.split(threads == 1 ? 1 : ceil_div(4 * threads, blocks));

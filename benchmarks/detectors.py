@@ -10,17 +10,18 @@ import ascend_ops
 
 HEIGHT, WIDTH = 800, 1216
 OBJECTS = 8
+CLASSES = 3  # so few that an untrained head's scores pass the usual threshold
 
 
 def detector_case(name: str, training: bool) -> Case:
     """One image through a model with random weights and its full counts of boxes."""
-    model = getattr(detection, name)(weights_backbone=None, box_score_thresh=0.0)
+    model = getattr(detection, name)(weights_backbone=None, num_classes=CLASSES)
     image = torch.rand(3, HEIGHT, WIDTH)
     _fit_batch_norm(model, image)
     model.train(training)
     target = {
         "boxes": random_boxes(OBJECTS, HEIGHT, WIDTH, (32, 512)),
-        "labels": torch.arange(1, OBJECTS + 1),
+        "labels": torch.randint(1, CLASSES, (OBJECTS,)),
         "masks": torch.randint(2, (OBJECTS, HEIGHT, WIDTH), dtype=torch.uint8),
     }
 
@@ -51,4 +52,5 @@ def _fit_batch_norm(model: torch.nn.Module, image: Tensor) -> None:
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
     with torch.no_grad():
-        model.get_submodule("backbone")(image[None])
+        images, _ = model.get_submodule("transform")([image])
+        model.get_submodule("backbone")(images.tensors)

@@ -51,8 +51,7 @@ def one_thread() -> Iterator[Case]:
 
 
 def detector() -> Iterator[Case]:
-    yield detector_case("fasterrcnn_mobilenet_v3_large_fpn", training=False)
-    for model in ("fasterrcnn_resnet50_fpn", "maskrcnn_resnet50_fpn"):
+    for model in ("fasterrcnn_mobilenet_v3_large_fpn", "maskrcnn_resnet50_fpn"):
         yield detector_case(model, training=False)
         yield detector_case(model, training=True)
 

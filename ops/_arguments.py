@@ -75,7 +75,7 @@ def as_float(op: str, name: str, value: Any) -> float:
         value = _unboxed(value)
         if not isinstance(value, (Real, torch.SymFloat, torch.SymInt)):
             raise TypeError(f"{op}: {name} takes numbers, got {value!r}")
-    # A schema has no symbolic floats. Left to find that out, the compiler starts over.
+    # A schema has no symbolic floats.
     return float(_specialized(value) if torch.compiler.is_dynamo_compiling() else value)
 
 

@@ -18,8 +18,9 @@ SOURCES := pyproject.toml $(KERNEL_SOURCES) \
 demo: .venv/has-demo
 	$(BIN)/python examples/demo.py $(ARGS)
 
-test: CALLS = 4000
-test: lint test-main sanitize test-torchvision
+# The last two keep one core busy each. The wheel comes first, or two builds would share files.
+test: lint test-main build/wheel/built
+	$(MAKE) -j2 --output-sync sanitize test-torchvision CALLS=4000
 
 lint: .venv/has-test
 	$(BIN)/ruff check .

@@ -84,7 +84,7 @@ template <class T, class Block>
 void spread_boxes(const Array& grad_input, const Array& grad,
                   const AlignGeometry<Compute<T>>& geometry) {
   const Grid& grid = geometry.grid;
-  const auto [height, width] = grid.map;
+  const int64_t height = grid.map[0], width = grid.map[1];
   const int64_t channels = grad.sizes[1], blocks = ceil_div(channels, Block::kChannels);
   const Schedule schedule(geometry.footprints);
   double work = grad_input.numel() / 4.0;

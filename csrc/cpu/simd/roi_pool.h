@@ -9,6 +9,12 @@ ALWAYS_INLINE inline auto beats(V later, V best) {
   return ((later <= best) == 0) & (best == best);
 }
 
+template <class F>
+struct Maximum {
+  F value;
+  int32_t cell;
+};
+
 // One channel's bin, with neighbouring columns in the lanes. The bin is at least `N` wide.
 template <int N, class T>
 ALWAYS_INLINE inline auto wide_bin_maximum(Matrix<const T> plane, Span rows, Span columns,
@@ -25,10 +31,10 @@ ALWAYS_INLINE inline auto wide_bin_maximum(Matrix<const T> plane, Span rows, Spa
       best = better ? values : best;
     }
   }
-  std::pair<Compute<T>, int32_t> winner{best[0], where[0]};
+  Maximum<Compute<T>> winner{best[0], static_cast<int32_t>(where[0])};
   UNROLL for (int i = 1; i < N; ++i) {
     const int32_t cell = where[i] + i;
-    if (cell > winner.second ? beats(best[i], winner.first) : !beats(winner.first, best[i]))
+    if (cell > winner.cell ? beats(best[i], winner.value) : !beats(winner.value, best[i]))
       winner = {best[i], cell};
   }
   return winner;

@@ -1,6 +1,7 @@
 """A failure anywhere in a launch is a Python error that leaks nothing."""
 
 import os
+import time
 
 import pytest
 import torch
@@ -73,8 +74,15 @@ def test_tensors_on_the_host_or_another_device(x):
 
 # Last, because torch_npu's task queue takes no more work after a failure.
 def test_phase_two(x):
+    def launch_and_wait():
+        ascend_ops.complex(x, x)
+        # The queue's thread empties it before recording the error, so one wait can fall between.
+        deadline = time.monotonic() + 10
+        while QUEUED and time.monotonic() < deadline:
+            torch.npu.synchronize()
+
     pattern = f"aclnnComplex on {SOC}.*injected failure"
-    fails("aclnnComplex", pattern, ascend_ops.complex, x, x)
+    fails("aclnnComplex", pattern, launch_and_wait)
 
     if not QUEUED:
         assert ascend_ops.complex(x, x).tolist() == [1 + 1j, 2 + 2j, 6 + 6j]

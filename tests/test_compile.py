@@ -230,8 +230,8 @@ def test_transforms_inside_a_compiled_function(backend):
 
 
 def test_a_bad_call_is_named_while_tracing():
-    errors = IndexError, torch._dynamo.exc.TorchRuntimeError  # torch 2.10 wraps it
-    with pytest.raises(errors, match=r"var_mean: dim must be in \[-2, 1\], got 5"):
+    error = torch._dynamo.exc.TorchRuntimeError if torch.__version__ < "2.11" else IndexError
+    with pytest.raises(error, match=r"var_mean: dim must be in \[-2, 1\], got 5"):
         torch.compile(lambda x: ascend_ops.var_mean(x, 5), fullgraph=True)(normal(2, 3))
 
 

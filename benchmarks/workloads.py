@@ -14,6 +14,8 @@ from torch import Tensor
 
 import ascend_ops
 
+IOU_THRESHOLD = 0.7
+
 
 def roi_case(
     operator: str,
@@ -84,10 +86,10 @@ def complex_case(name: str, real: Tensor, imag: Tensor, yardsticks: bool = False
     return case
 
 
-def nms_case(name: str, boxes: Tensor, threshold: float = 0.7) -> Case:
+def nms_case(name: str, boxes: Tensor) -> Case:
     scores = _distinct_scores(boxes)
     peers: dict[str, Contender] = {
-        "torchvision": lambda: torchvision.ops.nms(boxes, scores, threshold)
+        "torchvision": lambda: torchvision.ops.nms(boxes, scores, IOU_THRESHOLD)
     }
     if boxes.dtype == torch.float32:
         run = _onnx_node(
@@ -96,17 +98,22 @@ def nms_case(name: str, boxes: Tensor, threshold: float = 0.7) -> Case:
                 boxes[None],
                 scores[None, None],
                 torch.tensor([len(boxes)]),
-                torch.tensor([threshold]),
+                torch.tensor([IOU_THRESHOLD]),
             ],
             TensorProto.INT64,
         )
         peers["onnxruntime"] = lambda: run()[:, 2]
-    return Case("nms", name, lambda: ascend_ops.nms(boxes, scores, threshold), peers)
+    return Case("nms", name, lambda: ascend_ops.nms(boxes, scores, IOU_THRESHOLD), peers)
 
 
 def batched_nms_case(name: str, boxes: Tensor, categories: int) -> Case:
     # Whole coordinates survive the offsets that torchvision adds.
-    args = boxes.round(), _distinct_scores(boxes), torch.arange(len(boxes)) % categories, 0.7
+    args = (
+        boxes.round(),
+        _distinct_scores(boxes),
+        torch.arange(len(boxes)) % categories,
+        IOU_THRESHOLD,
+    )
     theirs = partial(torchvision.ops.batched_nms, *args)
     return Case(
         "batched_nms", name, partial(ascend_ops.batched_nms, *args), {"torchvision": theirs}

@@ -12,6 +12,8 @@
 #include <sys/mman.h>
 #endif
 
+#include "core/array.h"
+
 namespace ascend_ops {
 
 // Supplied by whoever links the kernels. `run_workers` calls `worker(i)` for each i below `count`,
@@ -57,8 +59,8 @@ template <class Body>
 void parallel_ranges(int64_t count, double cost, Body&& body) {
   const int64_t threads = std::min(count, threads_for(count * cost));
   if (threads <= 1) return body(0, count);
-  const int64_t step = (count + threads - 1) / threads;
-  run_workers((count + step - 1) / step,
+  const int64_t step = ceil_div(count, threads);
+  run_workers(ceil_div(count, step),
               [&](int64_t i) { body(i * step, std::min(count, (i + 1) * step)); });
 }
 

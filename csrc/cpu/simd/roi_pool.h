@@ -167,6 +167,7 @@ void scatter_to_argmax(const Array& grad_input, const Array& grad, const Array& 
   const int64_t channels = grad.sizes[1], cells = grid.map[0] * grid.map[1],
                 bins = grid.bin_count();
   if (channels == 0) return;
+  // The schedule only sorts by the first row, so the unscaled top edge will do.
   for (int64_t box = 0; box < boxes.sizes[0]; ++box) {
     footprints[box].cells[0].start = std::fmin(std::fmax(box_entry(boxes, box, 2), 0), 1e9);
   }

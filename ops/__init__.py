@@ -4,12 +4,12 @@ import importlib
 from types import ModuleType
 
 from ascend_ops import npu as npu
-from ascend_ops._torchvision import patch_torchvision, unpatch_torchvision
 from ascend_ops.complex import complex
 from ascend_ops.nms import batched_nms, nms
 from ascend_ops.reshape import reshape
 from ascend_ops.roi_align import RoIAlign, roi_align
 from ascend_ops.roi_pool import RoIPool, roi_pool
+from ascend_ops.torchvision import patch_torchvision, unpatch_torchvision
 from ascend_ops.unsqueeze import unsqueeze
 from ascend_ops.var_mean import var_mean
 

@@ -36,7 +36,7 @@ def library_folder(installation: Installation) -> Path:
 
 def _fingerprint(installation: Installation) -> str:
     digest = hashlib.sha256(repr((installation, platform.machine())).encode())
-    for source in [Path(__file__), *sorted(_SOURCES.glob("*/*"))]:
+    for source in [Path(__file__), *sorted(_SOURCES.rglob("*"))]:
         if source.suffix in (".py", ".cpp", ".h", ".inc"):
             digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
@@ -54,7 +54,7 @@ def _build(installation: Installation, folder: Path) -> None:
 
     def library(name: str, part: str, wanted: set[str], *links: str) -> None:
         # One translation unit, because ATen's headers take most of the time.
-        includes = [f'#include "{path}"\n' for path in sorted((_SOURCES / part).glob("*.cpp"))]
+        includes = [f'#include "{path}"\n' for path in sorted((_SOURCES / part).rglob("*.cpp"))]
         (folder / f"{part}.cpp").write_text("".join(includes))
         _run(folder, *compiler, "-c", f"{part}.cpp")
         modelled = _symbols(folder / f"{part}.o", "--defined-only")

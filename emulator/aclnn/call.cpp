@@ -5,6 +5,7 @@
 #include <c10/util/accumulate.h>
 
 #include <cstring>
+#include <memory>
 
 namespace emulator {
 namespace {
@@ -25,7 +26,7 @@ void RequireOnCurrentDevice(const void* start, size_t bytes, const std::string& 
           " but the current device is ", CurrentDevice());
 }
 
-void RequireInsideItsStorage(const char* name, const aclTensor& tensor) {
+void RequireInsideItsStorage(const std::string& name, const aclTensor& tensor) {
   if (c10::multiply_integers(tensor.shape) == 0) return;
   int64_t last = tensor.offset;
   for (size_t dim = 0; dim < tensor.shape.size(); ++dim) {
@@ -39,125 +40,205 @@ void RequireInsideItsStorage(const char* name, const aclTensor& tensor) {
   RequireOnCurrentDevice(tensor.storage, (last + 1) * width, name);
 }
 
+std::vector<const Call*>& ModelledCalls() {
+  static auto& calls = *new std::vector<const Call*>;
+  return calls;
+}
+
+// The last word of each parameter, unless that is its type.
+std::vector<std::string> ParameterNames(const std::string& declaration) {
+  std::vector<std::string> parameters(1);
+  int depth = 0;
+  for (const char letter : declaration) {
+    depth += (letter == '(') - (letter == ')');
+    if (letter == ',' && depth == 0) {
+      parameters.emplace_back();
+    } else if (letter != ' ' || !parameters.back().empty()) {
+      parameters.back() += letter;
+    }
+  }
+  for (std::string& parameter : parameters) {
+    parameter.erase(parameter.find_last_not_of(' ') + 1);
+    const size_t gap = parameter.find_last_of(" >");
+    parameter = gap == std::string::npos ? "" : parameter.substr(gap + 1);
+  }
+  return parameters;
+}
+
+template <typename Descriptor>
+const Descriptor& Live(const void* handle, const std::string& name) {
+  Require(handle != nullptr, kNullArgument, name, " is null");
+  HandleSerial(handle, Descriptor::kKind);
+  return *static_cast<const Descriptor*>(handle);
+}
+
 }  // namespace
 
-const Operand& Executor::NextOperand() {
-  Require(operands_taken_ < contract_.operands.size(), kInternalError,
-          "its body takes more tensors than its contract lists");
-  return contract_.operands[operands_taken_++];
+Call::Call(const char* name, Source source, const char* declaration,
+           std::initializer_list<Parameter> parameters, Planner plan, const char* aten_operator)
+    : name(name),
+      source(source),
+      parameters(parameters),
+      names(ParameterNames(declaration)),
+      plan(plan),
+      aten_operator(aten_operator) {
+  ModelledCalls().push_back(this);
 }
 
-at::Tensor Executor::View(const Operand& operand, const aclTensor* tensor, int64_t& traffic) {
-  if (tensor == nullptr && operand.optional) return {};
-  Require(tensor != nullptr, kNullArgument, operand.name, " is null");
-  uses_.push_back({&operand, tensor, HandleSerial(tensor, aclTensor::kKind)});
-  CheckOperand(operand, *tensor, uses_.front().tensor->dtype);
-  RequireInsideItsStorage(operand.name, *tensor);
-  const at::ScalarType dtype = ToScalarType(tensor->dtype);
-  char* first = tensor->storage + tensor->offset * c10::elementSize(dtype);
-  const at::Tensor view = at::from_blob(first, tensor->shape, tensor->strides, dtype);
-  traffic += view.nbytes();
-  return view;
-}
+// What phase one hands to phase two.
+class Executor {
+ public:
+  static constexpr char kKind[] = "aclOpExecutor";
 
-void Executor::Accept(In& in, const aclTensor* tensor) {
-  in = View(NextOperand(), tensor, bytes_read_);
-}
+  Executor(const Call& call, std::initializer_list<RawArgument> raw_arguments);
+  void Run(const Call& call, void* workspace, uint64_t workspace_bytes, const void* stream);
 
-void Executor::Accept(Out& out, aclTensor* tensor) {
-  out = {View(NextOperand(), tensor, bytes_written_), tensor};
-}
+  bool repeatable = false;
 
-void Executor::Accept(InList& in, const aclTensorList* list) {
-  const Operand& operand = NextOperand();
-  HandleSerial(list, aclTensorList::kKind);
-  for (const aclTensor* tensor : list->tensors) in.push_back(View(operand, tensor, bytes_read_));
-}
+ private:
+  struct Use {
+    std::string name;
+    const aclTensor* tensor;
+    uint64_t serial;
+  };
 
-void Executor::Accept(OutList& out, const aclTensorList* list) {
-  const Operand& operand = NextOperand();
-  HandleSerial(list, aclTensorList::kKind);
-  for (const aclTensor* tensor : list->tensors) {
-    out.push_back({View(operand, tensor, bytes_written_)});
+  c10::IValue Accept(const std::string& name, const Parameter& parameter, const RawArgument& raw);
+  Tensor View(const std::string& name, const Parameter& parameter, const void* handle);
+
+  const Call& call_;
+  std::vector<Use> uses_;
+  int64_t bytes_read_ = 0;
+  int64_t bytes_written_ = 0;
+  Launch launch_;
+};
+
+Executor::Executor(const Call& call, std::initializer_list<RawArgument> raw_arguments)
+    : call_(call) {
+  Require(IsOnThisChip(call.source), kNotOnThisChip, "this chip does not have the call");
+  Arguments arguments;
+  for (const RawArgument& raw : raw_arguments) {
+    const size_t place = arguments.size();
+    const std::string& name = call.names[place];
+    arguments.push_back(
+        {Accept(name.empty() ? Text("argument ", place + 1) : name, call.parameters[place], raw),
+         static_cast<aclTensor*>(const_cast<void*>(raw.pointer))});
   }
-}
-
-void Executor::Accept(Ints& values, const aclIntArray* array) {
-  if (array == nullptr) return;
-  HandleSerial(array, aclIntArray::kKind);
-  values = array->values;
-}
-
-void Executor::Accept(Bools& values, const aclBoolArray* array) {
-  HandleSerial(array, aclBoolArray::kKind);
-  values = array->values;
-}
-
-void Executor::Accept(Scalar& value, const aclScalar* scalar) {
-  HandleSerial(scalar, aclScalar::kKind);
-  value = scalar->value;
-}
-
-void Executor::Accept(OptionalScalar& value, const aclScalar* scalar) {
-  if (scalar != nullptr) Accept(value.emplace(), scalar);
-}
-
-void Executor::Plan(const std::function<Launch()>& body) {
-  Require(operands_taken_ == contract_.operands.size(), kInternalError,
-          "its body takes fewer tensors than its contract lists");
   try {
-    launch_ = body();
+    launch_ = call.plan(call, arguments);
   } catch (const c10::Error& error) {
     // Phase one reads only shapes, so what ATen objects to is an argument.
     throw Refusal(kBadArgument, error.what_without_backtrace());
   }
+  // As in CANN, a call with nothing to write succeeds, whatever ATen makes of its empty tensors.
+  if (bytes_written_ == 0) launch_ = [] {};
 }
 
-void Executor::Run(const char* call, void* workspace, uint64_t workspace_bytes,
+c10::IValue Executor::Accept(const std::string& name, const Parameter& parameter,
+                             const RawArgument& raw) {
+  const void* const handle = raw.pointer;
+  switch (parameter.kind) {
+    case Parameter::kTensor:
+      return View(name, parameter, handle);
+    case Parameter::kTensors: {
+      Tensors views;
+      if (handle == nullptr && parameter.allowed.optional) return views;
+      for (const aclTensor* tensor : Live<aclTensorList>(handle, name).tensors) {
+        views.push_back(View(name, parameter, tensor));
+      }
+      return views;
+    }
+    case Parameter::kInts:
+      return handle ? Live<aclIntArray>(handle, name).values : Ints();
+    case Parameter::kBools:
+      return handle ? Live<aclBoolArray>(handle, name).values : Bools();
+    case Parameter::kFloats:
+      return handle ? Live<aclFloatArray>(handle, name).values : Floats();
+    case Parameter::kOptionalScalar:
+      if (handle == nullptr) return {};
+      [[fallthrough]];
+    case Parameter::kScalar:
+      return Live<aclScalar>(handle, name).value;
+    case Parameter::kScalars: {
+      Scalars values;
+      for (const aclScalar* scalar : Live<aclScalarList>(handle, name).scalars) {
+        values.push_back(Live<aclScalar>(scalar, name).value);
+      }
+      return values;
+    }
+    case Parameter::kDtype:
+      return ToScalarType(static_cast<aclDataType>(raw.number.toInt()));
+    case Parameter::kString:
+      return String(handle ? static_cast<const char*>(handle) : "");
+    case Parameter::kNumber:
+      break;
+  }
+  return raw.number;
+}
+
+Tensor Executor::View(const std::string& name, const Parameter& parameter, const void* handle) {
+  if (handle == nullptr && parameter.allowed.optional) return {};
+  const aclTensor& tensor = Live<aclTensor>(handle, name);
+  uses_.push_back({name, &tensor, HandleSerial(handle, aclTensor::kKind)});
+  CheckTensor(name, parameter.allowed, tensor, uses_.front().tensor->dtype);
+  RequireInsideItsStorage(name, tensor);
+  const ScalarType dtype = ToScalarType(tensor.dtype);
+  char* first = tensor.storage + tensor.offset * c10::elementSize(dtype);
+  const Tensor view = at::from_blob(first, tensor.shape, tensor.strides, dtype);
+  (parameter.is_written ? bytes_written_ : bytes_read_) += view.nbytes();
+  return view;
+}
+
+void Executor::Run(const Call& call, void* workspace, uint64_t workspace_bytes,
                    const void* stream) {
-  Require(std::strcmp(call, contract_.call) == 0, kBadArgument, "the executor is for ",
-          contract_.call);
+  Require(&call == &call_, kBadArgument, "the executor is for ", call_.name);
   const std::string stream_fields = StreamFields(stream);
-  for (const auto& [operand, tensor, serial] : uses_) {
-    Require(HandleSerial(tensor, aclTensor::kKind) == serial, kBadArgument, operand->name,
+  for (const auto& [name, tensor, serial] : uses_) {
+    Require(HandleSerial(tensor, aclTensor::kKind) == serial, kBadArgument, name,
             " was destroyed between the phases");
-    RequireInsideItsStorage(operand->name, *tensor);
+    RequireInsideItsStorage(name, *tensor);
   }
   Require(workspace != nullptr, kNullArgument, "the workspace is null");
   Require(workspace_bytes >= kWorkspaceBytes, kBadArgument, "the workspace is too small");
   RequireOnCurrentDevice(workspace, workspace_bytes, "the workspace");
   std::memset(workspace, kPoison, workspace_bytes);
   launch_();
-  Trace(call, Text(stream_fields, ", \"read\": ", bytes_read_, ", \"written\": ", bytes_written_));
+  Trace(call.name,
+        Text(stream_fields, ", \"read\": ", bytes_read_, ", \"written\": ", bytes_written_));
 }
 
-int PhaseOne(const char* call, uint64_t* workspace_bytes, Executor** result,
-             const std::function<void(Executor&)>& plan) {
-  return Entry(Text(call, "GetWorkspaceSize"), [&] {
+int PhaseOne(const Call& call, std::initializer_list<RawArgument> arguments,
+             uint64_t* workspace_bytes, Executor** result) {
+  return Entry(Text(call.name, "GetWorkspaceSize"), [&] {
     Require(workspace_bytes && result, kNullArgument, "workspaceSize or executor is null");
     const PlainDispatch plain;
-    auto executor = std::make_unique<Executor>(call);
-    plan(*executor);
+    OpenHandle(*result = new Executor(call, arguments), Executor::kKind);
     *workspace_bytes = kWorkspaceBytes;
-    OpenHandle(*result = executor.release(), Executor::kKind);
   });
 }
 
-int PhaseTwo(const char* call, void* workspace, uint64_t workspace_bytes, Executor* executor,
+int PhaseTwo(const Call& call, void* workspace, uint64_t workspace_bytes, Executor* executor,
              const void* stream) {
   // As in CANN, phase two uses up the executor whether or not it succeeds.
   std::unique_ptr<Executor> used_up;
   try {
     HandleSerial(executor, Executor::kKind);
   } catch (const Refusal& refusal) {
-    return Fail(call, refusal.status, refusal.what());
+    return Fail(call.name, refusal.status, refusal.what());
   }
   if (!executor->repeatable) {
     CloseHandle(executor, Executor::kKind);
     used_up.reset(executor);
   }
   const PlainDispatch plain;
-  return Entry(call, [&] { executor->Run(call, workspace, workspace_bytes, stream); });
+  return Entry(call.name, [&] { executor->Run(call, workspace, workspace_bytes, stream); });
+}
+
+// The names of the calls that are modelled on either chip, each followed by a space.
+extern "C" const char* AscendEmulatorModelledCalls() {
+  thread_local std::string names;
+  names.clear();
+  for (const Call* call : ModelledCalls()) names += Text(call->name, " ");
+  return names.c_str();
 }
 
 extern "C" int aclSetAclOpExecutorRepeatable(Executor* executor) {

@@ -1,155 +1,77 @@
-// Turns a typed body into the two C functions of an aclnn call.
+// The two ways to model an aclnn call. Each gives the call's name, the source of its contract and
+// the parameters of its C function, and defines both phases.
 //
-//   ACLNN(aclnnNeg, In self, Out out) {
-//     RequireShape(out, self.sizes());          // phase one, after the contract's checks
-//     return [=] { Store(out, self.neg()); };   // phase two
+// A row runs an ATen operator, whose arguments it finds by the parameters' names:
+//
+//   ROW(aclnnNeg, "ops-math/math/neg", "neg", In<kFloats> self, Out<kSame> out)
+//
+// A body is phase one, after the contract's checks, and returns phase two:
+//
+//   ACLNN(aclnnNeg, "ops-math/math/neg", In<kFloats> self, Out<kSame> out) {
+//     RequireShape(out, self.sizes());
+//     return [=] { Store(out, self.neg()); };
 //   }
 #pragma once
 
 #include <functional>
-#include <memory>
-#include <optional>
-#include <tuple>
+#include <utility>
 
-#include "aclnn/contract.h"
+#include "aclnn/parameters.h"
 #include "runtime/runtime.h"
 
 namespace emulator {
 
-// The types of a body's parameters. Tensors are CPU views of device memory, and undefined
-// where the caller left an optional one out.
-using In = at::Tensor;
-struct Out : at::Tensor {
-  aclTensor* descriptor = nullptr;
-};
-using InList = std::vector<In>;
-using OutList = std::vector<Out>;
-using Ints = std::vector<int64_t>;
-using Bools = std::vector<bool>;
-using at::Scalar;
-using OptionalScalar = std::optional<Scalar>;
-using at::ScalarType;
-
 using Launch = std::function<void()>;
+using Arguments = std::vector<Argument>;
 
-// What phase one hands to phase two.
-class Executor {
- public:
-  static constexpr char kKind[] = "aclOpExecutor";
+struct Call {
+  using Planner = Launch (*)(const Call&, const Arguments&);
 
-  explicit Executor(const char* call) : contract_(ContractFor(call)) {}
+  // `declaration` is the text of the parameters, for their names.
+  Call(const char* name, Source source, const char* declaration,
+       std::initializer_list<Parameter> parameters, Planner plan, const char* aten_operator);
 
-  // One for each type of parameter, from the C argument that stands for it.
-  void Accept(In& in, const aclTensor* tensor);
-  void Accept(Out& out, aclTensor* tensor);
-  void Accept(InList& in, const aclTensorList* list);
-  void Accept(OutList& out, const aclTensorList* list);
-  void Accept(Ints& values, const aclIntArray* array);
-  void Accept(Bools& values, const aclBoolArray* array);
-  void Accept(Scalar& value, const aclScalar* scalar);
-  void Accept(OptionalScalar& value, const aclScalar* scalar);
-  void Accept(ScalarType& value, aclDataType dtype) { value = ToScalarType(dtype); }
-  template <typename Number>
-  void Accept(Number& value, Number number) {
-    value = number;
-  }
-
-  void Plan(const std::function<Launch()>& body);
-  void Run(const char* call, void* workspace, uint64_t workspace_bytes, const void* stream);
-
-  bool repeatable = false;
-
- private:
-  struct Use {
-    const Operand* operand;
-    const aclTensor* tensor;
-    uint64_t serial;
-  };
-
-  const Operand& NextOperand();
-  at::Tensor View(const Operand& operand, const aclTensor* tensor, int64_t& traffic);
-
-  const Contract& contract_;
-  size_t operands_taken_ = 0;
-  std::vector<Use> uses_;
-  int64_t bytes_read_ = 0;
-  int64_t bytes_written_ = 0;
-  Launch launch_;
+  const char* name;
+  Source source;
+  std::vector<Parameter> parameters;
+  std::vector<std::string> names;  // empty for a parameter without one
+  Planner plan;
+  const char* aten_operator;
 };
 
-int PhaseOne(const char* call, uint64_t* workspace_bytes, Executor** result,
-             const std::function<void(Executor&)>& plan);
-int PhaseTwo(const char* call, void* workspace, uint64_t workspace_bytes, Executor* executor,
+class Executor;
+
+int PhaseOne(const Call& call, std::initializer_list<RawArgument> arguments,
+             uint64_t* workspace_bytes, Executor** result);
+int PhaseTwo(const Call& call, void* workspace, uint64_t workspace_bytes, Executor* executor,
              const void* stream);
 
-// The C type that stands for each type of parameter.
-template <typename Number>
-struct CType {
-  using Type = Number;
-};
-template <>
-struct CType<In> {
-  using Type = const aclTensor*;
-};
-template <>
-struct CType<Out> {
-  using Type = aclTensor*;
-};
-template <>
-struct CType<InList> {
-  using Type = const aclTensorList*;
-};
-template <>
-struct CType<OutList> {
-  using Type = const aclTensorList*;
-};
-template <>
-struct CType<Ints> {
-  using Type = const aclIntArray*;
-};
-template <>
-struct CType<Bools> {
-  using Type = const aclBoolArray*;
-};
-template <>
-struct CType<Scalar> {
-  using Type = const aclScalar*;
-};
-template <>
-struct CType<OptionalScalar> {
-  using Type = const aclScalar*;
-};
-template <>
-struct CType<ScalarType> {
-  using Type = aclDataType;
-};
+// row.cpp
+Launch PlanRow(const Call& call, const Arguments& arguments);
 
-template <typename Parameter>
-Parameter Accepted(Executor& executor, typename CType<Parameter>::Type argument) {
-  Parameter parameter;
-  executor.Accept(parameter, argument);
-  return parameter;
-}
+template <typename Function>
+struct Signature;
 
-// Shared by all calls with one signature, which keeps the build short.
-template <typename... Parameters>
-int PlanCall(const char* call, Launch (*body)(Parameters...), uint64_t* workspace_bytes,
-             Executor** result, typename CType<Parameters>::Type... arguments) {
-  return PhaseOne(call, workspace_bytes, result, [&](Executor& executor) {
-    // Braces evaluate left to right, which is the order of the contract's operands.
-    const std::tuple<Parameters...> parameters{Accepted<Parameters>(executor, arguments)...};
-    executor.Plan([&] { return std::apply(body, parameters); });
-  });
-}
+template <typename... Types>
+struct Signature<Launch(Types...)> {
+  // Never destroyed: torch_npu's threads outlive static destructors.
+  static const Call* Describe(const char* name, Source source, const char* declaration,
+                              Call::Planner plan, const char* aten_operator) {
+    static constexpr std::initializer_list<Parameter> kParameters{Passing<Types>::kParameter...};
+    return new Call(name, source, declaration, kParameters, plan, aten_operator);
+  }
 
-template <const char* kCall, auto kBody>
-struct Exported;
+  template <const Call** kCall>
+  static int GetWorkspaceSize(typename Passing<Types>::C... arguments, uint64_t* workspace_bytes,
+                              Executor** result) {
+    return PhaseOne(**kCall, {RawArgument(arguments)...}, workspace_bytes, result);
+  }
 
-template <const char* kCall, typename... Parameters, Launch (*kBody)(Parameters...)>
-struct Exported<kCall, kBody> {
-  static int GetWorkspaceSize(typename CType<Parameters>::Type... arguments,
-                              uint64_t* workspace_bytes, Executor** result) {
-    return PlanCall(kCall, kBody, workspace_bytes, result, arguments...);
+  template <Launch (*kBody)(Types...)>
+  static Launch PlanBody(const Call&, const Arguments& arguments) {
+    return [&]<size_t... kPlaces>(std::index_sequence<kPlaces...>) {
+      return kBody(Passing<Types>::Take(arguments[kPlaces])...);
+    }(std::index_sequence_for<Types...>());
   }
 };
 
@@ -157,16 +79,24 @@ struct Exported<kCall, kBody> {
 
 // A macro cannot spell the C signature of phase one, so its symbol is an ifunc that resolves to
 // the template instance which has that signature.
-#define ACLNN(call, ...)                                                                        \
-  static constexpr char call##Name[] = #call;                                                   \
-  static Launch call##Body(__VA_ARGS__);                                                        \
+#define EXPORT_CALL(call, source, plan, aten_operator, ...)                                     \
+  using call##Signature = Signature<Launch(__VA_ARGS__)>;                                       \
+  static const Call* call##Call =                                                               \
+      call##Signature::Describe(#call, source, #__VA_ARGS__, plan, aten_operator);              \
   extern "C" {                                                                                  \
   static void* call##Resolver() {                                                               \
-    return reinterpret_cast<void*>(&Exported<call##Name, call##Body>::GetWorkspaceSize);        \
+    return reinterpret_cast<void*>(&call##Signature::GetWorkspaceSize<&call##Call>);            \
   }                                                                                             \
   void call##GetWorkspaceSize() __attribute__((ifunc(#call "Resolver")));                       \
   int call(void* workspace, uint64_t workspace_bytes, Executor* executor, const void* stream) { \
-    return PhaseTwo(#call, workspace, workspace_bytes, executor, stream);                       \
+    return PhaseTwo(*call##Call, workspace, workspace_bytes, executor, stream);                 \
   }                                                                                             \
-  }                                                                                             \
+  }
+
+#define ROW(call, source, aten_operator, ...) \
+  EXPORT_CALL(call, source, PlanRow, aten_operator, __VA_ARGS__)
+
+#define ACLNN(call, source, ...)                                                         \
+  static Launch call##Body(__VA_ARGS__);                                                 \
+  EXPORT_CALL(call, source, call##Signature::PlanBody<call##Body>, nullptr, __VA_ARGS__) \
   static Launch call##Body(__VA_ARGS__)

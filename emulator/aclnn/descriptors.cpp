@@ -27,30 +27,20 @@ int Destroy(const char* call, const Descriptor* handle) {
     CloseHandle(handle, Descriptor::kKind);
     if constexpr (std::is_same_v<Descriptor, aclTensorList>) {
       for (const aclTensor* owned : handle->tensors) Destroy(call, owned);
+    } else if constexpr (std::is_same_v<Descriptor, aclScalarList>) {
+      for (const aclScalar* owned : handle->scalars) Destroy(call, owned);
     }
     delete handle;
   });
 }
 
-template <typename T>
-at::Scalar ReadScalar(const void* value) {
-  return *static_cast<const T*>(value);
-}
-
 at::Scalar ReadScalar(const void* value, aclDataType dtype) {
-  switch (dtype) {
-    case ACL_BOOL:
-      return ReadScalar<bool>(value);
-    case ACL_INT32:
-      return ReadScalar<int32_t>(value);
-    case ACL_INT64:
-      return ReadScalar<int64_t>(value);
-    case ACL_FLOAT:
-      return ReadScalar<float>(value);
-    case ACL_DOUBLE:
-      return ReadScalar<double>(value);
-    case ACL_COMPLEX128:
-      return ReadScalar<c10::complex<double>>(value);
+  switch (ToScalarType(dtype)) {
+#define READ(type, name)     \
+  case at::ScalarType::name: \
+    return *static_cast<const type*>(value);
+    AT_FORALL_SCALAR_TYPES_WITH_COMPLEX(READ)
+#undef READ
     default:
       throw Refusal(kNotModelled, Text("a scalar of dtype ", dtype, " is not modelled"));
   }
@@ -64,6 +54,12 @@ at::ScalarType ToScalarType(aclDataType dtype) {
       return at::kBool;
     case ACL_UINT8:
       return at::kByte;
+    case ACL_UINT16:
+      return at::kUInt16;
+    case ACL_UINT32:
+      return at::kUInt32;
+    case ACL_UINT64:
+      return at::kUInt64;
     case ACL_INT8:
       return at::kChar;
     case ACL_INT16:
@@ -124,6 +120,16 @@ aclBoolArray* aclCreateBoolArray(const bool* values, uint64_t size) {
   return Create(__func__, [&] { return aclBoolArray{std::vector<bool>(values, values + size)}; });
 }
 
+aclFloatArray* aclCreateFloatArray(const float* values, uint64_t size) {
+  return Create(__func__, [&] { return aclFloatArray{{values, values + size}}; });
+}
+
+aclScalarList* aclCreateScalarList(const aclScalar* const* scalars, uint64_t size) {
+  return Create(__func__, [&] { return aclScalarList{{scalars, scalars + size}}; });
+}
+
+int aclDestroyFloatArray(const aclFloatArray* handle) { return Destroy(__func__, handle); }
+int aclDestroyScalarList(const aclScalarList* handle) { return Destroy(__func__, handle); }
 int aclDestroyTensor(const aclTensor* handle) { return Destroy(__func__, handle); }
 int aclDestroyTensorList(const aclTensorList* handle) { return Destroy(__func__, handle); }
 int aclDestroyScalar(const aclScalar* handle) { return Destroy(__func__, handle); }

@@ -37,6 +37,16 @@ struct aclBoolArray {
   std::vector<bool> values;
 };
 
+struct aclFloatArray {
+  static constexpr char kKind[] = "aclFloatArray";
+  std::vector<double> values;
+};
+
+struct aclScalarList {
+  static constexpr char kKind[] = "aclScalarList";
+  std::vector<const aclScalar*> scalars;
+};
+
 namespace emulator {
 
 at::ScalarType ToScalarType(aclDataType dtype);

@@ -8,38 +8,47 @@
 
 namespace emulator {
 
-using Compute = std::function<at::Tensor()>;
+using Compute = std::function<Tensor()>;
 
 template <typename... Parts>
 void RequireArgument(bool condition, const Parts&... reason) {
   Require(condition, kBadArgument, reason...);
 }
 
-inline void RequireShape(const at::Tensor& tensor, at::IntArrayRef shape) {
+inline void RequireShape(const Tensor& tensor, at::IntArrayRef shape) {
   RequireArgument(tensor.sizes() == shape, "a tensor has shape ", tensor.sizes(), " where ", shape,
                   " is needed");
 }
 
 // Writes a result that has to fit its output exactly, but for a single value's rank.
-inline void Store(const at::Tensor& out, const at::Tensor& result) {
+inline void Store(const Tensor& out, const Tensor& result) {
   if (out.numel() != 1 || result.numel() != 1) RequireShape(out, result.sizes());
   out.copy_(result.reshape(out.sizes()));
 }
 
-inline Launch Produce(const at::Tensor& out, at::IntArrayRef shape, Compute compute) {
+// The caller gives room for the largest result, and reads the true shape from the descriptor.
+inline void StoreResized(const Output& out, const Tensor& result) {
+  out.view(-1).narrow(0, 0, result.numel()).copy_(result.reshape(-1));
+  out.descriptor->shape = result.sizes().vec();
+}
+
+inline Launch Produce(const Tensor& out, at::IntArrayRef shape, Compute compute) {
   RequireShape(out, shape);
   return [=] { Store(out, compute()); };
 }
 
-// `out` has the shape to which the inputs broadcast.
-inline Launch Elementwise(const at::Tensor& out, const InList& inputs, Compute compute) {
+inline Ints BroadcastShape(const Tensors& inputs) {
   Ints shape;
-  for (const In& input : inputs) shape = at::infer_size(shape, input.sizes());
-  return Produce(out, shape, compute);
+  for (const Tensor& input : inputs) shape = at::infer_size(shape, input.sizes());
+  return shape;
+}
+
+inline Launch Elementwise(const Tensor& out, const Tensors& inputs, Compute compute) {
+  return Produce(out, BroadcastShape(inputs), compute);
 }
 
 // Throws for a dim that is repeated or out of range. No dims at all means every dim.
-inline Ints ReducedShape(const In& self, const Ints& dims, bool keepdim) {
+inline Ints ReducedShape(const Tensor& self, const Ints& dims, bool keepdim) {
   const auto reduced = at::dim_list_to_bitset(dims, self.dim());
   Ints shape;
   for (int64_t dim = 0; dim < self.dim(); ++dim) {
@@ -53,7 +62,7 @@ inline Ints ReducedShape(const In& self, const Ints& dims, bool keepdim) {
 }
 
 // The device's arithmetic on 16-bit floats is in float32.
-inline at::Tensor Widened(const at::Tensor& tensor) {
+inline Tensor Widened(const Tensor& tensor) {
   const bool is_16_bit = tensor.defined() && at::isReducedFloatingType(tensor.scalar_type());
   return is_16_bit ? tensor.to(at::kFloat) : tensor;
 }

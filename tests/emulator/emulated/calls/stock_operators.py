@@ -1,16 +1,12 @@
 """Stock torch_npu operators on the emulator give what torch gives on the CPU."""
 
 import copy
-import re
-from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
 import torch_npu
 from torch import nn
-
-import ascend_emulator
 
 
 def with_gradient(function):
@@ -78,18 +74,10 @@ CASES = {
     "cross entropy": with_gradient(lambda x, y: F.cross_entropy(x, y.argmax(1))),
     "losses": with_gradient(lambda x, y: F.mse_loss(x, y) + F.smooth_l1_loss(x, y, beta=0.5)),
 }
-CALLS_SEEN = set()
-
-
-@pytest.fixture
-def counted():
-    with ascend_emulator.record() as calls:
-        yield
-    CALLS_SEEN.update(call["call"] for call in calls if "status" not in call)
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_matches_the_cpu(name, counted):
+def test_matches_the_cpu(name):
     torch.manual_seed(0)
     x, y = 2 * torch.randn(4, 6), 2 * torch.randn(6, 4).T
 
@@ -98,7 +86,7 @@ def test_matches_the_cpu(name, counted):
     torch.testing.assert_close(actual, CASES[name](x, y), check_device=False, equal_nan=True)
 
 
-def test_random_numbers_follow_the_seed_and_the_distribution(counted):
+def test_random_numbers_follow_the_seed_and_the_distribution():
     def draw():
         return torch.randn(10_000, device="npu").cpu(), torch.rand(10_000, device="npu").cpu()
 
@@ -110,7 +98,7 @@ def test_random_numbers_follow_the_seed_and_the_distribution(counted):
     assert [normal.mean(), normal.std(), uniform.mean()] == pytest.approx([0, 1, 0.5], abs=0.05)
 
 
-def test_a_convolutional_network_trains_as_on_the_cpu(counted):
+def test_a_convolutional_network_trains_as_on_the_cpu():
     torch.manual_seed(0)
     network = nn.Sequential(
         nn.Conv2d(3, 8, 3, padding=1, bias=False),
@@ -154,17 +142,3 @@ def test_copies_between_devices_streams_and_pinned_memory():
 
     assert (doubled.to("npu:1") + 1).tolist() == [1, 3, 5, 7, 9]
     assert "npu:0" in repr(doubled)
-
-
-def test_the_tests_above_reach_every_modelled_call():
-    table = Path(ascend_emulator.__file__).with_name("aclnn") / "contracts.inc"
-    modelled = set(re.findall(r'\{"(aclnn\w+)"', table.read_text()))
-    other_chips_pooling = "Mask" if "950" in torch_npu.npu.get_device_name() else "Indices"
-
-    # contracts.py calls these directly, since stock torch_npu has no use for them.
-    assert modelled - CALLS_SEEN == {
-        "aclnnRoiAlignV2",
-        "aclnnRoiAlignV2Backward",
-        f"aclnnMaxPool2dWith{other_chips_pooling}",
-        f"aclnnMaxPool2dWith{other_chips_pooling}Backward",
-    }

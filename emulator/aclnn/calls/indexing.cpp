@@ -7,63 +7,64 @@ namespace emulator {
 namespace {
 
 // An empty tensor in the list leaves its dim whole.
-c10::List<std::optional<at::Tensor>> AdvancedIndex(const InList& indices) {
-  c10::List<std::optional<at::Tensor>> list;
-  for (const In& index : indices) {
+c10::List<std::optional<Tensor>> AdvancedIndex(const Tensors& indices) {
+  c10::List<std::optional<Tensor>> list;
+  for (const Tensor& index : indices) {
     const bool is_gap = !index.defined() || (index.dim() == 1 && index.numel() == 0);
     list.push_back(is_gap ? std::nullopt : std::optional(index));
   }
   return list;
 }
 
-// The caller gives room for the largest result, and reads the true shape from the descriptor.
-void StoreResized(const Out& out, const at::Tensor& result) {
-  out.view(-1).narrow(0, 0, result.numel()).copy_(result.reshape(-1));
-  out.descriptor->shape = result.sizes().vec();
-}
-
 }  // namespace
 
-ACLNN(aclnnIndexSelect, In self, int64_t dim, In index, Out out) {
+ACLNN(aclnnIndexSelect, "ops-nn/index/gather_v2", In<kAny> self, int64_t dim,
+      In<kIndex.Rank(0, 1)> index, Out<kSame> out) {
   Ints shape = self.sizes().vec();
   if (self.dim() > 0) shape[at::maybe_wrap_dim(dim, self.dim())] = index.numel();
   return Produce(out, shape, [=] { return self.index_select(dim, index); });
 }
 
-ACLNN(aclnnGather, In self, int64_t dim, In index, Out out) {
+ACLNN(aclnnGather, "ops-nn/index/gather_elements_v2", In<kReals> self, int64_t dim,
+      In<kIndex> index, Out<kSame> out) {
   return Produce(out, index.sizes(), [=] { return self.gather(dim, index.to(at::kLong)); });
 }
 
-ACLNN(aclnnIndexAdd, In self, int64_t dim, In index, In source, Scalar alpha, Out out) {
+ACLNN(aclnnIndexAdd, "ops-nn/index/inplace_scatter_add", In<kReals> self, int64_t dim,
+      In<kIndex.Rank(0, 1)> index, In<kSame> source, Scalar alpha, Out<kSame> out) {
   return Produce(out, self.sizes(), [=] { return self.index_add(dim, index, source, alpha); });
 }
 
-ACLNN(aclnnScatterAdd, In self, int64_t dim, In index, In src, Out out) {
+ACLNN(aclnnScatterAdd, "ops-nn/index/scatter_add", In<kAny> self, int64_t dim, In<kIndex> index,
+      In<kSame> src, Out<kSame> out) {
   return Produce(out, self.sizes(),
                  [=] { return self.scatter_add(dim, index.to(at::kLong), src); });
 }
 
-ACLNN(aclnnIndex, In self, InList indices, Out out) {
+ACLNN(aclnnIndex, "ops-nn/index/index", In<kReals.On950(kC64).Rank(1, 8)> self,
+      InList<kAny.Optional()> indices, Out<kSame> out) {
   return [=] {
     if (out.numel() > 0) Store(out, self.index(AdvancedIndex(indices)));
   };
 }
 
-ACLNN(aclnnIndexPutImpl, Out self, InList indices, In values, bool accumulate, bool /*unsafe*/) {
+ACLNN(aclnnIndexPutImpl, "ops-nn/index/index_put_v2", InOut<kReals.Rank(1, 8)> self,
+      InList<kAny.Optional()> indices, In<kSame> values, bool accumulate, bool /*unsafe*/) {
   return [=] {
     if (values.numel() > 0) self.index_put_(AdvancedIndex(indices), values, accumulate);
   };
 }
 
-ACLNN(aclnnNonzero, In self, Out out) {
+ACLNN(aclnnNonzero, "ops-nn/index/non_zero", In<kReals> self, Out<kI64> out) {
   return [=] { StoreResized(out, self.nonzero()); };
 }
 
-ACLNN(aclnnNonzeroV2, In self, Out out) {
+ACLNN(aclnnNonzeroV2, "ops-nn/index/non_zero", In<kReals> self, Out<kI64> out) {
   return [=] { StoreResized(out, self.nonzero().t()); };
 }
 
-ACLNN(aclnnMaskedSelect, In self, In mask, Out out) {
+ACLNN(aclnnMaskedSelect, "ops-math/conversion/masked_select_v3", In<kReals> self,
+      In<kBool | kU8> mask, Out<kSame> out) {
   return [=] { StoreResized(out, self.masked_select(mask.to(at::kBool))); };
 }
 

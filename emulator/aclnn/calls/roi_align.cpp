@@ -48,10 +48,10 @@ struct Span {
 
 // Adds weighted cells of the map to the bins, or the other way round. Both are float32 and
 // laid out with the channels innermost.
-void Transfer(const at::Tensor& map, const at::Tensor& bins, const In& boxes, const Alignment& how,
+void Transfer(const Tensor& map, const Tensor& bins, const Tensor& boxes, const Alignment& how,
               bool to_map) {
   const int64_t height = map.size(1), width = map.size(2), channels = map.size(3);
-  const at::Tensor rows = boxes.to(at::kFloat).contiguous();
+  const Tensor rows = boxes.to(at::kFloat).contiguous();
   float* const cells = map.data_ptr<float>();
   float* bin = bins.data_ptr<float>();
   for (int64_t k = 0; k < rows.size(0); ++k) {
@@ -74,16 +74,16 @@ void Transfer(const at::Tensor& map, const at::Tensor& bins, const In& boxes, co
   }
 }
 
-Launch Align(const at::Tensor& map, const at::Tensor& bins, const In& boxes, const Alignment& how,
+Launch Align(const Tensor& map, const Tensor& bins, const Tensor& boxes, const Alignment& how,
              bool to_map) {
   RequireShape(boxes, {boxes.size(0), 5});
   RequireShape(bins, {boxes.size(0), map.size(1), how.bins_high, how.bins_wide});
   RequireArgument(how.sampling_ratio >= 0, "samplingRatio is ", how.sampling_ratio);
   RequireArgument(how.scale > std::numeric_limits<float>::min(), "spatialScale is ", how.scale);
   return [=] {
-    const at::Tensor out = (to_map ? map : bins).permute({0, 2, 3, 1});
-    const at::Tensor from = Widened(to_map ? bins : map).permute({0, 2, 3, 1}).contiguous();
-    const at::Tensor sums = at::zeros(out.sizes(), at::kFloat);
+    const Tensor out = (to_map ? map : bins).permute({0, 2, 3, 1});
+    const Tensor from = Widened(to_map ? bins : map).permute({0, 2, 3, 1}).contiguous();
+    const Tensor sums = at::zeros(out.sizes(), at::kFloat);
     if (map.numel() > 0) Transfer(to_map ? sums : from, to_map ? from : sums, boxes, how, to_map);
     Store(out, sums);
   };
@@ -91,14 +91,19 @@ Launch Align(const at::Tensor& map, const at::Tensor& bins, const In& boxes, con
 
 }  // namespace
 
-ACLNN(aclnnRoiAlignV2, In self, In boxes, int64_t bins_high, int64_t bins_wide, float scale,
-      int64_t sampling_ratio, bool aligned, Out out) {
+ACLNN(aclnnRoiAlignV2, OnlyA2("ops-cv/objdetect/roi_align"),
+      In<(kF16 | kF32).Rank(4).Format(kNchw)> self, In<kSame.Rank(2).Format(kNd)> boxes,
+      int64_t bins_high, int64_t bins_wide, float scale, int64_t sampling_ratio, bool aligned,
+      Out<kSame.Rank(4).Format(kNchw)> out) {
   RequireArgument(self.size(0) * self.size(2) * self.size(3) > 0, "self has shape ", self.sizes());
   return Align(self, out, boxes, {bins_high, bins_wide, scale, sampling_ratio, aligned}, false);
 }
 
-ACLNN(aclnnRoiAlignV2Backward, In grad, In boxes, Ints input_shape, int64_t bins_high,
-      int64_t bins_wide, float scale, int64_t sampling_ratio, bool aligned, Out out) {
+// The 950 gains it after CANN 9.1, the version that the emulator reports.
+ACLNN(aclnnRoiAlignV2Backward, OnlyA2("ops-cv/objdetect/roi_align_grad"),
+      In<kF32.Rank(4).Format(kNchw)> grad, In<kSame.Rank(2).Format(kNd)> boxes, Ints input_shape,
+      int64_t bins_high, int64_t bins_wide, float scale, int64_t sampling_ratio, bool aligned,
+      Out<kSame.Rank(4).Format(kNchw)> out) {
   RequireShape(out, input_shape);
   return Align(out, grad, boxes, {bins_high, bins_wide, scale, sampling_ratio, aligned}, true);
 }

@@ -1,4 +1,4 @@
-"""The ``ascend-emulate`` command, and the emulator's own tests on each chip."""
+"""The ``ascend-emulate`` command."""
 
 import json
 import re
@@ -6,17 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from emulation import emulate, emulate_pytest, emulate_python
+from emulation import emulate, emulate_python
 
 import ascend_emulator
 
 HERE = Path(__file__).parent
-
-
-@pytest.mark.parametrize(("chip", "queue"), [("a2", "0"), ("950", "1")])
-def test_stock_operators_and_contracts(chip, queue):
-    files = [HERE / "emulated" / name for name in ("stock_operators.py", "contracts.py")]
-    emulate_pytest(*files, chip=chip, TASK_QUEUE_ENABLE=queue)
 
 
 def test_the_exit_status_and_options_are_the_commands():

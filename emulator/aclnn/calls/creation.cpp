@@ -1,22 +1,12 @@
 // Calls that copy, fill or join.
-#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/stack.h>
 
-#include "aclnn/shapes.h"
+#include "aclnn/calls/generator.h"
 
 namespace emulator {
-namespace {
-
-// Repeatable from the seed, but not the numbers that a card draws.
-at::Generator GeneratorAt(uint64_t seed, uint64_t offset) {
-  constexpr uint64_t kOddMultiplier = 0x9E3779B97F4A7C15;
-  return at::detail::createCPUGenerator(seed * kOddMultiplier + offset);
-}
-
-}  // namespace
 
 ACLNN(aclnnInplaceCopy, "ops-math/conversion/view_copy", InOut<kAny> self, In<kAny> src) {
   RequireShape(self, at::infer_size(self.sizes(), src.sizes()));

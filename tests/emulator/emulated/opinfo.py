@@ -25,13 +25,13 @@ SAMPLES = 5
 CHIP = "950" if "950" in torch_npu.npu.get_device_name() else "a2"
 UNMODELLED = re.compile(r"(\w+?)(?:GetWorkspaceSize)? on Ascend\w+: .*(?:not model|no model).*")
 # torch and torch_npu say so themselves, so this cause needs no list of entries.
-NO_KERNEL = re.compile(r"is not currently supported on the NPU|Could not run '.*' with arguments")
+NO_KERNEL = re.compile(r"but CPU fallback is disabled|Could not run '.*' with arguments from")
 # What a failure must look like to be put down to each kind of cause.
 KINDS = {"no_kernel": "", "contract": "ascend-emulate: ", "card_differs": ""}
 
 
 def stated_causes():
-    """For each entry, or ``entry backward``, its kinds of cause and the failures that they match."""
+    """For each ``entry`` or ``entry backward``, its kinds of cause and the failures they match."""
     causes = collections.defaultdict(list)
     for path in sorted(Path(__file__).with_name("opinfo_causes").glob("*.toml")):
         for kind, stated in tomllib.loads(path.read_text()).items():
@@ -43,12 +43,20 @@ def stated_causes():
     return causes
 
 
+def copied(tensor, device):
+    """A copy with the same strides, offset and surroundings."""
+    if tensor.layout != torch.strided:
+        return tensor.to(device)
+    storage = tensor.new_empty(0).set_(tensor.untyped_storage()).to(device, copy=True)
+    return storage.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
 def results(entry, sample, device, backward):
     def place(value):
         if isinstance(value, torch.Tensor):
             # tensor_split wants its indices on the host, whatever the device.
             on_host = entry.name == "tensor_split" and value is not sample.input
-            copy = value.detach().to("cpu" if on_host else device, copy=True)
+            copy = copied(value.detach(), "cpu" if on_host else device)
             return copy.requires_grad_(backward and value.requires_grad)
         return device if isinstance(value, str | torch.device) and str(value) == "cpu" else value
 
@@ -122,7 +130,8 @@ def main():
         entry.full_name: entry for entry in op_db if entry.supports_dtype(torch.float32, "cpu")
     }
     report = {direction: collections.defaultdict(list) for direction in ("forward", "backward")}
-    for name, entry in entries.items():
+    for entry in entries:
+        name = entry.full_name
         if not re.search(pattern, name):
             continue
         forward = verdict(name, failures(entry, backward=False), causes[name])

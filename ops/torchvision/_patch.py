@@ -1,0 +1,73 @@
+"""Puts in force what the operators' files register, and takes it back."""
+
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+import torch
+
+from ascend_ops._torch_private import never_trace, scoped_library
+from ascend_ops.torchvision._uncompiled import import_torchvision
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_kernels: list[tuple[str, Callable[..., Any], str]] = []
+_steps: list[Callable[[ExitStack], None]] = []
+_patches: list[ExitStack] = []
+
+
+def replaces(
+    name: str, dispatch_keys: tuple[str, ...] = ("CPU", "PrivateUse1")
+) -> Callable[[Function], Function]:
+    """Decorates the kernel that the operator ``torchvision::name`` runs while patched."""
+
+    def register(kernel: Function) -> Function:
+        never_trace(kernel)
+        _kernels.extend((name, kernel, key) for key in dispatch_keys)
+        return kernel
+
+    return register
+
+
+def on_patch(step: Callable[[ExitStack], None]) -> Callable[[ExitStack], None]:
+    """Decorates a change to torchvision's Python, which leaves its undoing on the stack."""
+    _steps.append(step)
+    return step
+
+
+def patch_torchvision() -> None:
+    """Make torchvision's ``roi_pool``, ``roi_align``, ``nms`` and ``batched_nms`` run ours.
+
+    This holds for CPU and NPU tensors, in the whole process, until :func:`unpatch_torchvision`.
+    Results are contiguous, as torchvision's are. A second call changes nothing.
+
+    It imports torchvision, even one that fails to import by itself because its compiled part was
+    built for another torch.
+    """
+    import_torchvision()
+    if _patches:
+        return
+    with ExitStack() as patches, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        library = patches.enter_context(scoped_library("torchvision", "IMPL"))
+        for name, kernel, dispatch_key in _kernels:
+            library.impl(name, kernel, dispatch_key, allow_override=True)
+            if dispatch_key == "CPU" and not _has_derivative(name):
+                library.impl(name, kernel, "Autograd")  # our operators bring their own
+        for step in _steps:
+            step(patches)
+        _patches.append(patches.pop_all())
+
+
+def unpatch_torchvision() -> None:
+    """Undo :func:`patch_torchvision`, if it is in force."""
+    while _patches:
+        _patches.pop().close()
+
+
+def _has_derivative(name: str) -> bool:
+    """Older releases keep the derivatives in their compiled part."""
+    op = getattr(torch.ops.torchvision, name).default
+    differentiable = hasattr(torch.ops.torchvision, f"_{name}_backward")
+    return not differentiable or op.has_kernel_for_dispatch_key(torch.DispatchKey.Autograd)

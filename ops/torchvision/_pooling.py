@@ -1,0 +1,61 @@
+"""What roi_pool and roi_align share: taking every call that torchvision's kernels take."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ascend_ops import meta
+from ascend_ops._operator import Operator
+from ascend_ops.meta.roi import MAX_BINS, MAX_SAMPLING_RATIO
+from ascend_ops.torchvision._patch import replaces
+
+
+def past_our_limits(scale: float, bins: Sequence[int], ratio: int = 0) -> bool:
+    return min(bins) >= 0 and (
+        scale <= 0 or 0 in bins or max(bins) > MAX_BINS or ratio > MAX_SAMPLING_RATIO
+    )
+
+
+def run(operator: Operator, unlimited: bool, values: Tensor, rois: Tensor, *args: Any) -> Any:
+    """The operator's results, contiguous because torchvision's callers `view` them."""
+    kernel = functools.partial(_reference, operator) if unlimited else operator.op
+    try:
+        results = kernel(values, rois, *args)
+    except IndexError:  # torchvision drops an image index's fraction
+        whole = torch.cat([rois[:, :1].trunc(), rois[:, 1:]], dim=1)
+        if torch.equal(whole[:, 0], rois[:, 0]):
+            raise
+        results = kernel(values, whole, *args)
+    if isinstance(results, Tensor):
+        return results.contiguous()
+    return tuple(result.contiguous() for result in results)
+
+
+def _reference(operator: Operator, values: Tensor, rois: Tensor, *args: Any) -> Any:
+    """The reference has no limits and checks no tensor. It needs float64, and so the host."""
+    meta.roi_pool(values, rois, [1, 1], [1, 1])
+    on_host = [arg.cpu() if isinstance(arg, Tensor) else arg for arg in (values, rois, *args)]
+    results = operator.reference(*on_host)
+    if isinstance(results, Tensor):
+        return results.to(values.dtype).to(values.device)
+    maxima, argmax = results
+    return maxima.to(values.device), argmax.int().to(values.device)
+
+
+def autocast_on_npu(name: str) -> None:
+    """Autocast lowers a map and not its boxes, which torchvision's shape rules refuse.
+
+    torchvision mends that for each device that it knows, in this way.
+    """
+
+    @replaces(name, ("AutocastPrivateUse1",))
+    def in_float32(input: Tensor, rois: Tensor, *args: Any) -> Any:
+        op: Callable[..., Any] = getattr(torch.ops.torchvision, name)
+        with torch.autocast(input.device.type, enabled=False):
+            results = op(input.float(), rois.float(), *args)
+        if isinstance(results, Tensor):
+            return results.to(input.dtype)
+        return results[0].to(input.dtype), results[1]

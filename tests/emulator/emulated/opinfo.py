@@ -126,9 +126,7 @@ def main():
     faulthandler.enable()
     warnings.simplefilter("ignore")
     causes = stated_causes()
-    entries = {
-        entry.full_name: entry for entry in op_db if entry.supports_dtype(torch.float32, "cpu")
-    }
+    entries = [entry for entry in op_db if entry.supports_dtype(torch.float32, "cpu")]
     report = {direction: collections.defaultdict(list) for direction in ("forward", "backward")}
     for entry in entries:
         name = entry.full_name

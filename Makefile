@@ -11,7 +11,7 @@ PEER := .venv-torchvision/bin
 OLDEST := .venv-oldest/bin
 KERNEL_SOURCES := setup.py $(wildcard csrc/cpu/*/*)
 SOURCES := pyproject.toml $(KERNEL_SOURCES) \
-	$(shell find ops meta emulator csrc/npu -type f ! -name '*.pyc' ! -name '*.so')
+	$(shell find ops meta emulator csrc/npu csrc/builder -type f ! -name '*.pyc' ! -name '*.so')
 
 .PHONY: demo test lint test-main test-torchvision test-oldest sanitize bench arm-tools clean
 
@@ -29,7 +29,8 @@ lint: .venv/has-test
 	@rm -rf build/typing && mkdir -p build/typing/ascend_ops
 	@ln -s $(abspath $(wildcard ops/*) meta) build/typing/ascend_ops/
 	@ln -s $(abspath emulator) build/typing/ascend_emulator
-	MYPYPATH=build/typing $(BIN)/mypy -p ascend_ops -p ascend_emulator
+	@ln -s $(abspath csrc/builder) build/typing/ascend_builder
+	MYPYPATH=build/typing $(BIN)/mypy -p ascend_ops -p ascend_emulator -p ascend_builder
 
 # A test's threads must sleep when idle, or they spin against the other worker's.
 test-main: .venv/has-test .venv/has-torch-npu arm-tools
@@ -81,7 +82,7 @@ demo: WITHOUT_CPU_BUILD = $(BIN)/pip install -q torch==$(TORCH)
 
 # One wheel, built against one torch, serves the other environments.
 build/wheel/built: .venv/has-torch $(SOURCES)
-	rm -rf build/wheel build/lib.*/ascend_emulator build/lib.*/ascend_ops/*/ build/lib.*/ascend_ops/*.py
+	rm -rf build/wheel build/lib.*/ascend_[be]* build/lib.*/ascend_ops/*/ build/lib.*/ascend_ops/*.py
 	$(BIN)/pip wheel -q --no-deps --wheel-dir build/wheel .
 	touch $@
 

@@ -15,6 +15,7 @@ FOLDERS = {
     "ascend_ops": "ops",
     "ascend_ops.meta": "meta",
     "ascend_ops.npu_sources": "csrc/npu",
+    "ascend_builder": "csrc/builder",
     "ascend_emulator": "emulator",
 }
 

@@ -1,106 +1,105 @@
 """Builds the stand-ins for CANN's libraries against the installed torch and torch_npu."""
 
-import hashlib
-import os
-import platform
 import re
-import shlex
-import shutil
-import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from filelock import FileLock
+from ascend_builder import (
+    BuildError,
+    Compiler,
+    Installation,
+    Source,
+    cache_folder,
+    cached,
+    read_sources,
+    run,
+)
+from ascend_emulator._installation import EmulatorError
 
-from ascend_emulator._installation import EmulatorError, Installation
-
-_SOURCES = Path(__file__).parent
-# torch_npu links to these too. Each is empty, and passes look-ups on to the runtime library.
-_FORWARDING_LIBRARIES = ("acl_op_compiler", "acl_tdt_channel", "ge_runner", "graph", "hccl")
-
-
-def library_folder(installation: Installation) -> Path:
-    """Return the folder that holds the libraries, building them first if need be."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ascend_emulator"
-    folder = cache.absolute() / _fingerprint(installation)
-    finished = folder / "finished"
-    if not finished.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / "lock"):
-            if not finished.exists():
-                print(f"ascend-emulate: building once, in {folder}", file=sys.stderr)
-                _build(installation, folder)
-                finished.touch()
-    return folder
+_ROOT = Path(__file__).parent.resolve()
+_ATEN = ("-lascendcl", "-ltorch_cpu", "-lc10")
 
 
-def _fingerprint(installation: Installation) -> str:
-    digest = hashlib.sha256(repr((installation, platform.machine())).encode())
-    for source in [Path(__file__), *sorted(_SOURCES.rglob("*"))]:
-        if source.suffix in (".py", ".cpp", ".h", ".inc"):
-            digest.update(source.read_bytes())
-    return digest.hexdigest()[:16]
+class _Library(NamedTuple):
+    name: str
+    folder: str | None = None  # of its sources, which a precompiled.h there precedes
+    links: tuple[str, ...] = ("-lascendcl",)
 
 
-def _build(installation: Installation, folder: Path) -> None:
-    compiler = shlex.split(os.environ.get("CXX", "c++"))
-    if not shutil.which(compiler[0]):
-        raise EmulatorError(f"{compiler[0]} is not installed: install g++ 12 or later, or set CXX")
-    compiler += ["-std=c++20", "-fPIC", "-ffp-contract=off", f"-I{_SOURCES}"]
-    compiler += [f"-isystem{package.folder / 'include'}" for package in installation]
-
-    def link(name: str, *inputs: str) -> None:
-        _run(folder, *compiler, "-shared", f"-olib{name}.so", "-L.", "-Wl,--no-as-needed", *inputs)
-
-    def library(name: str, part: str, wanted: set[str], *links: str) -> None:
-        # One translation unit, because ATen's headers take most of the time.
-        includes = [f'#include "{path}"\n' for path in sorted((_SOURCES / part).rglob("*.cpp"))]
-        (folder / f"{part}.cpp").write_text("".join(includes))
-        _run(folder, *compiler, "-c", f"{part}.cpp")
-        modelled = _symbols(folder / f"{part}.o", "--defined-only")
-        (folder / f"{part}_unmodelled.c").write_text(_refusing_functions(wanted - modelled))
-        link(name, f"{part}.o", "-xc", f"{part}_unmodelled.c", "-xnone", *links)
-
-    torch_npu = installation.torch_npu.folder / "lib" / "libtorch_npu.so"
-    library("ascendcl", "runtime", _runtime_functions(torch_npu))
-    aten = [f"-L{installation.torch.folder / 'lib'}", "-ltorch_cpu", "-lc10"]
-    library("opapi", "aclnn", _aclnn_functions(torch_npu), "-lascendcl", *aten)
-    for name in _FORWARDING_LIBRARIES:
-        link(name, "-lascendcl")
-    # torch_npu checks that a CANN installation has these.
-    for name in ("compiler", "opp", "runtime"):
-        (folder / name).mkdir(exist_ok=True)
+# In the order of linking. One without sources only passes look-ups on to the runtime library.
+_LIBRARIES = (
+    _Library("ascendcl", "runtime", ()),
+    _Library("opapi", "aclnn", _ATEN),
+    _Library("hccl", "hccl", _ATEN),
+    _Library("acl_op_compiler"),
+    _Library("acl_tdt_channel"),
+    _Library("ge_runner"),
+    _Library("graph"),
+)
 
 
-def _runtime_functions(torch_npu: Path) -> set[str]:
-    """The functions without which torch_npu does not load."""
-    needed = _symbols(torch_npu, "--dynamic", "--undefined-only")
-    return {name for name in needed if re.match(r"acl|rt[A-Z]|Msprof", name)}
+def library_folder(installation: Installation, user_sources: Sequence[Path] = ()) -> Path:
+    """Return the folder that holds the libraries, building what has changed.
 
-
-def _aclnn_functions(torch_npu: Path) -> set[str]:
-    """Both phases of every call that torch_npu may look up.
-
-    If one were simply absent, torch_npu would take a route that a real CANN never sees, and the
-    error would name that route instead of the call.
+    `user_sources` are C++ files, or folders of them, that go into libopapi beside our calls.
     """
-    calls = re.findall(rb"(aclnn\w+)GetWorkspaceSize\0", torch_npu.read_bytes())
-    return {call.decode() + phase for call in calls for phase in ("", "GetWorkspaceSize")}
+    if found := re.search(r"[:;]|\$\{?(ORIGIN|LIB|PLATFORM)\b", str(cache_folder())):
+        raise EmulatorError(
+            f"the cache {cache_folder()} has {found[0]!r} in its path, which LD_LIBRARY_PATH "
+            "cannot hold: set XDG_CACHE_HOME to another folder"
+        )
+    parts = {library.name: _read(library) for library in _LIBRARIES}
+    parts["opapi"][0].extend(read_sources(user_sources, [_ROOT]))
+    inputs = installation.identity(), Path(__file__).read_bytes()
+
+    def build(folder: Path) -> None:
+        compiler = Compiler(installation, "-ffp-contract=off")
+        print(f"ascend-emulate: building what is not yet in {cache_folder()}", file=sys.stderr)
+        refusals = cached("refusals", inputs, lambda to: _write_refusals(installation, to))
+        for name, _, links in _LIBRARIES:
+            objects = compiler.compile(*parts[name])
+            objects += compiler.compile(read_sources(refusals.glob(f"{name}.cpp")))
+            compiler.link(folder / f"lib{name}.so", *objects, *links, "-Wl,--no-undefined")
+        # torch_npu checks that a CANN installation has these.
+        for name in ("compiler", "opp", "runtime"):
+            (folder / name).mkdir()
+
+    try:
+        return cached("emulator", (inputs, parts), build)
+    except BuildError as error:
+        raise EmulatorError(f"the build failed: {error}") from None
 
 
-def _refusing_functions(names: set[str]) -> str:
-    return "int AscendEmulatorUnmodelled(const char*);\n" + "".join(
-        f'int {name}() {{ return AscendEmulatorUnmodelled("{name}"); }}\n' for name in sorted(names)
-    )
+def _read(library: _Library) -> tuple[list[Source], Source | None]:
+    if library.folder is None:
+        return [], None
+    header = _ROOT / library.folder / "precompiled.h"
+    sources = read_sources(_ROOT.glob(library.folder), [_ROOT])
+    return sources, Source.read(header) if header.exists() else None
 
 
-def _symbols(binary: Path, *selection: str) -> set[str]:
-    listing = _run(binary.parent, "nm", "--portability", *selection, binary.name)
-    return {line.split()[0] for line in listing.splitlines()}
+def _write_refusals(installation: Installation, folder: Path) -> None:
+    """Write, for each function that torch_npu may ask of a library, one that refuses by name.
 
-
-def _run(folder: Path, *command: str) -> str:
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    if done.returncode != 0:
-        raise EmulatorError(f"the build failed: {shlex.join(command)}\n{done.stderr}")
-    return done.stdout
+    If a call were simply absent, torch_npu would take a route that a real CANN never sees, and the
+    error would name that route instead of the call. They are weak, so a model replaces its own.
+    """
+    torch_npu = installation.torch_npu.folder / "lib" / "libtorch_npu.so"
+    listing = run("nm", "--portability", "--dynamic", "--undefined-only", torch_npu)
+    binary = torch_npu.read_bytes()
+    calls = re.findall(rb"(acl\w+)GetWorkspaceSize\0", binary)
+    linked = re.findall(r"^(?:acl|rt[A-Z]|Msprof)\w*", listing, re.MULTILINE)
+    looked_up = re.findall(rb"((?:Hccl[A-Z]|aclmdlRI)\w+)\0", binary)
+    functions = {
+        "ascendcl": [*linked, *map(bytes.decode, looked_up)],
+        "opapi": [call.decode() + phase for call in calls for phase in ("", "GetWorkspaceSize")],
+    }
+    for library, names in functions.items():
+        lines = [
+            f'[[gnu::weak]] int {name}() {{ return AscendEmulatorUnmodelled("{name}"); }}'
+            for name in sorted(set(names))
+        ]
+        lines = ['extern "C" {', "int AscendEmulatorUnmodelled(const char*);", *lines, "}\n"]
+        (folder / f"{library}.cpp").write_text("\n".join(lines))

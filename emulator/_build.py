@@ -33,6 +33,7 @@ _LIBRARIES = (
     _Library("ascendcl", "runtime", ()),
     _Library("opapi", "aclnn", _ATEN),
     _Library("hccl", "hccl", _ATEN),
+    _Library("hcomm", links=("-lhccl",)),
     _Library("acl_op_compiler"),
     _Library("acl_tdt_channel"),
     _Library("ge_runner"),

@@ -1,0 +1,26 @@
+// What the FlashAttention calls compute, forward and backward, whatever their C signature.
+#pragma once
+
+#include "aclnn/shapes.h"
+
+namespace emulator {
+
+// The arguments that every one of the calls has. Tensors and arrays may be left out, as there.
+struct Attention {
+  Tensor query, key, value;
+  Tensor bias, drop_mask, mask;
+  Ints prefix, query_ends, key_ends;
+  double scale, keep_probability;
+  int64_t tokens_before, tokens_after, heads;
+  String layout;
+  int64_t inner_precise, sparse_mode;
+  Tensor row_maxima, row_sums, out;  // the forward's results, and so the backward's inputs
+  String statistics_layout;
+  std::optional<std::pair<int64_t, int64_t>> seed_and_offset;  // to draw a missing drop mask
+};
+
+Launch PlanAttention(const Attention& call);
+Launch PlanAttentionBackward(const Attention& call, const Tensor& dy, const Tensor& dq,
+                             const Tensor& dk, const Tensor& dv);
+
+}  // namespace emulator

@@ -1,0 +1,160 @@
+// The vendor's fused calls for transformers: RMS norm, rotary position embedding and SwiGLU.
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/silu.h>
+#include <ATen/ops/silu_backward.h>
+#include <ATen/ops/stack.h>
+
+#include <algorithm>
+
+#include "aclnn/shapes.h"
+
+namespace emulator {
+namespace {
+
+// The last dims of x, which gamma spans.
+Ints NormalizedDims(const Tensor& x, const Tensor& gamma) {
+  RequireArgument(gamma.scalar_type() == x.scalar_type() || gamma.scalar_type() == at::kFloat,
+                  "gamma has neither the dtype of x nor float32");
+  RequireArgument(gamma.dim() <= x.dim(), "gamma has more dims than x");
+  RequireShape(gamma, x.sizes().slice(x.dim() - gamma.dim()));
+  Ints dims;
+  for (int64_t dim = x.dim() - gamma.dim(); dim < x.dim(); ++dim) dims.push_back(dim);
+  return dims;
+}
+
+enum RotaryMode { kHalves, kInterleaved, kQuarters, kInterleavedToHalves };
+
+// The two members of each pair that turns together.
+Tensors Pairs(const Tensor& x, int64_t mode) {
+  if (mode == kInterleaved) return x.unflatten(-1, {-1, 2}).unbind(-1);
+  return x.unflatten(-1, {mode == kQuarters ? 2 : 1, 2, -1}).unbind(-2);
+}
+
+// Each pair, a quarter turn on. Turning back is its negative.
+Tensor Turned(const Tensor& x, int64_t mode) {
+  const Tensors pairs = Pairs(x, mode);
+  return at::stack({-pairs[1], pairs[0]}, mode == kInterleaved ? -1 : -2).view(x.sizes());
+}
+
+// kInterleavedToHalves first moves the odd elements behind the even ones.
+Tensor Arranged(const Tensor& x, int64_t mode) {
+  return mode == kInterleavedToHalves ? at::cat(Pairs(x, kInterleaved), -1) : x;
+}
+
+Tensor Unarranged(const Tensor& x, int64_t mode) {
+  return mode == kInterleavedToHalves ? at::stack(x.chunk(2, -1), -1).flatten(-2) : x;
+}
+
+void CheckRotation(const Tensor& x, const Tensor& cos, const Tensor& sin, int64_t mode) {
+  const bool on_950 = CurrentChip() == Chip::k950;
+  RequireArgument(mode >= kHalves && mode <= (on_950 ? kInterleavedToHalves : kInterleaved),
+                  "this chip has no mode ", mode);
+  if (x.numel() == 0) return;
+  const int64_t width = x.size(-1);
+  RequireArgument(width <= (on_950 ? 1024 : 896) && width % (mode == kQuarters ? 4 : 2) == 0,
+                  "the last dim cannot be ", width);
+  RequireShape(sin, cos.sizes());
+  RequireArgument(cos.dim() == x.dim() && cos.size(-1) == width, "cos does not match x");
+  RequireShape(x, BroadcastShape({x, cos}));
+  if (on_950) return;
+  // The A2 broadcasts in these ways only: over each of the three leading dims marked 1.
+  std::vector<String> layouts{"11x", "1x1", "x11"};
+  if (mode == kHalves) layouts.insert(layouts.end(), {"x1x", "xx1", "xxx"});
+  const auto fits = [&](const String& layout) {
+    for (int64_t dim = -x.dim(); dim < -1; ++dim) {
+      if (cos.size(dim) != (layout[dim + 4] == '1' ? 1 : x.size(dim))) return false;
+    }
+    return true;
+  };
+  RequireArgument(std::ranges::any_of(layouts, fits), "this chip does not broadcast cos of shape ",
+                  cos.sizes(), " to ", x.sizes());
+}
+
+Ints HalvedShape(const Tensor& x, int64_t dim) {
+  Ints shape = x.sizes().vec();
+  int64_t& size = shape[at::maybe_wrap_dim(dim, x.dim())];
+  RequireArgument(size % 2 == 0, "x has the odd size ", size, " in dim ", dim);
+  size /= 2;
+  return shape;
+}
+
+}  // namespace
+
+ACLNN(aclnnRmsNorm, "ops-nn/norm/rms_norm", In<kCoreFloats.Rank(1, 8)> x,
+      In<kCoreFloats.Rank(1, 8)> gamma, double epsilon, Out<kSame> y, Out<kF32> rstd) {
+  const Ints dims = NormalizedDims(x, gamma);
+  RequireShape(y, x.sizes());
+  RequireShape(rstd, ReducedShape(x, dims, true));
+  return [=] {
+    const Tensor wide = Widened(x);
+    Store(rstd, (wide.square().mean(dims, true) + epsilon).rsqrt());
+    Store(y, wide * rstd * gamma);
+  };
+}
+
+ACLNN(aclnnRmsNormGrad, "ops-nn/norm/rms_norm_grad", In<kCoreFloats.Rank(1, 8)> dy, In<kSame> x,
+      In<kF32> rstd, In<kCoreFloats.Rank(1, 7)> gamma, Out<kSame> dx, Out<kF32> dgamma) {
+  const Ints dims = NormalizedDims(x, gamma);
+  for (const Tensor& like_x : Tensors{dy, dx}) RequireShape(like_x, x.sizes());
+  RequireShape(dgamma, gamma.sizes());
+  const Tensor factors = rstd.view(ReducedShape(x, dims, true));
+  return [=] {
+    const Tensor normalized = x * factors, weighted = Widened(dy) * gamma;
+    Store(dx, (weighted - normalized * (weighted * normalized).mean(dims, true)) * factors);
+    Store(dgamma, (dy * normalized).sum_to_size(gamma.sizes()));
+  };
+}
+
+ACLNN(aclnnRotaryPositionEmbeddingV2, "ops-transformer/posembedding/rotary_position_embedding",
+      In<kCoreFloats.Rank(3, 4)> x, In<kSame> cos, In<kSame> sin, int64_t mode,
+      In<kSame.Rank(2).Optional()> rotate, Out<kSame> out) {
+  CheckRotation(x, cos, sin, mode);
+  if (rotate.defined()) {
+    RequireArgument(CurrentChip() != Chip::k950, "this chip takes no rotate");
+    RequireShape(rotate, {x.size(-1), x.size(-1)});
+  }
+  return Produce(out, x.sizes(), [=] {
+    const Tensor wide = Arranged(Widened(x), mode);
+    return wide * cos +
+           (rotate.defined() ? wide.matmul(Widened(rotate)) : Turned(wide, mode)) * sin;
+  });
+}
+
+ACLNN(aclnnRotaryPositionEmbeddingGrad,
+      "ops-transformer/posembedding/rotary_position_embedding_grad", In<kCoreFloats.Rank(3, 4)> dy,
+      In<kSame> cos, In<kSame> sin, In<kSame.Optional()> x, int64_t mode, Out<kSame> dx,
+      Out<kSame> dcos, Out<kSame> dsin) {
+  CheckRotation(dy, cos, sin, mode);
+  RequireShape(dx, dy.sizes());
+  if (x.defined()) RequireShape(x, dy.sizes());
+  for (const Tensor& like_cos : Tensors{dcos, dsin}) RequireShape(like_cos, cos.sizes());
+  return [=] {
+    const Tensor grad = Widened(dy);
+    Store(dx, Unarranged(grad * cos - Turned(grad * sin, mode), mode));
+    if (!x.defined()) return;
+    const Tensor arranged = Arranged(x, mode);
+    Store(dcos, (grad * arranged).sum_to_size(cos.sizes()));
+    Store(dsin, (grad * Turned(arranged, mode)).sum_to_size(sin.sizes()));
+  };
+}
+
+ACLNN(aclnnSwiGlu, "ops-nn/activation/swi_glu", In<kCoreFloats.Rank(1, 8)> x, int64_t dim,
+      Out<kSame> out) {
+  return Produce(out, HalvedShape(x, dim), [=] {
+    const Tensors halves = Widened(x).chunk(2, dim);
+    return at::silu(halves[0]) * halves[1];
+  });
+}
+
+ACLNN(aclnnSwiGluGrad, "ops-nn/activation/swi_glu_grad", In<kCoreFloats.Rank(1, 8)> dy,
+      In<kSame.Rank(1, 8)> x, int64_t dim, Out<kSame> dx) {
+  RequireShape(dy, HalvedShape(x, dim));
+  return Produce(dx, x.sizes(), [=] {
+    const Tensors halves = Widened(x).chunk(2, dim);
+    return at::cat({at::silu_backward(dy * halves[1], halves[0]), dy * at::silu(halves[0])}, dim);
+  });
+}
+
+}  // namespace emulator

@@ -1,0 +1,73 @@
+"""torch_npu's fused operators for transformers equal their formulas, with gradients."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+import torch_npu
+from on_both import ON_950, assert_same_with_gradients, normal
+
+DTYPES = [torch.float32, torch.float16, torch.bfloat16]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [(16,), (5, 16)])
+def test_rms_norm(shape, dtype):
+    assert_same_with_gradients(
+        lambda x, gamma: torch_npu.npu_rms_norm(x, gamma, 0.01)[0],
+        lambda x, gamma: F.rms_norm(x, shape, gamma, 0.01),
+        [normal(3, 5, 16), normal(*shape)],
+        dtype,
+    )
+
+
+def test_rms_norm_gives_the_reciprocal_root_mean_square():
+    _, rstd = torch_npu.npu_rms_norm(torch.tensor([[1.0, 7.0]]).npu(), torch.ones(2).npu(), 0)
+    torch.testing.assert_close(rstd.cpu(), torch.tensor([[0.2]]))
+
+
+def test_rms_norm_refuses_a_gamma_narrower_than_x():
+    with pytest.raises(RuntimeError, match="gamma has neither"):
+        torch_npu.npu_rms_norm(normal(2, 8).npu(), normal(8).half().npu())[0].cpu()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dim", [-1, 1])
+def test_swiglu(dim, dtype):
+    assert_same_with_gradients(
+        lambda x: torch_npu.npu_swiglu(x, dim),
+        lambda x: F.silu(x.chunk(2, dim)[0]) * x.chunk(2, dim)[1],
+        [normal(3, 4, 32)],
+        dtype,
+    )
+
+
+# For each mode: the element that each place takes, and its partner. From place 1, for the signs.
+ROTATIONS = {
+    "half": ([1, 2, 3, 4, 5, 6, 7, 8], [-5, -6, -7, -8, 1, 2, 3, 4]),
+    "interleave": ([1, 2, 3, 4, 5, 6, 7, 8], [-2, 1, -4, 3, -6, 5, -8, 7]),
+    "quarter": ([1, 2, 3, 4, 5, 6, 7, 8], [-3, -4, 1, 2, -7, -8, 5, 6]),
+    "interleave-half": ([1, 3, 5, 7, 2, 4, 6, 8], [-2, -4, -6, -8, 1, 3, 5, 7]),
+}
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("mode", list(ROTATIONS)[: 4 if ON_950 else 2])
+def test_rotary_mul(mode, dtype):
+    own, partner = map(torch.tensor, ROTATIONS[mode])
+    assert_same_with_gradients(
+        lambda x, cos, sin: torch_npu.npu_rotary_mul(x, cos, sin, mode),
+        lambda x, cos, sin: (
+            x[..., own - 1] * cos + x[..., partner.abs() - 1] * partner.sign() * sin
+        ),
+        [normal(2, 5, 3, 8), normal(1, 5, 1, 8), normal(1, 5, 1, 8).cos()],
+        dtype,
+    )
+
+
+def test_only_the_950_broadcasts_a_rotation_over_the_batch_alone():
+    x, cos = normal(2, 5, 3, 8).npu(), torch.ones(1, 5, 3, 8).npu()
+    if ON_950:
+        assert torch.equal(torch_npu.npu_rotary_mul(x, cos, cos * 0).cpu(), x.cpu())
+    else:
+        with pytest.raises(RuntimeError, match="does not broadcast cos"):
+            torch_npu.npu_rotary_mul(x, cos, cos).cpu()

@@ -90,7 +90,7 @@ build/wheel/built: .venv/has-torch $(SOURCES)
 .venv-oldest/has-wheel: PACKAGES = torch==$(OLDEST_TORCH)
 %/has-wheel: build/wheel/built
 	$(PYTHON) -m venv $*
-	$*/bin/pip install -q $(PACKAGES) numpy ninja pytest hypothesis
+	$*/bin/pip install -q $(PACKAGES) numpy pytest hypothesis
 	$*/bin/pip install -q --no-deps --force-reinstall build/wheel/*.whl
 	touch $@
 

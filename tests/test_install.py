@@ -69,6 +69,7 @@ def test_a_wheel_built_from_the_sdist(source, python, tmp_path):
     for folder, package in [
         ("emulator", "ascend_emulator"),
         ("csrc/npu", "ascend_ops/npu_sources"),
+        ("csrc/builder", "ascend_builder"),
     ]:
         files = (path for path in (source / folder).rglob("*") if path.is_file())
         assert {f"{package}/{path.relative_to(source / folder)}" for path in files} <= shipped
@@ -83,6 +84,6 @@ def test_a_git_url(source, python):
     assert_works(python)
 
 
-def test_the_only_dependencies_are_torch_numpy_and_ninja():
+def test_the_only_dependencies_are_torch_and_numpy():
     needed = [line for line in requires("ascend_ops") if "extra ==" not in line]
-    assert [line.partition(">")[0] for line in needed] == ["torch", "numpy", "ninja"]
+    assert [line.partition(">")[0] for line in needed] == ["torch", "numpy"]

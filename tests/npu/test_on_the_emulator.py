@@ -38,7 +38,7 @@ def test_either_import_order(order):
     program = (
         f"import {order}, torch;"
         "print(ascend_ops.complex(*torch.tensor([1.0, 2.0]).npu()).item(),"
-        " hasattr(torch.ops.ascend_ops_npu, 'complex'))"
+        " hasattr(torch.ops.ascend_ops_npu, 'declare'))"
     )
     done = emulate_python("-c", program, TORCH_DEVICE_BACKEND_AUTOLOAD="0")
 

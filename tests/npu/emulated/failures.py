@@ -8,9 +8,14 @@ import torch
 
 import ascend_emulator
 import ascend_ops
+from ascend_ops.library.aclnn import Aclnn
 
 SOC = torch.npu.get_device_name()
 QUEUED = os.environ["TASK_QUEUE_ENABLE"] != "0"
+COMPLEX = Aclnn("aclnnComplex", "Tensor real, Tensor imag, Tensor out")
+VAR_MEAN = Aclnn(
+    "aclnnVarMean", "Tensor x, int[] dims, int64 c, bool keep, Tensor var, Tensor mean"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +49,7 @@ def test_making_a_descriptor(x, call):
     moments = ascend_ops.var_mean(x)
 
     pattern = f"aclnnVarMean on {SOC}: {call} failed: .*injected failure"
-    fails(call, pattern, torch.ops.ascend_ops_npu.var_mean, *moments, x, [0], 1, False)
+    fails(call, pattern, VAR_MEAN, x, [0], 1, False, *moments)
 
 
 def test_allocating_the_workspace(x):
@@ -53,7 +58,7 @@ def test_allocating_the_workspace(x):
     with torch.npu.stream(torch.npu.Stream()):
         torch.npu.empty_cache()
         ascend_emulator.fail_next("aclrtMalloc")
-        fails("aclrtMalloc", "out of memory", torch.ops.ascend_ops_npu.complex, out, x, x)
+        fails("aclrtMalloc", "out of memory", COMPLEX, x, x, out)
 
     assert ascend_ops.complex(x, x).tolist() == [1 + 1j, 2 + 2j, 6 + 6j]
 
@@ -69,7 +74,7 @@ def test_tensors_on_the_host_or_another_device(x):
     out = ascend_ops.complex(x, x)
     for stray in x.cpu(), x.to("npu:1"):
         with pytest.raises(ValueError, match="aclnnComplex: tensors must be on one NPU"):
-            torch.ops.ascend_ops_npu.complex(out, x, stray)
+            COMPLEX(x, stray, out)
 
 
 # Last, because torch_npu's task queue takes no more work after a failure.

@@ -7,6 +7,7 @@ import torch
 
 import ascend_emulator
 import ascend_ops
+from ascend_ops.library.aclnn import Aclnn
 from ascend_ops.testing.table import normal
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf support is experimental")
@@ -166,7 +167,7 @@ def test_the_launcher_passes_on_the_determinism_setting():
     for deterministic in (True, False):
         with ascend_emulator.record() as calls:
             torch._C._set_deterministic_algorithms(deterministic)
-            torch.ops.ascend_ops_npu.complex(out, x, x)
+            Aclnn("aclnnComplex", "Tensor real, Tensor imag, Tensor out")(x, x, out)
         levels += [call["deterministic"] for call in calls if "deterministic" in call]
 
     assert levels == [1, 0]

@@ -7,6 +7,7 @@ import torch
 import torch_npu
 
 import ascend_ops
+from ascend_ops.library.aclnn import Aclnn
 from ascend_ops.testing.table import normal
 
 NC1HWC0, FRACTAL_NZ = 3, 29
@@ -64,4 +65,4 @@ def test_the_launcher_itself_refuses_one():
     out = ascend_ops.complex(x, x)
 
     with pytest.raises(ValueError, match="aclnnComplex: tensors must not have a private format"):
-        torch.ops.ascend_ops_npu.complex(out, x, x)
+        Aclnn("aclnnComplex", "Tensor real, Tensor imag, Tensor out")(x, x, out)

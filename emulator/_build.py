@@ -92,7 +92,7 @@ def _write_refusals(installation: Installation, folder: Path) -> None:
     binary = torch_npu.read_bytes()
     calls = re.findall(rb"(acl\w+)GetWorkspaceSize\0", binary)
     linked = re.findall(r"^(?:acl|rt[A-Z]|Msprof)\w*", listing, re.MULTILINE)
-    looked_up = re.findall(rb"((?:Hccl[A-Z]|aclmdlRI)\w+)\0", binary)
+    looked_up = re.findall(rb"((?:Hccl[A-Z]|aclmdlRI(?!CaptureGetInfo))\w+)\0", binary)
     functions = {
         "ascendcl": [*linked, *map(bytes.decode, looked_up)],
         "opapi": [call.decode() + phase for call in calls for phase in ("", "GetWorkspaceSize")],

@@ -1,0 +1,11 @@
+"""Converters for torchair, Ascend's graph mode, in a file for each operator.
+
+Importing this package registers them. An operator that has none is refused by name.
+
+``unsqueeze`` and ``reshape`` need none: they reach torchair as ATen views, which it turns into
+Unsqueeze and Reshape nodes.
+"""
+
+from ascend_ops.library.discovery import import_submodules
+
+import_submodules(__name__)

@@ -1,0 +1,51 @@
+"""Registers a converter, and refuses our operators that have none."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torchair import register_fx_node_ge_converter
+from torchair._ge_concrete_graph import ge_apis as ge
+from torchair._ge_concrete_graph.fx2ge_converter import GeConcreteGraph
+from torchair.ge import DataType, Tensor
+
+OPS = torch.ops.ascend_ops
+FLOAT, DOUBLE, INT64 = DataType.DT_FLOAT, DataType.DT_DOUBLE, DataType.DT_INT64
+
+_converted: set[Any] = set()
+_refusals: dict[Any, str] = {}
+
+
+def converter(op: Any) -> Callable[[Any], Any]:
+    _converted.add(op)
+    return register_fx_node_ge_converter(op)
+
+
+def refuse(op: Any, message: str) -> None:
+    """Gives the refusal of `op` better words than the general ones."""
+    _refusals[op] = message
+
+
+def cast(tensor: Tensor, source: int, target: int) -> Tensor:
+    return tensor if source == target else ge.Cast(tensor, dst_type=target)
+
+
+_parse_node = GeConcreteGraph.parse_node
+
+
+def _parse_or_refuse(graph: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
+    """Left without a converter, torchair would pick a GE node by the operator's name.
+
+    A converter that raises would not do: on a data-dependent size, torchair fails, wordlessly,
+    before it calls one.
+    """
+    if getattr(target, "namespace", None) == "ascend_ops" and target not in _converted:
+        general = (
+            f"{target.overloadpacket.__name__}: GE graph mode has no node for it; "
+            "call it outside the compiled function"
+        )
+        raise NotImplementedError(_refusals.get(target, general))
+    return _parse_node(graph, target, *args, **kwargs)
+
+
+GeConcreteGraph.parse_node = _parse_or_refuse

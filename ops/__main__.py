@@ -4,18 +4,30 @@ import argparse
 import sys
 
 from ascend_ops import npu
+from ascend_ops.testing import MODES
 from ascend_ops.testing.check import check
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m ascend_ops")
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("check", help="run every operator against NumPy on every device present")
+    checking = commands.add_parser(
+        "check", help="run every operator against NumPy, on every device and route present"
+    )
+    checking.add_argument(
+        "--modes",
+        nargs="+",
+        choices=[*MODES, "all"],
+        default=["values", "bad_calls"],
+        metavar="MODE",
+        help="some of %(choices)s; by default values and bad_calls",
+    )
     commands.add_parser("build", help="compile the NPU launcher now, not on first use")
-    if parser.parse_args().command == "build":
+    options = parser.parse_args()
+    if options.command == "build":
         print(npu.build())
         return 0
-    return 0 if check() else 1
+    return 0 if check(list(MODES) if "all" in options.modes else options.modes) else 1
 
 
 if __name__ == "__main__":

@@ -16,7 +16,8 @@ def test_check_names_versions_and_kernels():
     done = python("-m", "ascend_ops", "check")
     assert done.returncode == 0, done.stdout + done.stderr
     assert f"torch {torch.__version__}" in done.stdout
-    assert done.stdout.count(f"passed  {CPU_KERNELS[-1]}") + done.stdout.count("view") == len(TABLE)
+    assert done.stdout.count(" passed") == len(TABLE)
+    assert f"passed  {', '.join(CPU_KERNELS)}" in done.stdout
 
 
 def test_check_fails_on_a_wrong_kernel():

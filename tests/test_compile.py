@@ -1,4 +1,4 @@
-"""torch.compile, torch.export and opcheck."""
+"""torch.compile and torch.export of models. The table checks each operator alone."""
 
 import numpy as np
 import pytest
@@ -9,9 +9,8 @@ from torch.export import Dim
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import ascend_ops
-from ascend_ops.testing import TABLE
 from ascend_ops.testing.rows.roi import random_boxes
-from ascend_ops.testing.table import layouts, normal
+from ascend_ops.testing.table import normal
 
 OPS = torch.ops.ascend_ops
 
@@ -31,45 +30,7 @@ def assert_same_with_gradients(actual_function, expected_function, x, *others):
     torch.testing.assert_close(*results)
 
 
-def opcheck_calls():
-    boxes = random_boxes(4, 2, 8)
-    maps = dict(layouts(normal(2, 3, 4, 5))) | {"empty": normal(2, 0, 4, 5)}
-    del maps["transposed"]
-    for layout, x in maps.items():
-        size, last, sampling = list(x.shape), layout == "channels_last", ([0.5, 0.5], 2, True)
-        argmax = OPS.roi_pool_with_argmax(x, boxes[:2], [4, 5], [0.5, 0.5])[1]
-        calls = {
-            "unsqueeze": (x, [-1, 1]),
-            "reshape": (x, [0, 5, -1] if x.numel() else [0, 0], not x.numel()),
-            "complex": (x, normal(5)),
-            "var_mean": (x, [0, -1], 0.5, False),
-            "roi_pool": (x, boxes, [2, 3], [0.5, 0.5]),
-            "roi_pool_with_argmax": (
-                x,
-                boxes[:0] if layout == "empty" else boxes,
-                [2, 3],
-                [1, 1.0],
-            ),
-            "roi_pool_backward": (x, boxes[:2], argmax, size, last),
-            "roi_align": (x, boxes, [2, 3], *sampling),
-            "roi_align_backward": (x, boxes[:2], size, last, *sampling),
-        }
-        for name, args in calls.items():
-            yield pytest.param(name, args, id=f"{name}-{layout}")
-    yield pytest.param("nms", (boxes[:, 1:], boxes[:, 1], None, 0.1), id="nms")
-    yield pytest.param("nms", (boxes[:0, 1:], boxes[:0, 1], None, 0.1), id="nms-empty")
-    yield pytest.param("nms", (boxes[:, 1:], boxes[:, 1], boxes[:, 0].long(), 0.1), id="batched")
-    yield pytest.param("resolve_shape", (torch.tensor([0, -1]), [2, 3], False), id="resolve_shape")
-
-
-@pytest.mark.parametrize(("name", "args"), list(opcheck_calls()))
-def test_opcheck(name, args):
-    first = args[0].detach().requires_grad_(args[0].is_floating_point() and name != "nms")
-    report = torch.library.opcheck(getattr(OPS, name).default, (first, *args[1:]))
-    assert set(report.values()) == {"SUCCESS"}
-
-
-def every_operator(x, boxes):
+def chained(x, boxes):
     pooled = ascend_ops.roi_pool(x * 2, boxes, (2, 3), 0.5)
     aligned = ascend_ops.roi_align(x, boxes, (2, 3), 0.5, aligned=True)
     rows = ascend_ops.reshape(pooled + aligned, (0, x.shape[1] * 6), allowzero=False)
@@ -80,10 +41,10 @@ def every_operator(x, boxes):
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
 def test_one_inductor_graph_serves_every_size(layout):
     counter = CompileCounterWithBackend("inductor")
-    compiled = torch.compile(every_operator, backend=counter, fullgraph=True, dynamic=True)
+    compiled = torch.compile(chained, backend=counter, fullgraph=True, dynamic=True)
     for images, channels, height, width, count in [(2, 7, 9, 11, 6), (3, 4, 12, 8, 20)]:
         x = normal(images, channels, height, width).contiguous(memory_format=layout)
-        assert_same_with_gradients(compiled, every_operator, x, random_boxes(count, images, 20))
+        assert_same_with_gradients(compiled, chained, x, random_boxes(count, images, 20))
     assert counter.frame_count == 1
 
 
@@ -98,7 +59,7 @@ class Detector(torch.nn.Module):
         )
         return (
             kept,
-            *every_operator(x, rois)[:1],
+            *chained(x, rois)[:1],
             across_boxes[0].nan_to_num(),
             ascend_ops.roi_align(x, rois, 2),
         )
@@ -168,23 +129,6 @@ def test_compiled_variance_of_one_huge_value():
     assert (variance.item(), mean.item()) == pytest.approx((1e37, 1e17), rel=2e-7)
 
 
-@pytest.mark.parametrize("row", TABLE, ids=repr)
-def test_samples_compile_whole(row):
-    samples = list(row.samples())
-    unusual = ("list", "0-d", "no ", "tensor shape", "fractional", "strided")
-    for sample in [samples[0], *(s for s in samples if any(word in s.name for word in unusual))]:
-        torch.compiler.reset()
-        compiled = torch.compile(row.function, backend="aot_eager", fullgraph=True, dynamic=True)
-        torch.testing.assert_close(
-            compiled(*sample.args, **sample.kwargs),
-            row.function(*sample.args, **sample.kwargs),
-            rtol=0,
-            atol=0,
-            equal_nan=True,
-            msg=lambda text, sample=sample: f"{sample}: {text}",
-        )
-
-
 def test_numpy_numbers_compile_and_may_change():
     def function(x, axis, size, sizes, scale):
         pooled = ascend_ops.roi_pool(x, torch.tensor([[0, 0, 0, 3, 3]]), size, scale)
@@ -213,7 +157,7 @@ def test_transforms_inside_a_compiled_function(backend):
     boxes = random_boxes(4, 2, 10)
 
     def loss(x):
-        return sum(out.square().sum() for out in every_operator(x, boxes))
+        return sum(out.square().sum() for out in chained(x, boxes))
 
     def derivatives(x):
         with forward_ad.dual_level():

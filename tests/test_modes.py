@@ -1,112 +1,13 @@
-"""Autograd, forward mode, torch.func and autocast, for every differentiable operator."""
-
-from functools import partial
+"""What single operators promise under autograd, torch.func and autocast, beyond their rows."""
 
 import pytest
 import torch
 from torch import func
-from torch.autograd import forward_ad
 
 import ascend_ops
 from ascend_ops.testing.table import normal
 
 BOXES = torch.tensor([[0, 0.3, 0.2, 3.4, 2.8], [1, 1, 0, 2.5, 3], [1, 7, 7, 9, 9]])
-
-
-def real_view(z):
-    return torch.view_as_real(z)
-
-
-# Each takes a [2, 2, 3, 4] map. The peer is the same function in stock operators, where they can.
-CASES = {
-    "unsqueeze": (lambda x: ascend_ops.unsqueeze(x, (-1, 1)), lambda x: x[:, None, ..., None]),
-    "reshape": (lambda x: ascend_ops.reshape(x.mT, (6, -1)), lambda x: x.mT.reshape(6, -1)),
-    "reshape by tensor": (
-        lambda x: ascend_ops.reshape(x, torch.tensor([0, -1]), allowzero=False),
-        lambda x: x.flatten(1),
-    ),
-    "complex": (
-        lambda x: real_view(ascend_ops.complex(x, x[0, :, :1] * 2)),
-        lambda x: torch.stack([x, (x[0, :, :1] * 2).expand_as(x)], -1),
-    ),
-    "complex with a constant": (
-        lambda x: real_view(ascend_ops.complex(x.new_ones(4), x)),
-        lambda x: torch.stack([torch.ones_like(x), x], -1),
-    ),
-    "var_mean": (
-        lambda x: torch.stack(ascend_ops.var_mean(x, (0, -1), correction=0.5)),
-        lambda x: torch.stack([x.var((0, -1), correction=0.5), x.mean((0, -1))]),
-    ),
-    "variance of all": (lambda x: ascend_ops.var_mean(x)[0], lambda x: x.var()),
-    "mean kept": (lambda x: ascend_ops.var_mean(x, 1, keepdim=True)[1], lambda x: x.mean(1, True)),
-    "roi_pool": (
-        lambda x: ascend_ops.roi_pool(x, torch.tensor([[1, 0, 0, 3, 2]]), (1, 2)),
-        lambda x: torch.stack([x[1:, ..., :2].amax((2, 3)), x[1:, ..., 2:].amax((2, 3))], -1)[
-            :, :, None
-        ],
-    ),
-    "roi_align": (
-        lambda x: ascend_ops.roi_align(x, torch.tensor([[1, 0, 0, 4, 3]]), (1, 2), aligned=True),
-        lambda x: x[1:].unflatten(3, (2, 2)).mean((2, 4))[:, :, None],
-    ),
-}
-
-
-def scalar(function):
-    # Not linear, so that second derivatives are not all zero.
-    return lambda x: function(x.sin()).pow(3).sum()
-
-
-def with_dual_tensors(function, x):
-    with forward_ad.dual_level():
-        return forward_ad.unpack_dual(function(forward_ad.make_dual(x, x.cos()))).tangent
-
-
-TRANSFORMS = {
-    "grad": lambda f, x: func.grad(scalar(f))(x),
-    "jvp": lambda f, x: func.jvp(f, (x,), (x.cos(),)),
-    "dual tensors": with_dual_tensors,
-    "jacrev": lambda f, x: func.jacrev(f)(x),
-    "jacfwd": lambda f, x: func.jacfwd(f)(x),
-    "hessian": lambda f, x: func.hessian(scalar(f))(x),
-    "jacrev of jacrev": lambda f, x: func.jacrev(func.jacrev(scalar(f)))(x),
-    "jacrev of jacfwd": lambda f, x: func.jacrev(func.jacfwd(scalar(f)))(x),
-    "jacfwd of jacfwd": lambda f, x: func.jacfwd(func.jacfwd(scalar(f)))(x),
-    "vmap": lambda f, x: func.vmap(f, in_dims=2)(torch.stack([x, x * x, -x], 2)),
-    "vmap of vmap": lambda f, x: func.vmap(func.vmap(f))(x * normal(2, 3, 1, 1, 1, 1)),
-    "vmap of grad": lambda f, x: func.vmap(func.grad(scalar(f)))(torch.stack([x, -x])),
-    "grad of vmap": lambda f, x: func.grad(scalar(func.vmap(f)))(torch.stack([x, -x])),
-    "functionalize": lambda f, x: func.functionalize(f)(x),
-}
-
-
-@pytest.mark.parametrize("transform", TRANSFORMS)
-@pytest.mark.parametrize("case", CASES)
-def test_transform_agrees_with_stock_operators(case, transform):
-    if (case, transform) == ("reshape by tensor", "functionalize"):
-        ours = partial(ascend_ops.reshape, shape=[2, -1])  # torch cannot read sizes in this mode
-        peer = CASES[case][1]
-    else:
-        ours, peer = CASES[case]
-    x = normal(2, 2, 3, 4, dtype=torch.float64)
-    torch.testing.assert_close(TRANSFORMS[transform](ours, x), TRANSFORMS[transform](peer, x))
-
-
-GRADCHECKED = {name: ours for name, (ours, _) in CASES.items()} | {
-    "roi_pool on several boxes": lambda x: ascend_ops.roi_pool(x, BOXES, 2),
-    "roi_align on several boxes": lambda x: ascend_ops.roi_align(x, BOXES, 2, 0.9, 2),
-}
-
-
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
-@pytest.mark.parametrize("case", GRADCHECKED)
-def test_derivatives_agree_with_finite_differences(case, layout, cpu_kernel):
-    x = normal(2, 2, 3, 4, dtype=torch.float64).contiguous(memory_format=layout).requires_grad_()
-    function = GRADCHECKED[case]
-    assert torch.autograd.gradcheck(
-        function, x, check_forward_ad=True, check_batched_grad=True, fast_mode=True
-    )
-    assert torch.autograd.gradgradcheck(function, x, check_fwd_over_rev=True, fast_mode=True)
 
 
 @pytest.mark.parametrize("pool", [ascend_ops.roi_pool, ascend_ops.roi_align])

@@ -11,7 +11,6 @@ import ascend_ops
 from ascend_ops.testing import CPU_KERNELS, TABLE, Call, use_cpu_kernel, verify_sample
 from ascend_ops.testing.rows.roi import random_boxes
 from ascend_ops.testing.table import normal
-from ascend_ops.testing.verify import run
 
 ROWS = {row.name: row for row in TABLE}
 SHAPES = arrays.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=9)
@@ -121,7 +120,7 @@ def test_results_do_not_depend_on_the_thread_count(name, call, set_threads):
     def results(threads):
         set_threads(threads)
         x = call.args[0].detach().requires_grad_()
-        outputs = run(ROWS[name], call.with_inputs([x]))
+        outputs = ROWS[name].run(call.with_inputs([x]))
         if not outputs[0].requires_grad:
             return outputs
         return outputs, torch.autograd.grad(outputs, x, [out.detach() * 3 for out in outputs])

@@ -1,7 +1,9 @@
 """The records of the operator table, and tensors to fill them with."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,8 @@ import torch
 from torch import Tensor
 
 # What an oracle returns: the outputs, and a function from their gradients to the inputs' gradients.
-Expected = tuple[list[np.ndarray], Callable[..., list[np.ndarray]] | None]
+Expected = tuple[list[np.ndarray], Callable[..., list[Any]] | None]
+Device = torch.device | str
 
 
 class Call:
@@ -21,27 +24,28 @@ class Call:
     def __repr__(self) -> str:
         return self.name
 
-    def with_inputs(self, inputs: Sequence[Tensor]) -> "Call":
-        """The same call with other leading arguments."""
-        return Call(self.name, *inputs, *self.args[len(inputs) :], **self.kwargs)
+    @property
+    def tensors(self) -> list[Tensor]:
+        """In the order written, those in lists and keyword arguments too."""
+        return tensors_in([*self.args, *self.kwargs.values()])
+
+    def with_tensors(self, tensors: Iterable[Any]) -> "Call":
+        """The same call with other values in the places of `tensors`."""
+        remaining = iter(tensors)
+        return self.map(lambda _: next(remaining))
 
     def map(self, function: Callable[[Tensor], Any]) -> "Call":
         def convert(arg: Any) -> Any:
-            if isinstance(arg, list):
-                return [convert(item) for item in arg]
+            if type(arg) in (list, tuple):
+                return type(arg)([convert(item) for item in arg])
             return function(arg) if isinstance(arg, Tensor) else arg
 
-        return Call(self.name, *map(convert, self.args), **self.kwargs)
+        args = convert(self.args)
+        return Call(self.name, *args, **{key: convert(arg) for key, arg in self.kwargs.items()})
 
-    def to(self, device: torch.device | str) -> "Call":
+    def to(self, device: Device) -> "Call":
         """Copies of the tensors on `device`, with their strides and offsets."""
-
-        def move(tensor: Tensor) -> Tensor:
-            stored = tensor.untyped_storage().nbytes() // tensor.element_size()
-            storage = tensor.as_strided((stored,), (1,), 0).to(device, copy=True)
-            return storage.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
-
-        return self.map(move)
+        return self.map(lambda tensor: copy_to(tensor, device))
 
 
 @dataclass
@@ -57,19 +61,143 @@ class BadCall:
 
 @dataclass
 class Row:
+    """All that the checks know of an operator.
+
+    Args:
+        function: the public function, or the `torch.ops` overload.
+        samples: valid calls, whose values and gradients are compared with the oracle's.
+        bad_calls: calls that must be refused.
+        oracle: takes NumPy arrays in the tensors' place. It gives a list of outputs, and a function
+            from the gradients of the float outputs to those of the differentiable arguments. With
+            None for that function, gradients are checked by finite differences alone.
+        exact: whether the operator only moves or selects values, and must match bit for bit.
+        differentiable: the names of the arguments that get gradients, or how many leading ones do.
+        examples: a few small calls with ordinary float32 values, for the slow checks. By default,
+            the first such sample for each set of arguments that the samples pass.
+        magnitudes: like the oracle, but gives each sum's total of its terms' magnitudes, against
+            which the error of that sum is then measured. See `of_magnitudes`.
+        sized_by_data: whether values decide a result's shape, which rules out meta and vmap.
+        view: whether the result may alias the input.
+        refuses: for each bridge that does not take the operator, the reason. A key such as
+            "npu float64" gives the same for a dtype that the NPU refuses.
+    """
+
     function: Callable[..., Any]
     samples: Callable[[], Iterable[Call]]
     bad_calls: Callable[[], Iterable[BadCall]]
-    oracle: Callable[..., Expected]  # takes NumPy arrays in the tensors' place
-    exact: bool  # whether it only moves or selects values, and must match bit for bit
-    differentiable: int = 1  # how many leading arguments get gradients
+    oracle: Callable[..., Expected]
+    exact: bool
+    differentiable: int | Sequence[str] = 1
+    _: KW_ONLY
+    examples: Callable[[], Iterable[Call]] = tuple
+    magnitudes: Callable[..., Expected] | None = None
+    sized_by_data: bool = False
+    view: bool = False
+    refuses: Mapping[str, str] = field(default_factory=dict)
 
-    @property
-    def name(self) -> str:
-        return self.function.__name__
+    def __post_init__(self) -> None:
+        if self.examples is tuple:
+            self.examples = self._ordinary_samples
+        if unknown := [name for name in self._trained if name not in self.parameters]:
+            raise ValueError(
+                f"Row: differentiable must name arguments of {self.name}, "
+                f"which are {self.parameters}, got {unknown}"
+            )
 
     def __repr__(self) -> str:
         return self.name
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__.partition(".")[0]  # an overload's ends in ".default"
+
+    @property
+    def parameters(self) -> list[str]:
+        if schema := getattr(self.function, "_schema", None):
+            return [argument.name for argument in schema.arguments]
+        return list(inspect.signature(self.function).parameters)
+
+    @property
+    def _trained(self) -> Sequence[str]:
+        chosen = self.differentiable
+        return self.parameters[:chosen] if isinstance(chosen, int) else chosen
+
+    def named(self, call: Call) -> dict[str, Any]:
+        return dict(zip(self.parameters, call.args, strict=False)) | call.kwargs
+
+    def inputs(self, call: Call) -> list[int]:
+        """Which of `call.tensors` get gradients, in the order of `differentiable`."""
+        tensors = call.tensors
+        places = self.named(call.with_tensors(map(torch.tensor, range(len(tensors)))))
+        chosen = map(int, tensors_in([places.get(name) for name in self._trained]))
+        return [place for place in chosen if is_inexact(tensors[place])]
+
+    def calling(self, function: Callable[..., Any]) -> "Row":
+        """This row for a stand-in that takes the same arguments, such as a compiled one."""
+        return replace(self, function=wraps(self.function)(lambda *a, **k: function(*a, **k)))
+
+    def run(self, call: Call) -> tuple[Tensor, ...]:
+        return tuple(tensors_in(self.function(*call.args, **call.kwargs)))
+
+    def module(self, call: Call) -> torch.nn.Module:
+        """For exporters: takes tensors like `call.tensors`, and returns a tuple."""
+        return _Module(lambda *tensors: self.run(call.with_tensors(tensors))).eval()
+
+    def _ordinary_samples(self) -> list[Call]:
+        def is_ordinary(tensor: Tensor) -> bool:
+            is_precise = not tensor.is_floating_point() or tensor.element_size() >= 4
+            return is_precise and tensor.numel() > 0 and bool(tensor.isfinite().all())
+
+        first: dict[frozenset[str], Call] = {}
+        for call in self.samples():
+            if all(map(is_ordinary, call.tensors)):
+                given = (name for name, arg in self.named(call).items() if arg is not None)
+                first.setdefault(frozenset(given), call)
+        if not first:
+            raise ValueError(
+                f"Row: {self.name} needs examples, or a sample of finite float32 values, got none"
+            )
+        return list(first.values())
+
+
+class _Module(torch.nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *tensors: Tensor) -> Any:
+        return self.function(*tensors)
+
+
+def of_magnitudes(oracle: Callable[..., Expected], factors: int = 1) -> Callable[..., Expected]:
+    """`Row.magnitudes` for sums of products of the leading `factors` arguments and weights >= 0."""
+
+    def magnitudes(*args: Any, **kwargs: Any) -> Expected:
+        outputs, pull_back = oracle(*map(_absolute, args[:factors]), *args[factors:], **kwargs)
+        return outputs, pull_back and (lambda *grads: pull_back(*map(_absolute, grads)))
+
+    return magnitudes
+
+
+def _absolute(values: Any) -> Any:
+    return abs(values.real) + 1j * abs(values.imag) if np.iscomplexobj(values) else abs(values)
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    if isinstance(value, (list, tuple)):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    return [value] if isinstance(value, Tensor) else []
+
+
+def is_inexact(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def copy_to(tensor: Tensor, device: Device) -> Tensor:
+    """Unlike `Tensor.to`, keeps gaps, overlaps and the offset."""
+    stored = tensor.untyped_storage().nbytes() // tensor.element_size()
+    storage = tensor.detach().as_strided((stored,), (1,), 0).to(device, copy=True)
+    return storage.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
 def normal(*shape: int, dtype: torch.dtype = torch.float32, seed: int = 0) -> Tensor:

@@ -1,90 +1,137 @@
-"""Runs the table's calls on a device, and raises AssertionError on any departure from it."""
+"""Runs one of the table's calls on a device, and raises AssertionError on any departure from it."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from ascend_ops.testing.table import BadCall, Call, Row, normal
+from ascend_ops.testing.compare import assert_same, to_numpy
+from ascend_ops.testing.table import BadCall, Call, Device, Row, copy_to, is_inexact, normal
 
 
-def verify_sample(row: Row, sample: Call, device: torch.device | str = "cpu") -> None:
+def verify_sample(row: Row, sample: Call, device: Device = "cpu") -> None:
     """Values and gradients against the oracle, layout against meta tensors, inputs unchanged."""
-    expected, pull_back = row.oracle(*sample.map(to_numpy).args, **sample.kwargs)
-    call = sample.to(device)
-    outputs = run(row, call)
-    for output, values in zip(outputs, expected, strict=True):
-        assert_same(output, values, exact=row.exact)
-        if output.device != call.args[0].device:
+    call, answer = sample.to(device), _Answer(row, sample)
+    outputs = row.run(call)
+    answer.verify_outputs(outputs)
+    for output in outputs:
+        if output.device != call.tensors[0].device:
             raise AssertionError(f"the result is on {output.device}, not {device}")
-    if pull_back is not None:
-        _verify_layouts(row, sample, outputs)
-        if call.args[0].is_floating_point():
-            _verify_gradients(row, call, expected, pull_back)
-    for after, before in zip(call.args, sample.args, strict=True):
-        if isinstance(after, Tensor):
-            assert_same(after, to_numpy(before), exact=True)
+    if not row.sized_by_data:
+        _verify_on_meta(row, sample, outputs)
+    if row.inputs(sample):
+        outputs, grads = differentiate(row, call)
+        answer.verify_outputs(outputs)
+        answer.verify_gradients(outputs, grads)
+    for after, before in zip(call.tensors, sample.tensors, strict=True):
+        assert_same(after, to_numpy(before), exact=True)
 
 
-def verify_bad_call(row: Row, bad: BadCall, device: torch.device | str = "cpu") -> None:
+def verify_outputs(row: Row, sample: Call, outputs: Sequence[Tensor]) -> None:
+    """Compares results that were made elsewhere, as by an exported graph, with the oracle's."""
+    _Answer(row, sample).verify_outputs(outputs)
+
+
+def verify_bad_call(row: Row, bad: BadCall, device: Device = "cpu") -> None:
+    refusal(row, replace(bad, call=bad.call.to(device)))
+
+
+def refusal(row: Row, bad: BadCall) -> str:
+    """The message with which the call is refused, on its tensors as they are."""
     try:
-        run(row, bad.call.to(device))
+        row.run(bad.call)
     except bad.error as error:
-        if not re.match(rf"{row.name}: .*{bad.mentions}", str(error)):
-            raise AssertionError(f"expected {bad.mentions!r} in the message: {error}") from error
-    else:
-        raise AssertionError(f"expected {bad.error.__name__}, got a result")
+        if not re.match(rf"(\w+::)?{row.name}: .*{bad.mentions}", str(error)):
+            raise AssertionError(
+                f"expected '{row.name}: ' and then {bad.mentions!r} in the message: {error}"
+            ) from error
+        return str(error)
+    raise AssertionError(f"expected {bad.error.__name__}, got a result")
 
 
-def run(row: Row, call: Call) -> tuple[Tensor, ...]:
-    output = row.function(*call.args, **call.kwargs)
-    return output if isinstance(output, tuple) else (output,)
+def trainable(row: Row, call: Call) -> tuple[Call, list[Tensor]]:
+    """The call with leaves in the places of its differentiable tensors, and those leaves."""
+    tensors = [tensor.detach() for tensor in call.tensors]
+    return call.with_tensors(tensors), [tensors[i].requires_grad_() for i in row.inputs(call)]
 
 
-def to_numpy(tensor: Tensor) -> np.ndarray:
-    """Exactly; NumPy has no bfloat16 or complex32, so those widen."""
-    wider = {torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
-    return tensor.detach().cpu().to(wider.get(tensor.dtype, tensor.dtype)).numpy()
+def differentiate(row: Row, call: Call) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+    """The outputs, and the inputs' gradients for `seeds_for` those."""
+    call, leaves = trainable(row, call)
+    outputs = row.run(call)
+    if not leaves:
+        return outputs, ()
+    ends = [output for output in outputs if is_inexact(output)]
+    # In the result's layout, or compiled code would first copy a seed with a stock operator.
+    seeds = [
+        copy_to(torch.empty_like(end, device="cpu").copy_(seed), end.device)
+        for end, seed in zip(ends, seeds_for(ends), strict=True)
+    ]
+    return outputs, torch.autograd.grad(ends, leaves, seeds)
 
 
-def assert_same(actual: Tensor, expected: Any, *, exact: bool) -> None:
-    """NaN equals NaN. If `exact`, 0.0 differs from -0.0; if not, torch's tolerance applies."""
-    got = actual.detach().cpu()
-    want = torch.from_numpy(np.array(expected, order="C")).to(got.dtype)
-    if got.is_complex():
-        got, want = torch.view_as_real(got), torch.view_as_real(want)
-    tolerance = 0 if exact else None
-    torch.testing.assert_close(got, want, rtol=tolerance, atol=tolerance, equal_nan=True)
-    if exact and (got.signbit() != want.signbit())[got == 0].any():
-        raise AssertionError("a zero has the wrong sign")
+def seeds_for(outputs: Sequence[Tensor]) -> list[Tensor]:
+    """A repeatable gradient, on the CPU, for each output that can have one."""
+
+    def seed_for(output: Tensor, seed: int) -> Tensor:
+        pairs = normal(*output.shape, 2, dtype=output.dtype.to_real(), seed=seed)
+        return torch.view_as_complex(pairs) if output.is_complex() else pairs[..., 0].contiguous()
+
+    return [seed_for(end, seed) for seed, end in enumerate(filter(is_inexact, outputs), 1)]
 
 
-def _verify_layouts(row: Row, sample: Call, outputs: tuple[Tensor, ...]) -> None:
+def assert_same_layouts(real: Sequence[Tensor], traced: Sequence[Tensor], kind: str) -> None:
     def layout(tensor: Tensor) -> tuple[Any, ...]:
         strides = [s for s, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1]
         return tensor.shape, tensor.dtype, strides if tensor.numel() else []
 
-    # The other tensors, boxes and shapes, may stay on the CPU.
-    on_meta = sample.with_inputs(sample.to("meta").args[: row.differentiable])
-    for real, meta in zip(outputs, run(row, on_meta), strict=True):
-        if layout(real) != layout(meta):
-            raise AssertionError(f"the result is {layout(real)}, but on meta {layout(meta)}")
+    for output, other in zip(real, traced, strict=True):
+        if layout(output) != layout(other):
+            raise AssertionError(f"the result is {layout(output)}, but on {kind} {layout(other)}")
 
 
-def _verify_gradients(row: Row, call: Call, expected: list[np.ndarray], pull_back: Any) -> None:
-    inputs = [tensor.detach().requires_grad_() for tensor in call.args[: row.differentiable]]
-    outputs = run(row, call.with_inputs(inputs))
-    for output, values in zip(outputs, expected, strict=True):
-        assert_same(output, values, exact=row.exact)
-    seeds = [_seed_for(output, seed) for seed, output in enumerate(outputs, 1)]
-    grads = torch.autograd.grad(outputs, inputs, [seed.to(inputs[0].device) for seed in seeds])
-    wanted = pull_back(*map(to_numpy, seeds))
-    for grad, values in zip(grads, wanted, strict=True):
-        assert_same(grad, values, exact=False)
+def _verify_on_meta(row: Row, sample: Call, outputs: Sequence[Tensor]) -> None:
+    first, *rest = sample.tensors
+    # Further integer tensors may hold sizes, which a meta tensor could not tell.
+    tensors = [copy_to(first, "meta"), *(copy_to(t, "meta") if is_inexact(t) else t for t in rest)]
+    assert_same_layouts(outputs, row.run(sample.with_tensors(tensors)), "meta")
 
 
-def _seed_for(output: Tensor, seed: int) -> Tensor:
-    pairs = normal(*output.shape, 2, dtype=output.dtype.to_real(), seed=seed)
-    return torch.view_as_complex(pairs) if output.is_complex() else pairs[..., 0].contiguous()
+class _Answer:
+    """The oracle's, for one call."""
+
+    def __init__(self, row: Row, sample: Call) -> None:
+        arrays = sample.map(to_numpy)
+        self.exact = row.exact
+        self.outputs, self.pull_back = row.oracle(*arrays.args, **arrays.kwargs)
+        self.magnitudes, self.pull_back_magnitudes = (
+            row.magnitudes(*arrays.args, **arrays.kwargs) if row.magnitudes else (None, None)
+        )
+
+    def verify_outputs(self, outputs: Sequence[Tensor]) -> None:
+        _assert_all_same(outputs, self.outputs, self.magnitudes, self.exact)
+
+    def verify_gradients(self, outputs: Sequence[Tensor], grads: Sequence[Tensor]) -> None:
+        if self.pull_back:
+            seeds = list(map(to_numpy, seeds_for(outputs)))
+            magnitudes = self.pull_back_magnitudes and self.pull_back_magnitudes(*seeds)
+            _assert_all_same(grads, self.pull_back(*seeds), magnitudes, exact=False)
+
+
+def _assert_all_same(actual: Sequence[Tensor], expected: Any, magnitudes: Any, exact: bool) -> None:
+    wanted = arrays_in(expected)
+    if len(actual) != len(wanted):
+        raise AssertionError(f"got {len(actual)} tensors, but the oracle gives {len(wanted)}")
+    sizes = arrays_in(magnitudes) or [None] * len(wanted)
+    for tensor, values, size in zip(actual, wanted, sizes, strict=True):
+        assert_same(tensor, values, exact=exact, magnitudes=size)
+
+
+def arrays_in(value: Any) -> list[Any]:
+    """An oracle gives a list for a list of tensors, and may give None for an absent one."""
+    if isinstance(value, (list, tuple)):
+        return [array for item in value for array in arrays_in(item)]
+    return [] if value is None else [value]

@@ -1,4 +1,7 @@
-"""What each of two gloo processes checks. `test_distributed.py` runs it as a script."""
+"""What each of two processes checks: `python -m graphs.ranks RANK FOLDER DEVICE BACKEND`.
+
+Inputs and expected values are made on the CPU. Rank r works on DEVICE, or on `npu:r`.
+"""
 
 import contextlib
 import copy
@@ -7,8 +10,10 @@ import json
 import sys
 import traceback
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
+import pytest
 import torch
 import torch.distributed as dist
 from graphs.helpers import Call, as_tuple, random_boxes, random_corners
@@ -17,20 +22,29 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
 from torch.nn.parallel import DistributedDataParallel
-from torch.testing import assert_close
 
 import ascend_ops
+from ascend_ops.testing import TABLE
+from ascend_ops.testing.verify import trainable
 
 RANKS = 2
 WHOLE = Replicate()
+CHECKS = {}
+assert_close = partial(torch.testing.assert_close, check_device=False)
+
+
+def on_each_rank(run):
+    CHECKS[run.__name__] = run
+    return run
 
 
 def distribute(tensor, mesh, placement):
+    local = tensor.detach().to(mesh.device_type)
     if placement == Partial():  # shares that add up exactly, though neither is the value
-        share = tensor.detach() * (2 if dist.get_rank() else -1)
+        share = local * (2 if dist.get_rank() else -1)
         spread = DTensor.from_local(share, mesh, [placement])
     else:
-        spread = distribute_tensor(tensor.detach(), mesh, [placement], src_data_rank=None)
+        spread = distribute_tensor(local, mesh, [placement], src_data_rank=None)
     return spread.requires_grad_(tensor.requires_grad)
 
 
@@ -38,15 +52,16 @@ def placements_of(tensor):
     return [WHOLE, Partial(), *map(Shard, range(tensor.dim()))]
 
 
-def check(mesh, function, inputs, free):
+def check(mesh, function, inputs, free, every_placement=None):
     """Under every placement, values and gradients equal those of one process.
 
     `free` maps the input placements that need no communication to the results' placement.
     """
     expected = as_tuple(function(*inputs))
     trained = [i for i, x in enumerate(inputs) if x.requires_grad]
-    weights = [torch.randn_like(y) for y in expected if y.requires_grad]
-    for placements in itertools.product(*map(placements_of, inputs)):
+    ends = [y for y in expected if y.requires_grad]
+    weights = [torch.randn_like(y) for y in ends]
+    for placements in every_placement or itertools.product(*map(placements_of, inputs)):
         spread = [distribute(x, mesh, p) for x, p in zip(inputs, placements, strict=True)]
         with CommDebugMode() if placements in free else contextlib.nullcontext() as traffic:
             results = as_tuple(function(*spread))
@@ -56,12 +71,43 @@ def check(mesh, function, inputs, free):
         assert_close([y.full_tensor() for y in results], list(expected))
         if weights:
             grads = torch.autograd.grad(
-                results, [spread[i] for i in trained], [distribute(w, mesh, WHOLE) for w in weights]
+                [y for y in results if y.requires_grad],
+                [spread[i] for i in trained],
+                [distribute(w, mesh, WHOLE) for w in weights],
             )
             assert_close(
                 [grad.full_tensor() for grad in grads],
-                torch.autograd.grad(expected, [inputs[i] for i in trained], weights, True),
+                torch.autograd.grad(ends, [inputs[i] for i in trained], weights, True),
             )
+
+
+def check_row(row, mesh):
+    """Each tensor in each of its placements while the others are whole, and all sharded."""
+    for call in row.examples():
+        # Integer tensors may hold sizes, which every rank needs as they are.
+        tensors, module = trainable(row, call)[0].tensors, row.module(call)
+        floats = [i for i, x in enumerate(tensors) if x.is_floating_point()]
+        inputs = [tensors[i] for i in floats]
+
+        def function(*given, tensors=tensors, floats=floats, module=module):
+            given = dict(zip(floats, given, strict=True))
+            device = given[floats[0]].device
+            return module(*(given.get(i, x.to(device)) for i, x in enumerate(tensors)))
+
+        if "dtensor" in row.refuses:
+            with pytest.raises(NotImplementedError, match=row.name):
+                function(*(distribute(x, mesh, WHOLE) for x in inputs))
+            continue
+        alone = [
+            tuple(placement if x is chosen else WHOLE for x in inputs)
+            for chosen in inputs
+            for placement in placements_of(chosen)
+        ]
+        together = tuple(placements_of(x)[-1] for x in inputs)
+        check(mesh, function, inputs, {}, dict.fromkeys([*alone, together]))
+
+
+CHECKS |= {f"row of {row}": partial(check_row, row) for row in TABLE}
 
 
 def check_pooling(mesh, pool):
@@ -83,20 +129,24 @@ def check_pooling(mesh, pool):
         assert_close(x.grad.full_tensor(), expected)
 
 
+@on_each_rank
 def roi_pool(mesh):
     check_pooling(mesh, ascend_ops.roi_pool)
 
 
+@on_each_rank
 def roi_align(mesh):
     check_pooling(mesh, ascend_ops.roi_align)
 
 
+@on_each_rank
 def nms(mesh):
     inputs = random_corners(31, 10), torch.rand(31), torch.randint(3, (31,)).float()
     check(mesh, lambda *args: ascend_ops.nms(*args, 0.2), inputs[:2], {(WHOLE, WHOLE): WHOLE})
     check(mesh, lambda *args: ascend_ops.batched_nms(*args, 0.2), inputs, {})
 
 
+@on_each_rank
 def complex_(mesh):
     inputs = torch.randn(3, 1, 5, requires_grad=True), torch.randn(4, 5, requires_grad=True)
     free = {
@@ -107,6 +157,7 @@ def complex_(mesh):
     check(mesh, ascend_ops.complex, inputs, free)
 
 
+@on_each_rank
 def var_mean(mesh):
     x = torch.randn(5, 5, 5, requires_grad=True)  # a cube, so that only `dim` tells calls apart
     for dim, keepdim, kept in [
@@ -119,12 +170,14 @@ def var_mean(mesh):
         check(mesh, lambda x, d=dim, k=keepdim: ascend_ops.var_mean(x, d, keepdim=k), [x], free)
 
 
+@on_each_rank
 def unsqueeze(mesh):
     free = {(Shard(0),): Shard(0), (Shard(1),): Shard(2)}
     x = torch.randn(3, 5, requires_grad=True)
     check(mesh, lambda x: ascend_ops.unsqueeze(x, (-1, 1)), [x], free)
 
 
+@on_each_rank
 def reshape(mesh):
     x = torch.randn(3, 4, 6, 5, requires_grad=True)
     for shape, kept in [
@@ -148,6 +201,7 @@ def head(x, boxes):
     return ascend_ops.unsqueeze(variance + mean, 0)
 
 
+@on_each_rank
 def compiled_and_inference_mode(mesh):
     x, boxes = torch.randn(2, 6, 8, 9, requires_grad=True), random_boxes(4, 2, 8)
     expected = head(x, boxes)
@@ -161,13 +215,13 @@ def compiled_and_inference_mode(mesh):
         assert_close(head(*spread).full_tensor(), expected)
 
 
-def check_ddp(model, batches):
+def check_ddp(model, batches, device):
     def loss(module, batch):
         return sum(y.square().mean() for y in as_tuple(module(*batch)))
 
-    alone, parallel = copy.deepcopy(model), DistributedDataParallel(model)
+    alone, parallel = copy.deepcopy(model), DistributedDataParallel(model.to(device))
     for _ in range(2):  # the second step fails if the first left a parameter without a gradient
-        loss(parallel, batches[dist.get_rank()]).backward()
+        loss(parallel, [x.to(device) for x in batches[dist.get_rank()]]).backward()
         (sum(loss(alone, batch) for batch in batches) / RANKS).backward()
     assert_close([p.grad for p in model.parameters()], [p.grad for p in alone.parameters()])
 
@@ -181,33 +235,32 @@ class Head(Call):
         return self.function(self.conv(image), boxes)
 
 
+@on_each_rank
 def ddp(mesh):
     batches = [detector_inputs(2, 20, 24, 5), detector_inputs(1, 30, 22, 3)]
-    check_ddp(Head(), batches)
-    check_ddp(ascend_ops.onnx.load(detector(13)), batches)
+    check_ddp(Head(), batches, mesh.device_type)
+    check_ddp(ascend_ops.onnx.load(detector(13)), batches, mesh.device_type)
 
 
-CHECKS = [nms, roi_pool, roi_align, complex_, var_mean, unsqueeze, reshape]
-CHECKS += [compiled_and_inference_mode, ddp]
-
-
-def main(rank, folder):
+def main(rank, folder, device, backend):
     torch.set_num_threads(1)
+    if device != "cpu":
+        torch.get_device_module(device).set_device(rank)
     store = dist.FileStore(str(folder / "store"), RANKS)
     dist.init_process_group(
-        "gloo", store=store, rank=rank, world_size=RANKS, timeout=timedelta(seconds=120)
+        backend, store=store, rank=rank, world_size=RANKS, timeout=timedelta(seconds=120)
     )
-    mesh, failures = init_device_mesh("cpu", (RANKS,)), {}
-    for run in CHECKS:
+    mesh, failures = init_device_mesh(device, (RANKS,)), {}
+    for name, run in CHECKS.items():
         torch.manual_seed(0)
         try:
             run(mesh)
-            failures[run.__name__] = None
+            failures[name] = None
         except Exception:
-            failures[run.__name__] = traceback.format_exc()
+            failures[name] = traceback.format_exc()
     (folder / f"{rank}.json").write_text(json.dumps(failures))
     dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), Path(sys.argv[2]))
+    main(int(sys.argv[1]), Path(sys.argv[2]), *sys.argv[3:])

@@ -14,7 +14,8 @@ def failures_by_rank(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     processes = [
         subprocess.Popen(
-            [sys.executable, "-m", ranks.__name__, str(rank), folder], cwd=Path(__file__).parents[1]
+            [sys.executable, "-m", ranks.__name__, str(rank), folder, "cpu", "gloo"],
+            cwd=Path(__file__).parents[1],
         )
         for rank in range(ranks.RANKS)
     ]
@@ -26,7 +27,7 @@ def failures_by_rank(tmp_path_factory):
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(ranks.RANKS)]
 
 
-@pytest.mark.parametrize("name", [check.__name__ for check in ranks.CHECKS])
+@pytest.mark.parametrize("name", ranks.CHECKS)
 def test_on_two_ranks(failures_by_rank, name):
     for failures in failures_by_rank:
         if failures[name] is not None:

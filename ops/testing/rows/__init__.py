@@ -1,14 +1,7 @@
-"""One row per operator."""
+"""One row for each operator. Any `Row` at the top of a file in this folder is in the table."""
 
-from ascend_ops.testing.rows import complex, nms, roi, var_mean, views
+from ascend_ops.library.discovery import import_submodules
+from ascend_ops.testing.table import Row
 
-TABLE = (
-    views.UNSQUEEZE,
-    views.RESHAPE,
-    complex.COMPLEX,
-    var_mean.VAR_MEAN,
-    roi.ROI_POOL,
-    roi.ROI_ALIGN,
-    nms.NMS,
-    nms.BATCHED_NMS,
-)
+_values = [value for module in import_submodules(__name__) for value in vars(module).values()]
+TABLE = tuple({value.name: value for value in _values if isinstance(value, Row)}.values())

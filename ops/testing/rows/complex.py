@@ -7,7 +7,16 @@ import numpy as np
 import torch
 
 import ascend_ops
-from ascend_ops.testing.table import BadCall, Call, Expected, Row, layouts, name_of, normal
+from ascend_ops.testing.table import (
+    BadCall,
+    Call,
+    Expected,
+    Row,
+    layouts,
+    name_of,
+    normal,
+    of_magnitudes,
+)
 
 
 def _oracle(real: np.ndarray, imag: np.ndarray) -> Expected:
@@ -48,4 +57,18 @@ def _bad_calls() -> Iterator[BadCall]:
     yield BadCall(Call("a number", x, 1.0), TypeError, "imag .*got float")
 
 
-COMPLEX = Row(ascend_ops.complex, _samples, _bad_calls, _oracle, exact=True, differentiable=2)
+def _examples() -> Iterator[Call]:
+    yield Call("broadcast", normal(2, 2, 3, 4), normal(2, 1, 4, seed=1))
+
+
+COMPLEX = Row(
+    ascend_ops.complex,
+    _samples,
+    _bad_calls,
+    _oracle,
+    exact=True,
+    differentiable=2,
+    examples=_examples,
+    magnitudes=of_magnitudes(_oracle, 2),
+    refuses={"torchvision": "it has no such operator"},
+)

@@ -92,7 +92,22 @@ def _batched_bad_calls() -> Iterator[BadCall]:
     yield BadCall(Call("no idxs", boxes, scores, None, 0.5), TypeError, "idxs .*got NoneType")
 
 
-NMS = Row(ascend_ops.nms, _samples, _bad_calls, _oracle, exact=True, differentiable=0)
+def _example(*idxs: torch.Tensor) -> list[Call]:
+    return [Call("11 boxes", random_boxes(11, 1, 20)[:, 1:].clone(), normal(11), *idxs, 0.1)]
+
+
+_REFUSES = {"torchair": "GE cannot hold a result whose size depends on the data"}
+NMS = Row(
+    ascend_ops.nms,
+    _samples,
+    _bad_calls,
+    _oracle,
+    exact=True,
+    differentiable=0,
+    examples=_example,
+    sized_by_data=True,
+    refuses=_REFUSES,
+)
 BATCHED_NMS = Row(
     ascend_ops.batched_nms,
     _batched_samples,
@@ -100,4 +115,7 @@ BATCHED_NMS = Row(
     _batched_oracle,
     exact=True,
     differentiable=0,
+    examples=lambda: _example(torch.arange(11) % 2),
+    sized_by_data=True,
+    refuses=_REFUSES,
 )

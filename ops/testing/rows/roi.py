@@ -11,7 +11,16 @@ from torch import Tensor
 
 import ascend_ops
 from ascend_ops.meta.checks import FLOATS
-from ascend_ops.testing.table import BadCall, Call, Expected, Row, layouts, name_of, normal
+from ascend_ops.testing.table import (
+    BadCall,
+    Call,
+    Expected,
+    Row,
+    layouts,
+    name_of,
+    normal,
+    of_magnitudes,
+)
 
 
 def _unpack(boxes: Any, output_size: Any, scale: Any, real: type) -> tuple[Any, ...]:
@@ -214,5 +223,35 @@ def _align_bad_calls() -> Iterator[BadCall]:
     yield BadCall(Call("text aligned", *arguments, 2, "no"), TypeError, "aligned .*got 'no'")
 
 
-ROI_POOL = Row(ascend_ops.roi_pool, _pool_samples, _shared_bad_calls, _pool_oracle, exact=True)
-ROI_ALIGN = Row(ascend_ops.roi_align, _align_samples, _align_bad_calls, _align_oracle, exact=False)
+_INSIDE = [[0, 1, 1, 5.5, 4], [1, 0.3, 2, 3, 5], [1, 2, 0.5, 6, 3.2], [0, 0, 0, 7, 6]]
+_ACROSS = [[1, -2, 1, 19, 8], [0, 0.6, 4, 6, 10], [1, 30, 30, 34, 34], [0, 3, 1, 9, 7]]
+
+
+def _pool_examples() -> Iterator[Call]:
+    yield Call("across the edges", normal(2, 3, 6, 7), torch.tensor(_ACROSS), (2, 3), 0.5)
+
+
+def _align_examples() -> Iterator[Call]:
+    yield Call("inside", normal(2, 3, 6, 7), torch.tensor(_INSIDE), 2, 0.875, 2)
+    for call in _pool_examples():
+        yield Call(call.name, *call.args, aligned=True)
+
+
+ROI_POOL = Row(
+    ascend_ops.roi_pool,
+    _pool_samples,
+    _shared_bad_calls,
+    _pool_oracle,
+    exact=True,
+    examples=_pool_examples,
+    magnitudes=of_magnitudes(_pool_oracle),
+)
+ROI_ALIGN = Row(
+    ascend_ops.roi_align,
+    _align_samples,
+    _align_bad_calls,
+    _align_oracle,
+    exact=False,
+    examples=_align_examples,
+    magnitudes=of_magnitudes(_align_oracle),
+)

@@ -34,6 +34,13 @@ def _oracle(
     return [moment if keepdim else moment.squeeze(axes) for moment in moments], pull_back
 
 
+@np.errstate(all="ignore")
+def _magnitudes(input: np.ndarray, *args: Any, **kwargs: Any) -> Expected:
+    """The variance's terms are all positive. Gradients keep torch's tolerance."""
+    variance, _ = _oracle(input, *args, **kwargs)[0]
+    return [variance, _oracle(abs(input), *args, **kwargs)[0][1]], None
+
+
 def _samples() -> Iterator[Call]:
     for dtype in FLOATS:
         input = normal(5, 19, 43, dtype=dtype)
@@ -54,6 +61,7 @@ def _samples() -> Iterator[Call]:
     yield Call("nothing to reduce", normal(3, 0), 1)
     yield Call("no slices", normal(0, 3), 1)
     yield Call("constant", torch.full((3, 50), 0.1), 1)
+    yield Call("terms that cancel", torch.cat([large := 1e4 * normal(2, 500), -large], 1), 1)
     extreme = torch.zeros(3, 1000)
     extreme[0, 0], extreme[1, 500], extreme[2] = 1e20, -1e20, 3e38
     yield Call("squares and sums past float32", extreme, 1)
@@ -77,4 +85,22 @@ def _bad_calls() -> Iterator[BadCall]:
     yield BadCall(Call("text correction", x, correction="1"), TypeError, "correction .*got '1'")
 
 
-VAR_MEAN = Row(ascend_ops.var_mean, _samples, _bad_calls, _oracle, exact=False)
+def _examples() -> Iterator[Call]:
+    yield Call("two dims", normal(2, 2, 3, 4), (0, -1), correction=0.5)
+    yield Call("one dim, kept", normal(2, 3, 4), 1, keepdim=True)
+    yield Call("all dims", normal(3, 4))
+
+
+VAR_MEAN = Row(
+    ascend_ops.var_mean,
+    _samples,
+    _bad_calls,
+    _oracle,
+    exact=False,
+    examples=_examples,
+    magnitudes=_magnitudes,
+    refuses={
+        "npu float64": "no chip has float64 moments",
+        "torchvision": "it has no such operator",
+    },
+)

@@ -23,6 +23,7 @@ def _unsqueeze_samples() -> Iterator[Call]:
     yield Call("0-d", normal(), [0, 1])
     yield Call("empty", normal(0, 3), 1)
     yield Call("integers", torch.arange(6), -1)
+    yield Call("float64", normal(2, 5, dtype=torch.float64), 0)
 
 
 def _unsqueeze_bad_calls() -> Iterator[BadCall]:
@@ -51,6 +52,7 @@ def _reshape_samples() -> Iterator[Call]:
     yield Call("tensor shape", normal(2, 6), torch.tensor([0, -1, 2]), allowzero=False)
     yield Call("int32 shape, with a copy", normal(2, 6).t(), torch.tensor([-1, 4]).int())
     yield Call("bfloat16 copy", normal(2, 6, dtype=torch.bfloat16).t(), [-1])
+    yield Call("float64 copy", normal(2, 6, dtype=torch.float64).t(), [-1])
 
 
 def _reshape_bad_calls() -> Iterator[BadCall]:
@@ -74,7 +76,28 @@ def _reshape_bad_calls() -> Iterator[BadCall]:
     yield BadCall(Call("2-D tensor", x, torch.tensor([[12]])), ValueError, r"shape .*\[1, 1\]")
 
 
+def _reshape_examples() -> Iterator[Call]:
+    yield Call("a copy", normal(2, 2, 3, 4).mT, (0, -1), allowzero=False)
+    yield Call("by a tensor", normal(2, 2, 3, 4), torch.tensor([0, 2, -1]), allowzero=False)
+
+
 UNSQUEEZE = Row(
-    ascend_ops.unsqueeze, _unsqueeze_samples, _unsqueeze_bad_calls, _unsqueeze_oracle, exact=True
+    ascend_ops.unsqueeze,
+    _unsqueeze_samples,
+    _unsqueeze_bad_calls,
+    _unsqueeze_oracle,
+    exact=True,
+    examples=lambda: [Call("two axes", normal(2, 2, 3, 4), (-1, 1))],
+    view=True,
+    refuses={"torchvision": "it has no such operator"},
 )
-RESHAPE = Row(ascend_ops.reshape, _reshape_samples, _reshape_bad_calls, _reshape_oracle, exact=True)
+RESHAPE = Row(
+    ascend_ops.reshape,
+    _reshape_samples,
+    _reshape_bad_calls,
+    _reshape_oracle,
+    exact=True,
+    examples=_reshape_examples,
+    view=True,
+    refuses={"torchvision": "it has no such operator"},
+)

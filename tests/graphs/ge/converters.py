@@ -10,6 +10,7 @@ from torch._dynamo.exc import BackendCompilerFailed
 from torch.testing import assert_close
 
 import ascend_ops
+from ascend_ops.testing import TABLE, verify_outputs
 
 
 def check(function, *inputs, **tolerance):
@@ -18,6 +19,32 @@ def check(function, *inputs, **tolerance):
     assert_close(compiled(*inputs), function(*inputs), equal_nan=True, **tolerance)
     (graph,) = graphs
     return [node for node in graph.op if node.type not in ("Data", "NetOutput")]
+
+
+@pytest.mark.parametrize("row", TABLE, ids=repr)
+def test_row_converts_or_is_refused_by_name(row):
+    # GE takes no sizes from a tensor: see the last test.
+    first, *rest = row.examples()
+    for call in [first, *(c for c in rest if all(t.is_floating_point() for t in c.tensors))]:
+        torch.compiler.reset()
+        compiled, graphs = compile_to_ge(row.module(call), dynamic=False)
+        if "torchair" in row.refuses:
+            with pytest.raises((BackendCompilerFailed, NotImplementedError), match=row.name):
+                compiled(*call.tensors)
+        else:
+            verify_outputs(row, call, compiled(*call.tensors))
+            assert len(graphs) == 1
+
+
+def test_an_operator_without_a_converter_is_refused_by_name():
+    @torch.library.custom_op("ascend_ops::relu", mutates_args=())  # GE has a node of this name
+    def relu(x: torch.Tensor) -> torch.Tensor:
+        return x.clone()
+
+    relu.register_fake(torch.empty_like)
+    compiled, _ = compile_to_ge(lambda x: relu(x), dynamic=False)
+    with pytest.raises(BackendCompilerFailed, match="relu: GE graph mode has no node for it"):
+        compiled(torch.ones(2))
 
 
 def test_all_five_operators_make_one_graph_for_every_size():

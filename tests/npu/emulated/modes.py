@@ -7,30 +7,23 @@ import torch
 from torch import func
 
 import ascend_ops
+from ascend_ops.testing import MODES, TABLE, checks
 from ascend_ops.testing.table import Call, normal
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf support is experimental")
 assert_close = partial(torch.testing.assert_close, check_device=False, equal_nan=True)
 
-INSIDE = torch.tensor([[0, 1, 1, 5.5, 4], [1, 0, 2, 3, 5.0]])
-ACROSS = torch.tensor([[1, -2, 1, 9.5, 4], [0, 0, 2, 3, 5.0]])
+OTHER_MODES = [mode for mode in MODES if mode not in ("values", "bad_calls")]  # than table.py's
+
+
+@pytest.mark.parametrize("check", checks(*TABLE, devices=["npu"], modes=OTHER_MODES), ids=str)
+def test_row(check):
+    check()
 
 
 def at_rank_10(x):
     """No two of its dimensions can be merged."""
     return x.flatten()[:1024].view([2] * 10).permute(*reversed(range(10)))
-
-
-# Each takes a map [2, C, 6, 7] and gives one real tensor.
-FUNCTIONS = {
-    "unsqueeze": lambda x: ascend_ops.unsqueeze(x, (0, -1)),
-    "reshape": lambda x: ascend_ops.reshape(x.mT, (0, -1), allowzero=False),
-    "complex": lambda x: torch.view_as_real(ascend_ops.complex(x, x[0])),
-    "var_mean": lambda x: torch.stack(ascend_ops.var_mean(x, (0, 2), correction=0.5)),
-    "roi_pool": lambda x: ascend_ops.roi_pool(x, ACROSS.to(x.device), 2),
-    "roi_align inside": lambda x: ascend_ops.roi_align(x, INSIDE.to(x.device), 2),
-    "roi_align across": lambda x: ascend_ops.roi_align(x, ACROSS, 2, aligned=True),
-}
 
 
 def value_and_gradient(function, x):
@@ -39,34 +32,6 @@ def value_and_gradient(function, x):
     # In the result's layout, or compiled code would first copy it with a stock operator.
     seed = torch.empty_like(result, device="cpu").copy_(normal(*result.shape))
     return result, *torch.autograd.grad(result, x, Call("seed", seed).to(x.device).args)
-
-
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_compiled_forward_and_backward(name):
-    torch.compiler.reset()
-    compiled = torch.compile(FUNCTIONS[name], backend="aot_eager", fullgraph=True, dynamic=True)
-    with torch._dynamo.config.patch(error_on_recompile=True):
-        for channels in (3, 5):
-            x = normal(2, channels, 6, 7)
-            assert_close(
-                value_and_gradient(compiled, x.npu()), value_and_gradient(FUNCTIONS[name], x)
-            )
-
-
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_forward_mode_second_derivative_and_vmap(name):
-    function = FUNCTIONS[name]
-
-    def transforms(x, direction):
-        slope = func.grad(lambda x: function(x).square().sum())
-        return (
-            func.jvp(function, (x,), (direction,)),
-            func.grad(lambda x: (slope(x) * direction).sum())(x),
-            func.vmap(function)(torch.stack([x, direction])),
-        )
-
-    x, direction = normal(2, 3, 6, 7), normal(2, 3, 6, 7, seed=1)
-    assert_close(transforms(x.npu(), direction.npu()), transforms(x, direction))
 
 
 HIGH_RANK = {

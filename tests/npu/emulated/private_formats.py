@@ -8,20 +8,11 @@ import torch_npu
 
 import ascend_ops
 from ascend_ops.library.aclnn import Aclnn
-from ascend_ops.testing.table import normal
+from ascend_ops.testing import TABLE, checks, normal, verify_outputs
+from ascend_ops.testing.verify import differentiate, seeds_for, trainable
 
 NC1HWC0, FRACTAL_NZ = 3, 29
-BOXES = torch.tensor([[0, 1, 1, 5, 4], [1, 0, 2, 3, 5.0]])
-FUNCTIONS = {
-    "unsqueeze": lambda x: ascend_ops.unsqueeze(x, (0, 2)),
-    "reshape": lambda x: ascend_ops.reshape(x, (3, -1)),
-    "reshape with a copy": lambda x: ascend_ops.reshape(x.mT, (3, -1)),
-    "complex": lambda x: ascend_ops.complex(x, x),
-    "var_mean": lambda x: ascend_ops.var_mean(x, 1),
-    "var_mean of a view": lambda x: ascend_ops.var_mean(x[1:, :, 2:].mT, 2),
-    "roi_pool": lambda x: ascend_ops.roi_pool(x, BOXES, 2),
-    "roi_align": lambda x: ascend_ops.roi_align(x, BOXES, 2),
-}
+RANKS = {NC1HWC0: [4], FRACTAL_NZ: range(2, 7)}
 assert_close = partial(torch.testing.assert_close, check_device=False)
 
 
@@ -38,26 +29,34 @@ def private(tensor, format):
     return cast
 
 
+def stored(tensor, format, as_view=False):
+    """On the NPU, and in this format if it can be."""
+    if not tensor.is_floating_point() or tensor.dim() not in RANKS[format]:
+        return tensor.npu()
+    if as_view:
+        return private(torch.cat([tensor[:1], tensor]).mT.contiguous(), format).mT[1:]
+    return private(tensor.contiguous(), format)
+
+
 @pytest.mark.filterwarnings("ignore:current tensor is running as_strided")
-@pytest.mark.parametrize("format", [NC1HWC0, FRACTAL_NZ])
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_input(name, format):
-    x = normal(2, 3, 6, 7)
-    stored = private(x, format)
+@pytest.mark.parametrize("as_view", [False, True])
+@pytest.mark.parametrize("format", RANKS)
+@pytest.mark.parametrize("check", checks(*TABLE, devices=["npu"], modes=["values"]), ids=str)
+def test_inputs_and_gradients(check, format, as_view):
+    row = check.row
+    for example in row.examples():
+        call = example.map(lambda tensor: stored(tensor, format, as_view))
+        formats = list(map(torch_npu.get_npu_format, call.tensors))
+        with check.using_kernel():
+            verify_outputs(row, example, row.run(call))
+            assert list(map(torch_npu.get_npu_format, call.tensors)) == formats
 
-    assert_close(FUNCTIONS[name](stored), FUNCTIONS[name](x))
-    assert torch_npu.get_npu_format(stored) == format
-
-
-@pytest.mark.parametrize("function", [ascend_ops.roi_pool, ascend_ops.roi_align])
-def test_boxes_and_gradient(function):
-    def gradient(x, boxes, grad):
-        return torch.autograd.grad(function(x.requires_grad_(), boxes, 2), x, grad)
-
-    x, grad = normal(2, 3, 6, 7), normal(2, 3, 2, 2)
-    actual = gradient(x.npu(), private(BOXES, FRACTAL_NZ), private(grad, NC1HWC0))
-
-    assert_close(actual, gradient(x, BOXES, grad))
+            call, leaves = trainable(row, call)
+            if leaves:
+                ends = [output for output in row.run(call) if output.requires_grad]
+                seeds = [stored(seed, format, as_view) for seed in seeds_for(ends)]
+                grads = torch.autograd.grad(ends, leaves, seeds)
+                assert_close(grads, differentiate(row, example)[1])
 
 
 def test_the_launcher_itself_refuses_one():

@@ -1,46 +1,41 @@
-"""The whole operator table, on the first device and on a side stream of the second."""
-
-import contextlib
+"""The whole operator table on every route, on the first device and a side stream of the second."""
 
 import pytest
 import torch
 
 import ascend_emulator
 import ascend_ops
-from ascend_ops.testing import TABLE, verify_bad_call, verify_sample
-
-pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf support is experimental")
-
-SAMPLES = [(row, sample) for row in TABLE for sample in row.samples()]
-BAD_CALLS = [(row, bad) for row in TABLE for bad in row.bad_calls()]
+from ascend_ops.testing import TABLE, checks
+from ascend_ops.testing.table import name_of
 
 
-def verify(row, sample, device):
-    is_refused = row.name == "var_mean" and sample.args[0].dtype is torch.float64
-    assert ascend_ops.npu.supports(row.name, sample.args[0].dtype) != is_refused
-    refusal = pytest.raises(TypeError, match=r"var_mean: input cannot be torch\.float64 on an Asc")
-    with ascend_emulator.record() as calls, refusal if is_refused else contextlib.nullcontext():
-        verify_sample(row, sample, device)
-    return [call for call in calls if call["call"].startswith("aclnn")]
+def in_mode(mode, device="npu:0"):
+    return pytest.mark.parametrize("check", checks(*TABLE, devices=[device], modes=[mode]), ids=str)
 
 
-@pytest.mark.parametrize(("row", "sample"), SAMPLES, ids=repr)
-def test_sample(row, sample):
-    verify(row, sample, "npu:0")
+@in_mode("values")
+def test_sample(check):
+    check()
 
 
-@pytest.mark.parametrize(("row", "bad"), BAD_CALLS, ids=repr)
-def test_bad_call(row, bad):
-    verify_bad_call(row, bad, "npu:0")
+@in_mode("bad_calls")
+def test_bad_call(check):
+    check()
 
 
 @pytest.mark.parametrize("row", TABLE, ids=repr)
-def test_work_goes_to_the_tensors_device_and_its_current_stream(row):
-    side = torch.npu.Stream("npu:1")
-    launches = []
-    with torch.npu.stream(side), torch.npu.device("npu:0"):
-        for sample in row.samples():
-            launches += verify(row, sample, "npu:1")
-            assert torch.npu.current_device() == 0
+def test_a_dtype_is_refused_only_where_the_row_says_so(row):
+    for dtype in {sample.tensors[0].dtype for sample in row.samples()}:
+        is_refused = f"npu {name_of(dtype)}" in row.refuses
+        assert ascend_ops.npu.supports(row.name, dtype) != is_refused, dtype
 
+
+@in_mode("values", "npu:1")
+def test_work_goes_to_the_tensors_device_and_its_current_stream(check):
+    side = torch.npu.Stream("npu:1")
+    with torch.npu.stream(side), torch.npu.device("npu:0"), ascend_emulator.record() as calls:
+        check()
+        assert torch.npu.current_device() == 0
+
+    launches = [call for call in calls if call["call"].startswith("aclnn")]
     assert {(call["device"], call["stream"]) for call in launches} == {(1, side.npu_stream)}

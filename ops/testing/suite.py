@@ -1,0 +1,95 @@
+"""Every check that a row gives: each mode, on each device, through each kernel."""
+
+import contextlib
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ascend_ops import _cpu as cpu
+from ascend_ops import npu
+from ascend_ops.testing.modes import MODES
+from ascend_ops.testing.table import BadCall, Call, Device, Row
+from ascend_ops.testing.verify import verify_bad_call
+
+
+@dataclass(frozen=True)
+class Check:
+    """One row in one mode. Calling it raises AssertionError if any of the mode's calls fails."""
+
+    row: Row
+    mode: str
+    device: Device
+    kernel: str | None = None  # a CPU kernel or an NPU route; None for the usual choice
+
+    def __repr__(self) -> str:
+        return "-".join(map(str, filter(None, (self.row, self.mode, self.device, self.kernel))))
+
+    def __call__(self) -> None:
+        if failures := self.failures():
+            lines = (f"{call}: {type(error).__name__}: {error}" for call, error in failures)
+            raise AssertionError("\n".join([f"{self} failed on", *lines])) from failures[0][1]
+
+    def calls(self) -> list[Any]:
+        return list(MODES[self.mode].calls(self.row))
+
+    def failures(self) -> list[tuple[Any, Exception]]:
+        failures = []
+        for call in self.calls():
+            try:
+                with self.using_kernel(), warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "ComplexHalf support is experimental")
+                    self._verify(call)
+            except Exception as error:
+                failures.append((call, error))
+        return failures
+
+    def _verify(self, call: Any) -> None:
+        if _is_npu(self.device) and isinstance(call, Call):
+            dtype = call.tensors[0].dtype
+            if not npu.supports(self.row.name, dtype):
+                refused = BadCall(call, TypeError, f"cannot be {dtype} on an Ascend")
+                return verify_bad_call(self.row, refused, self.device)
+        MODES[self.mode].verify(self.row, call, self.device)
+
+    def using_kernel(self) -> contextlib.AbstractContextManager[None]:
+        if self.kernel is None:
+            return contextlib.nullcontext()
+        return (npu.use_route if _is_npu(self.device) else cpu.use_cpu_kernel)(self.kernel)
+
+
+def checks(
+    *rows: Row, devices: Iterable[Device] | None = None, modes: Iterable[str] = MODES
+) -> list[Check]:
+    """The checks of these rows, to parametrize a test with.
+
+    Args:
+        devices: by default the CPU, and the accelerator if there is one.
+        modes: some of `MODES`. One that does not apply to a row gives no check.
+    """
+    modes = list(modes)
+    if unknown := [mode for mode in modes if mode not in MODES]:
+        raise ValueError(f"checks: modes must be among {list(MODES)}, got {unknown}")
+    if devices is None:
+        accelerator = torch.accelerator.current_accelerator(check_available=True)
+        devices = ["cpu", *([accelerator.type] if accelerator else [])]
+    every = (check for device in devices for row in rows for check in _checks(row, device, modes))
+    return [check for check in every if check.calls()]
+
+
+def _checks(row: Row, device: Device, modes: list[str]) -> Iterator[Check]:
+    kernels = kernels_of(row, device)
+    for mode in modes:
+        if torch.device(device).type == "cpu" or not MODES[mode].cpu_only:
+            for kernel in kernels if MODES[mode].every_kernel and len(kernels) > 1 else [None]:
+                yield Check(row, mode, device, kernel)
+
+
+def kernels_of(row: Row, device: Device) -> list[str]:
+    return list(cpu.WIDTHS) if torch.device(device).type == "cpu" else []
+
+
+def _is_npu(device: Device) -> bool:
+    return torch.device(device).type == "npu"

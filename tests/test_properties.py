@@ -120,7 +120,7 @@ def test_results_do_not_depend_on_the_thread_count(name, call, set_threads):
     def results(threads):
         set_threads(threads)
         x = call.args[0].detach().requires_grad_()
-        outputs = ROWS[name].run(call.with_inputs([x]))
+        outputs = ROWS[name].run(call.with_tensors([x, *call.tensors[1:]]))
         if not outputs[0].requires_grad:
             return outputs
         return outputs, torch.autograd.grad(outputs, x, [out.detach() * 3 for out in outputs])

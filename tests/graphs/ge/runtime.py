@@ -133,6 +133,7 @@ _NODES = {
     "Const": lambda a: a["value"],
     "FloorDiv": lambda a, x, y: x // y,
     "Gather": lambda a, x, index: x[index],
+    "Identity": lambda a, x: x,
     "Maximum": lambda a, x, y: np.maximum(x, y),
     "Mul": lambda a, x, y: x * y,
     "Pack": lambda a, *parts: np.stack(parts),

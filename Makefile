@@ -1,6 +1,7 @@
 # Each target sets up what it needs, in virtual environments inside the checkout.
 PYTHON ?= python3
 TORCH := 2.13.0
+CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 OLDEST_TORCH := 2.10.0
 # PyPI's torchvision needs PyPI's CUDA build of torch, so it lives in a second environment.
 TORCHVISION := torch==2.14.1 torchvision==0.29.1
@@ -13,7 +14,7 @@ KERNEL_SOURCES := setup.py $(wildcard csrc/cpu/*/*)
 SOURCES := pyproject.toml $(KERNEL_SOURCES) \
 	$(shell find ops meta emulator csrc/npu csrc/builder -type f ! -name '*.pyc' ! -name '*.so')
 
-.PHONY: demo test lint test-main test-torchvision test-oldest sanitize bench arm-tools clean
+.PHONY: demo test lint test-main test-torchvision test-oldest test-versions sanitize bench arm-tools clean
 
 demo: .venv/has-demo
 	$(BIN)/python examples/demo.py $(ARGS)
@@ -47,6 +48,9 @@ endif
 test-oldest: .venv-oldest/has-wheel
 	$(OLDEST)/pytest tests/test_table.py tests/test_modes.py tests/test_compile.py
 
+test-versions: .venv/has-test build/wheel/built
+	$(BIN)/python tests/versions.py --wheel build/wheel/*.whl --index $(CPU_INDEX) $(ARGS)
+
 sanitize: build/sanitize/built
 	@# libstdc++ is preloaded too, so that the sanitizer can intercept C++ exceptions.
 	PYTHONPATH=build/sanitize/lib ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 \
@@ -58,16 +62,17 @@ bench: .venv-torchvision/has-wheel .venv/has-torch-npu
 	PYTHONPATH=.venv/torch-npu $(BIN)/python benchmarks/npu_launches.py
 
 clean:
-	rm -rf .venv .venv-torchvision .venv-oldest build ops/*.so
+	rm -rf .venv .venv-torchvision .venv-oldest .venv-versions build ops/*.so
 
 # Environments
 
 # The CPU build spares gigabytes of CUDA, and torch_npu needs it. PyPI does not carry it for x86.
-WITHOUT_CPU_BUILD = { echo "Set PIP_EXTRA_INDEX_URL to PyTorch's index of CPU builds."; false; }
-demo: WITHOUT_CPU_BUILD = $(BIN)/pip install -q torch==$(TORCH)
+# The demo alone can do with any build, should that index be out of reach.
+demo: OR_ANY_BUILD = || $(BIN)/pip install -q torch==$(TORCH)
 .venv/has-torch:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q torch==$(TORCH)+cpu || $(WITHOUT_CPU_BUILD)
+	$(BIN)/pip install -q torch==$(TORCH)+cpu 2>/dev/null || \
+	$(BIN)/pip install -q --index-url $(CPU_INDEX) torch==$(TORCH)+cpu $(OR_ANY_BUILD)
 	touch $@
 
 .venv/has-demo .venv/has-test: .venv/has-%: .venv/has-torch pyproject.toml $(KERNEL_SOURCES)

@@ -31,9 +31,9 @@ def symbols(library, kinds):
     return {name for name, kind, *_ in lines if kind in kinds and "@" not in name}
 
 installation = Installation(find_package("torch"), find_package("torch_npu"))
-libraries = [library_folder(installation) / "libascendcl.so"]
-libraries += [file for package in installation for file in package.folder.glob("lib/lib*.so")]
-missing = symbols(ascend_ops.npu.build(), "U").difference(*(symbols(x, "BDRTVWu") for x in libraries))
+libs = [library_folder(installation) / "libascendcl.so"]
+libs += [file for package in installation for file in package.folder.glob("lib/lib*.so")]
+missing = symbols(ascend_ops.npu.build(), "U").difference(*(symbols(x, "BDRTVWu") for x in libs))
 assert not missing, f"the launcher needs {missing}"
 """
 
@@ -75,7 +75,9 @@ def outcome(release, index):
     paths = {"PYTHONPATH": f"{torch_npu}:{HOME / 'wheel'}"}
     python = python_with_cpu_torch(minor, index)
 
-    if not succeeds(python or sys.executable, "-c", BUILD, TORCH_DEVICE_BACKEND_AUTOLOAD="0", **paths):
+    if not succeeds(
+        python or sys.executable, "-c", BUILD, TORCH_DEVICE_BACKEND_AUTOLOAD="0", **paths
+    ):
         return "FAILED to build"
     if python is None:
         return f"built against this torch; NOT RUN, for lack of a CPU build of torch {minor}"

@@ -9,6 +9,7 @@ ROI = {
     "fpn": ((1, 256, 200, 336), 4, 1000, (16, 112)),
     "large": ((1, 256, 50, 84), 16, 2000, (200, 800)),
 }
+OTHER_DTYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16, "float64": torch.float64}
 
 
 def random_boxes(count: int, height: float, width: float, sides: tuple[float, float]) -> Tensor:

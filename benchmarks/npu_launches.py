@@ -38,13 +38,27 @@ def cases() -> Iterator[tuple[str, Callable[[], object]]]:
     yield "nms, 6000 boxes", partial(ascend_ops.nms, candidates, torch.rand(6000).npu(), 0.7)
 
 
+def all_cases() -> Iterator[tuple[str, Callable[[], object]]]:
+    """Those above, and the first example of any operator that has none there."""
+    from ascend_ops.testing import TABLE
+
+    counted = set()
+    for name, run in cases():
+        counted.add(name.split()[0].rstrip(","))
+        yield name, run
+    for row in TABLE:
+        if row.name not in counted:
+            example = next(iter(row.examples()))
+            yield f"{row}, a small example", partial(row.run, example.to("npu"))
+
+
 def report() -> None:
     import torch
 
     print(f"\nEmulated {torch.npu.get_device_name()}: counts, not timings\n")
     print("| Call | Launches | Read and written | To host | To device | Scratch |")
     print("|---|--:|--:|--:|--:|--:|")
-    for name, run in cases():
+    for name, run in all_cases():
         torch.npu.reset_peak_memory_stats()
         with ascend_emulator.record() as calls:
             result = run()

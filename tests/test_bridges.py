@@ -20,8 +20,7 @@ FOLDERS = {
 def is_settled(row, bridge):
     if row.view and bridge != "torchvision":  # it arrives as ATen's own view
         return True
-    file = row.function.__module__.rpartition(".")[2] + ".py"
-    has_file = (Path(ascend_ops.__file__).parent / FOLDERS[bridge] / file).is_file()
+    has_file = (Path(ascend_ops.__file__).parent / FOLDERS[bridge] / f"{row.file}.py").is_file()
     return has_file or bool(row.refuses.get(bridge))
 
 

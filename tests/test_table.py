@@ -3,6 +3,7 @@
 import inspect
 
 import pytest
+from documentation import ROOT
 
 import ascend_ops
 from ascend_ops.testing import TABLE, checks
@@ -12,6 +13,10 @@ def test_every_public_operator_has_a_row():
     public = {name for name in ascend_ops.__all__ if inspect.isfunction(getattr(ascend_ops, name))}
     switches = {name for name in public if name.startswith(("patch_", "unpatch_"))}
     assert public - switches == {row.name for row in TABLE}
+
+
+def test_every_operator_has_benchmarks():
+    assert {row.file for row in TABLE} <= {path.stem for path in ROOT.glob("benchmarks/cases/*.py")}
 
 
 @pytest.mark.parametrize("check", checks(*TABLE, devices=["cpu"]), ids=str)

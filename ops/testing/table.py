@@ -112,6 +112,11 @@ class Row:
         return self.function.__name__.partition(".")[0]  # an overload's ends in ".default"
 
     @property
+    def file(self) -> str:
+        """The name, less its ending, of the operator's file in each folder that has one."""
+        return self.function.__module__.rpartition(".")[2]
+
+    @property
     def parameters(self) -> list[str]:
         if schema := getattr(self.function, "_schema", None):
             return [argument.name for argument in schema.arguments]

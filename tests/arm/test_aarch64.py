@@ -10,8 +10,10 @@ from pathlib import Path
 import pytest
 
 KERNELS = Path(__file__).parents[2] / "csrc" / "cpu"
-SOURCES = [Path(__file__).with_name("driver.cpp"), KERNELS / "simd" / "width16.cpp"]
+DRIVER = Path(__file__).with_name("driver.cpp")
 FLAGS = ["-std=c++20", "-O2", "-ffp-contract=off", "-Wall", "-Wextra", "-Werror", f"-I{KERNELS}"]
+RUNS = sorted(Path(__file__).with_name("kernels").glob("*.h"))
+INCLUDES = [argument for file in RUNS for argument in ("-include", file)]
 TOOLS = ("aarch64-linux-gnu-g++", "qemu-aarch64")
 
 pytestmark = [
@@ -29,18 +31,28 @@ def output_of(*command):
     return done.stdout
 
 
+def built(compiler, folder):
+    driver, program = folder / "driver.o", folder / "driver"
+    output_of(compiler, *FLAGS, *INCLUDES, "-c", DRIVER, "-o", driver)
+    output_of(compiler, *FLAGS, "-static", driver, KERNELS / "simd" / "width16.cpp", "-o", program)
+    return program
+
+
 @pytest.fixture(scope="module")
 def arm_driver(tmp_path_factory):
-    path = tmp_path_factory.mktemp("arm") / "driver"
-    output_of("aarch64-linux-gnu-g++", *FLAGS, "-static", *SOURCES, "-o", path)
-    return path
+    return built("aarch64-linux-gnu-g++", tmp_path_factory.mktemp("arm"))
 
 
 def test_results_equal_x86_bit_for_bit(arm_driver, tmp_path):
-    output_of("g++", *FLAGS, *SOURCES, "-o", tmp_path / "driver")
-    expected = output_of(tmp_path / "driver").splitlines()
-    assert len({line.split()[1] for line in expected}) == len(expected) == 80
+    expected = output_of(built("g++", tmp_path)).splitlines()
+    assert len({line.split()[1] for line in expected}) == len(expected) >= 80
     assert output_of("qemu-aarch64", arm_driver).splitlines() == expected
+
+
+def test_every_kernel_is_run():
+    declared = re.findall(r"\(\*(\w+)\)\(", (KERNELS / "core" / "kernels.h").read_text())
+    called = re.findall(r"kKernels16\.(\w+)\(", "".join(file.read_text() for file in RUNS))
+    assert set(declared) == set(called) != set()
 
 
 @pytest.fixture(scope="module")

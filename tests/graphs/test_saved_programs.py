@@ -1,4 +1,4 @@
-"""Programs saved with torch.export load in another process, and in a later release."""
+"""Saved programs, modules and state dicts load in another process, and in a later release."""
 
 import subprocess
 import sys
@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from graphs.saved.modules import model
 
-import ascend_ops  # noqa: F401  (registers the operators that the programs name)
+import ascend_ops
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -50,3 +51,25 @@ def test_a_program_saved_by_the_first_release_still_runs():
         *("roi_pool", "roi_pool_with_argmax", "roi_pool_backward"),
         *("roi_align", "roi_align_backward"),
     }
+
+
+def check_model(loaded):
+    x = loaded.scale(torch.arange(16.0).reshape(1, 1, 4, 4))  # doubles it
+    box = torch.tensor([[0.0, 1, 1, 3, 3]])
+    assert loaded.pool(x, box).flatten().tolist() == [20, 22]
+    assert loaded.align(x, box).flatten().tolist() == [10, 12, 18, 20]
+
+
+def test_modules_and_functions_pickled_by_the_first_release_still_run():
+    loaded, functions = torch.load(SAVED / "v0.1-modules.pt", weights_only=False)
+
+    check_model(loaded)
+    assert repr(loaded) == repr(model())
+    assert len(functions) == 8
+    assert functions == [getattr(ascend_ops, function.__name__) for function in functions]
+
+
+def test_a_state_dict_of_the_first_release_still_loads():
+    fresh = model()
+    fresh.load_state_dict(torch.load(SAVED / "v0.1-state.pt"), strict=True)
+    check_model(fresh)

@@ -1,0 +1,79 @@
+"""nms and batched_nms beside torchvision's and ONNX Runtime's."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import torch
+import torchvision
+from inputs import proposals, random_boxes
+from measure import Case, Contender
+from onnx import TensorProto
+from onnx_peer import onnx_node
+from torch import Tensor
+
+import ascend_ops
+
+IOU_THRESHOLD = 0.7
+
+
+def nms_case(name: str, boxes: Tensor) -> Case:
+    scores = _distinct_scores(boxes)
+    peers: dict[str, Contender] = {
+        "torchvision": lambda: torchvision.ops.nms(boxes, scores, IOU_THRESHOLD)
+    }
+    if boxes.dtype == torch.float32:
+        run = onnx_node(
+            "NonMaxSuppression",
+            [
+                boxes[None],
+                scores[None, None],
+                torch.tensor([len(boxes)]),
+                torch.tensor([IOU_THRESHOLD]),
+            ],
+            TensorProto.INT64,
+        )
+        peers["onnxruntime"] = lambda: run()[:, 2]
+    return Case("nms", name, lambda: ascend_ops.nms(boxes, scores, IOU_THRESHOLD), peers)
+
+
+def batched_nms_case(name: str, boxes: Tensor, categories: int) -> Case:
+    # Whole coordinates survive the offsets that torchvision adds.
+    args = (
+        boxes.round(),
+        _distinct_scores(boxes),
+        torch.arange(len(boxes)) % categories,
+        IOU_THRESHOLD,
+    )
+    theirs = partial(torchvision.ops.batched_nms, *args)
+    return Case(
+        "batched_nms", name, partial(ascend_ops.batched_nms, *args), {"torchvision": theirs}
+    )
+
+
+def _distinct_scores(boxes: Tensor) -> Tensor:
+    # The peers break ties in orders of their own.
+    return (torch.randperm(len(boxes)) + 1).to(boxes.dtype) / len(boxes)
+
+
+def headline() -> Iterator[Case]:
+    for count, target in ((1000, 10), (6000, 30), (20000, 50)):
+        yield replace(nms_case(f"{count} boxes", proposals(count)), targets={"peer": target})
+
+
+def tiny() -> Iterator[Case]:
+    yield nms_case("tiny", proposals(4))
+
+
+def cliffs() -> Iterator[Case]:
+    yield nms_case("100 boxes", proposals(100))
+    yield nms_case("float64", proposals(3000).double())
+    yield nms_case("nearly all suppressed", random_boxes(20000, 110, 110, (100, 105)))
+    yield nms_case("none suppressed", random_boxes(3000, 5000, 5000, (4, 8)))
+    yield batched_nms_case("80 categories", proposals(4000), 80)
+    yield batched_nms_case("3 categories", proposals(600), 3)
+
+
+def growth(factor: int) -> Iterator[Case]:
+    yield nms_case("pairs of boxes", proposals(round(6000 * factor**0.5)))
+    yield batched_nms_case("categories of 500", proposals(10_000 * factor), 20 * factor)

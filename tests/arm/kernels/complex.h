@@ -1,0 +1,13 @@
+#include "../driver.h"
+
+namespace ascend_ops {
+namespace {
+
+const bool complex_runs = add([](Dtype dtype, const std::string& name) {
+  Buffer values = Buffer(dtype, {700, 45}).randomize(), pairs(dtype, {700, 45, 2});
+  kKernels16.complex(pairs, values, Buffer(dtype, {45}).randomize());
+  pairs.print("complex" + name);
+});
+
+}  // namespace
+}  // namespace ascend_ops

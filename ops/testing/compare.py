@@ -50,12 +50,10 @@ def assert_same(actual: Tensor, expected: Any, *, exact: bool, magnitudes: Any =
         raise AssertionError("a zero has the wrong sign")
 
 
-def assert_alike(actual: Any, expected: Any, *, exact: bool) -> None:
-    """For two runs of one operator, which may be on two devices."""
-    tolerance = 0 if exact else None
-    torch.testing.assert_close(
-        actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True, check_device=False
-    )
+def assert_alike(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
+    """Two runs of one operator give the same values."""
+    got, want = ([tensor.detach().cpu() for tensor in run] for run in (actual, expected))
+    torch.testing.assert_close(got, want, rtol=0, atol=0, equal_nan=True)
 
 
 def assert_near(actual: Sequence[Tensor], expected: Sequence[Tensor], share: float = 1e-5) -> None:

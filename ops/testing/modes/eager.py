@@ -34,7 +34,8 @@ def verify_inference_mode(row: Row, sample: Call, device: Device) -> None:
     with torch.inference_mode():
         call = sample.to(device)
         inside = row.run(call)
-    assert_alike([inside, row.run(call)], [expected] * 2, exact=True)
+    for outputs in (inside, row.run(call)):
+        assert_alike(outputs, expected)
 
 
 @mode("autocast", examples)

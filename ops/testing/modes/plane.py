@@ -2,7 +2,7 @@
 
 The inputs move in a random plane through an example, and the outputs are folded into two random
 sums, one of them of squares. A wrong entry of any derivative then shows, on any device and in
-float32, at the price of a few calls.
+float32, at the price of a few calls. Only the operator runs on the device.
 """
 
 import itertools
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from ascend_ops.testing.compare import as_real, to_numpy
-from ascend_ops.testing.table import Call, Device, Row, copy_to, normal
+from ascend_ops.testing.table import Call, Device, Row, normal
 from ascend_ops.testing.verify import arrays_in
 
 _STEP = 1e-4
@@ -32,7 +32,7 @@ class Plane:
     def __init__(
         self, row: Row, call: Call, device: Device, moved: Sequence[int], watched: Sequence[int]
     ) -> None:
-        self._row, self._call = row, call
+        self._row, self._call, self._device = row, call, device
         outputs = row.run(call)
         self._directions = {
             place: [_direction(call.tensors[place], 10 + 2 * place + axis) for axis in (0, 1)]
@@ -44,18 +44,14 @@ class Plane:
             for place in watched
         }
         self._tolerance = _TOLERANCES[dtype]
-        self._on_device = (
-            call.to(device).tensors,
-            {i: [copy_to(axis, device) for axis in axes] for i, axes in self._directions.items()},
-            {i: weights.to(device) for i, weights in self._weights.items()},
-        )
         origin, (self.value, self.jacobian, self.hessians, self._size) = self._smooth_point()
-        self.origin = torch.tensor(origin, dtype=dtype).to(device)
+        self.origin = torch.tensor(origin, dtype=dtype)
 
     def __call__(self, point: Tensor) -> Tensor:
-        tensors, directions, weights = self._on_device
-        outputs = self._row.run(self._call.with_tensors(_moved(tensors, directions, point)))
-        return torch.stack(_sums({i: as_real(outputs[i]) for i in weights}, weights))
+        moved = _moved(self._call.tensors, self._directions, point)
+        outputs = self._row.run(self._call.with_tensors(t.to(self._device) for t in moved))
+        watched = {place: as_real(outputs[place]).cpu() for place in self._weights}
+        return torch.stack(_sums(watched, self._weights))
 
     def verify(self, what: str, actual: Tensor, expected: np.ndarray) -> None:
         got = to_numpy(actual)

@@ -129,7 +129,7 @@ def _is_plain(call: Call) -> bool:
 
 @mode("compile_samples", _unusual, cpu_only=True)
 def verify_compiled_sample(row: Row, sample: Call, device: Device) -> None:
-    assert_alike(_compiled(row, "aot_eager").run(sample), row.run(sample), exact=True)
+    assert_alike(_compiled(row, "aot_eager").run(sample), row.run(sample))
 
 
 @mode("inductor", lambda row: list(row.examples())[:1], cpu_only=True)

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -40,6 +41,9 @@ def main() -> None:
     environment.update(ASCEND_HOME_PATH=str(folder), ASCEND_OPP_PATH=str(folder / "opp"))
     environment.pop("ASCEND_CUSTOM_OPP_PATH", None)
 
+    # Python ignores these, and the command would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
     try:
         os.execvpe(command[0], command, environment)
     except OSError as error:

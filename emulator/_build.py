@@ -32,7 +32,7 @@ class _Library(NamedTuple):
 _LIBRARIES = (
     _Library("ascendcl", "runtime", ()),
     _Library("opapi", "aclnn", _ATEN),
-    _Library("hccl", "hccl", _ATEN),
+    _Library("hccl", "hccl"),
     _Library("hcomm", links=("-lhccl",)),
     _Library("acl_op_compiler"),
     _Library("acl_tdt_channel"),
@@ -92,10 +92,11 @@ def _write_refusals(installation: Installation, folder: Path) -> None:
     binary = torch_npu.read_bytes()
     calls = re.findall(rb"(acl\w+)GetWorkspaceSize\0", binary)
     linked = re.findall(r"^(?:acl|rt[A-Z]|Msprof)\w*", listing, re.MULTILINE)
-    looked_up = re.findall(rb"((?:Hccl[A-Z]|aclmdlRI(?!CaptureGetInfo))\w+)\0", binary)
+    looked_up = re.findall(rb"(aclmdlRI\w+)\0", binary)
     functions = {
         "ascendcl": [*linked, *map(bytes.decode, looked_up)],
         "opapi": [call.decode() + phase for call in calls for phase in ("", "GetWorkspaceSize")],
+        "hccl": [name.decode() for name in re.findall(rb"(Hccl[A-Z]\w+)\0", binary)],
     }
     for library, names in functions.items():
         lines = [

@@ -191,19 +191,24 @@ Tensor Executor::View(const std::string& name, const Parameter& parameter, const
 void Executor::Run(const Call& call, void* workspace, uint64_t workspace_bytes,
                    const void* stream) {
   Require(&call == &call_, kBadArgument, "the executor is for ", call_.name);
-  const std::string stream_fields = StreamFields(stream);
+  // A graph outlives the descriptors, so it gets copies.
+  std::vector<std::pair<std::string, aclTensor>> tensors;
   for (const auto& [name, tensor, serial] : uses_) {
     Require(HandleSerial(tensor, aclTensor::kKind) == serial, kBadArgument, name,
             " was destroyed between the phases");
-    RequireInsideItsStorage(name, *tensor);
+    tensors.emplace_back(name, *tensor);
   }
   Require(workspace != nullptr, kNullArgument, "the workspace is null");
   Require(workspace_bytes >= kWorkspaceBytes, kBadArgument, "the workspace is too small");
-  RequireOnCurrentDevice(workspace, workspace_bytes, "the workspace");
-  std::memset(workspace, kPoison, workspace_bytes);
-  launch_();
-  Trace(call.name,
-        Text(stream_fields, ", \"read\": ", bytes_read_, ", \"written\": ", bytes_written_));
+  const std::string traffic = Text(", \"read\": ", bytes_read_, ", \"written\": ", bytes_written_);
+  Issue(call.name, stream, [=, launch = launch_] {
+    for (const auto& [name, tensor] : tensors) RequireInsideItsStorage(name, tensor);
+    RequireOnCurrentDevice(workspace, workspace_bytes, "the workspace");
+    std::memset(workspace, kPoison, workspace_bytes);
+    const PlainDispatch plain;
+    launch();
+    return traffic;
+  });
 }
 
 int PhaseOne(const Call& call, std::initializer_list<RawArgument> arguments,
@@ -229,7 +234,6 @@ int PhaseTwo(const Call& call, void* workspace, uint64_t workspace_bytes, Execut
     CloseHandle(executor, Executor::kKind);
     used_up.reset(executor);
   }
-  const PlainDispatch plain;
   return Entry(call.name, [&] { executor->Run(call, workspace, workspace_bytes, stream); });
 }
 

@@ -29,6 +29,7 @@ inline void Store(const Tensor& out, const Tensor& result) {
 // The caller gives room for the largest result, and reads the true shape from the descriptor.
 inline void StoreResized(const Output& out, const Tensor& result) {
   out.view(-1).narrow(0, 0, result.numel()).copy_(result.reshape(-1));
+  HandleSerial(out.descriptor, aclTensor::kKind);  // In a graph, the descriptor is gone.
   out.descriptor->shape = result.sizes().vec();
 }
 

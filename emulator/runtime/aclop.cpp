@@ -5,6 +5,7 @@
 
 #include <cstring>
 #include <functional>
+#include <map>
 #include <numeric>
 #include <vector>
 
@@ -31,6 +32,16 @@ int64_t Count(const std::vector<int64_t>& shape) {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
 }
 
+size_t Width(aclDataType dtype) {
+  static const std::map<aclDataType, size_t>& widths = *new std::map<aclDataType, size_t>{
+      {ACL_BOOL, 1},   {ACL_INT8, 1},    {ACL_UINT8, 1},     {ACL_INT16, 2},
+      {ACL_UINT16, 2}, {ACL_FLOAT16, 2}, {ACL_BF16, 2},      {ACL_INT32, 4},
+      {ACL_UINT32, 4}, {ACL_FLOAT, 4},   {ACL_COMPLEX32, 4}, {ACL_INT64, 8},
+      {ACL_UINT64, 8}, {ACL_DOUBLE, 8},  {ACL_COMPLEX64, 8}, {ACL_COMPLEX128, 16}};
+  Require(widths.contains(dtype), kNotModelled, "the emulator does not model dtype ", dtype);
+  return widths.at(dtype);
+}
+
 // Where the element with row-major number `i` is stored.
 int64_t StoredAt(const aclTensorDesc& tensor, int64_t i) {
   const auto& shape = tensor.shape;
@@ -38,6 +49,8 @@ int64_t StoredAt(const aclTensorDesc& tensor, int64_t i) {
   switch (tensor.storage_format) {
     case ACL_FORMAT_ND:
     case ACL_FORMAT_NCHW:
+    case ACL_FORMAT_NHWC:
+    case ACL_FORMAT_NCDHW:
       return i;
     case ACL_FORMAT_NC1HWC0: {
       Require(shape.size() == 4 && stored.size() == 5, kNotModelled, "NC1HWC0 needs rank 4");
@@ -71,9 +84,8 @@ void Rearrange(const aclTensorDesc& from, const aclDataBuffer& source, const int
                const aclTensorDesc& to, const aclDataBuffer& target) {
   Require(from.dtype == to.dtype && Count(from.shape) == Count(to.shape), kBadArgument,
           "input and output differ in dtype or size");
-  const bool is_16_bit = from.dtype == ACL_FLOAT16 || from.dtype == ACL_BF16;
-  Require(is_16_bit || from.dtype == ACL_FLOAT, kNotModelled, "this dtype is not modelled");
-  const size_t width = is_16_bit ? 2 : 4;
+  const size_t width = Width(from.dtype);
+  if (Count(from.shape) == 0) return;  // An empty tensor has no memory.
   RequireDeviceMemory(source.data, Count(from.storage_shape) * width, kBadArgument, "the input");
   RequireDeviceMemory(target.data, Count(to.storage_shape) * width, kBadArgument, "the output");
   for (int64_t i = 0, count = Count(from.shape); i < count; ++i) {
@@ -102,6 +114,7 @@ aclError aclopCompileAndExecute(const char* type, int input_count,
     Require((copies || transposes) && output_count == 1, kNotModelled,
             "the emulator does not model the operator ", type);
     const auto* order = transposes ? reinterpret_cast<int64_t*>(input_data[1]->data) : nullptr;
+    Require(!IsCapturing(stream), kStreamIsCapturing, "a graph cannot hold the operator ", type);
     const std::string fields = StreamFields(stream);
     Rearrange(*inputs[0], *input_data[0], order, *outputs[0], *output_data[0]);
     Trace("aclopCompileAndExecute", fields);

@@ -1,11 +1,9 @@
-// Devices, contexts, streams and events. Work runs when it is issued, so nothing ever waits.
+// Devices and their contexts.
 #include <acl/acl.h>
 
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
-#include <map>
-#include <mutex>
 
 #include "runtime/runtime.h"
 
@@ -19,32 +17,12 @@ struct Context {
   std::atomic<bool> active = false;
 };
 
-struct Streams {
-  std::mutex mutex;
-  // A stream's handle is its number, and the null handle is the device's default stream.
-  std::map<uintptr_t, int> device_of;
-  uintptr_t created = 0;
-};
-
 Context contexts[kDeviceCount] = {{0}, {1}};
-Streams& streams = *new Streams;
 std::atomic<int> default_device = -1;
 thread_local int thread_device = -1;
 
 void RequireDevice(int device) {
   Require(device >= 0 && device < kDeviceCount, kBadDevice, "there is no device ", device);
-}
-
-int DeviceOf(const void* stream) {
-  if (stream == nullptr) return CurrentDevice();
-  std::lock_guard lock(streams.mutex);
-  const auto found = streams.device_of.find(reinterpret_cast<uintptr_t>(stream));
-  Require(found != streams.device_of.end(), kForeignStream, stream, " is not a live stream");
-  return found->second;
-}
-
-int Synchronize(const char* call, const void* stream) {
-  return Entry(call, [&] { Trace(call, Text(", \"device\": ", DeviceOf(stream))); });
 }
 
 }  // namespace
@@ -63,13 +41,6 @@ int CurrentDevice() {
   Require(thread_device >= 0, kNoContext, "this thread has not set a device");
   contexts[thread_device].active = true;
   return thread_device;
-}
-
-std::string StreamFields(const void* stream) {
-  const int device = DeviceOf(stream);
-  Require(device == CurrentDevice(), kForeignStream, "the stream belongs to device ", device,
-          " but the current device is ", CurrentDevice());
-  return Text(", \"device\": ", device, ", \"stream\": ", reinterpret_cast<uintptr_t>(stream));
 }
 
 extern "C" {
@@ -153,73 +124,6 @@ aclError aclrtDeviceCanAccessPeer(int32_t* can_access, int32_t, int32_t) {
 aclError aclrtDeviceEnablePeerAccess(int32_t device, uint32_t) {
   return Entry(__func__, [&] { RequireDevice(device); });
 }
-
-aclError aclrtCreateStream(aclrtStream* stream) {
-  return Entry(__func__, [&] {
-    const int device = CurrentDevice();
-    std::lock_guard lock(streams.mutex);
-    streams.device_of[++streams.created] = device;
-    *stream = reinterpret_cast<aclrtStream>(streams.created);
-  });
-}
-
-aclError aclrtCreateStreamWithConfig(aclrtStream* stream, uint32_t, uint32_t) {
-  return aclrtCreateStream(stream);
-}
-
-aclError aclrtDestroyStream(aclrtStream stream) {
-  std::lock_guard lock(streams.mutex);
-  return streams.device_of.erase(reinterpret_cast<uintptr_t>(stream)) ? kOk : kForeignStream;
-}
-
-aclError aclrtDestroyStreamForce(aclrtStream stream) { return aclrtDestroyStream(stream); }
-
-aclError aclrtStreamQuery(aclrtStream, aclrtStreamStatus* status) {
-  *status = ACL_STREAM_STATUS_COMPLETE;
-  return kOk;
-}
-
-aclError aclrtSynchronizeStream(aclrtStream stream) { return Synchronize(__func__, stream); }
-
-aclError aclrtSynchronizeStreamWithTimeout(aclrtStream stream, int32_t) {
-  return Synchronize(__func__, stream);
-}
-
-aclError aclrtSynchronizeDevice() { return Synchronize(__func__, nullptr); }
-
-aclError aclrtSynchronizeDeviceWithTimeout(int32_t) { return Synchronize(__func__, nullptr); }
-
-aclError aclrtCreateEventExWithFlag(aclrtEvent* event, uint32_t) {
-  static std::atomic<uintptr_t> created = 0;
-  *event = reinterpret_cast<aclrtEvent>(++created);
-  return kOk;
-}
-
-aclError aclrtCreateEventWithFlag(aclrtEvent* event, uint32_t flag) {
-  return aclrtCreateEventExWithFlag(event, flag);
-}
-
-aclError aclrtRecordEvent(aclrtEvent, aclrtStream stream) {
-  return Entry(__func__, [&] { Trace("aclrtRecordEvent", StreamFields(stream)); });
-}
-
-aclError aclrtStreamWaitEvent(aclrtStream stream, aclrtEvent) {
-  return Entry(__func__, [&] { Trace("aclrtStreamWaitEvent", StreamFields(stream)); });
-}
-
-aclError aclrtQueryEventStatus(aclrtEvent, aclrtEventRecordedStatus* status) {
-  *status = ACL_EVENT_RECORDED_STATUS_COMPLETE;
-  return kOk;
-}
-
-aclError aclrtQueryEventWaitStatus(aclrtEvent, aclrtEventWaitStatus* status) {
-  *status = ACL_EVENT_WAIT_STATUS_COMPLETE;
-  return kOk;
-}
-
-aclError aclrtSynchronizeEvent(aclrtEvent) { return kOk; }
-aclError aclrtResetEvent(aclrtEvent, aclrtStream) { return kOk; }
-aclError aclrtDestroyEvent(aclrtEvent) { return kOk; }
 
 }  // extern "C"
 }  // namespace emulator

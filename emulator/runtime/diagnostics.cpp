@@ -1,11 +1,13 @@
 // The trace, error messages and injected failures.
 #include <acl/acl.h>
 #include <fcntl.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <utility>
 
@@ -19,6 +21,7 @@ struct Diagnostics {
   bool recording = false;
   std::string recorded;
   std::multiset<std::string> injected;
+  std::optional<std::string> queue_failure;
 };
 
 // Never destroyed, like all state here: torch_npu's threads outlive static destructors.
@@ -29,6 +32,12 @@ int OpenTraceFile() {
   const char* path = std::getenv("ASCEND_EMULATOR_TRACE");
   // Appending whole lines lets several processes share the file.
   return path ? open(path, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
+}
+
+bool OnThread(const std::string& name) {
+  char own[16] = {};
+  prctl(PR_GET_NAME, own);
+  return name == own;
 }
 
 }  // namespace
@@ -55,12 +64,28 @@ void ThrowInjectedFailure(const std::string& call, Status status) {
   throw Refusal(status, "injected failure");
 }
 
+void RequireTaskQueueAlive() {
+  // An error in HCCL's watchdog would abort the process before the program sees the first one.
+  if (OnThread("hccl_watchdog_t")) return;
+  std::lock_guard lock(diagnostics.mutex);
+  Require(!diagnostics.queue_failure, kInternalError,
+          "torch_npu has dropped all work since a queued call failed. Restart the process, or set "
+          "TASK_QUEUE_ENABLE=0 to go on after errors. The failure was: ",
+          diagnostics.queue_failure.value_or(""));
+}
+
 extern "C" {
 
 // As in CANN, the message belongs to the calling thread and reading it clears it.
 const char* aclGetRecentErrMsg() {
   thread_local std::string returned;
   returned = std::exchange(recent_error, "");
+  // The queue's thread asks only when it gives up, which it does not for every failed call.
+  if (OnThread("acl_thread")) {
+    std::lock_guard lock(diagnostics.mutex);
+    if (!diagnostics.queue_failure) diagnostics.queue_failure = returned;
+    returned = *diagnostics.queue_failure;  // It asks twice, and raises the second answer.
+  }
   return returned.empty() ? nullptr : returned.c_str();
 }
 

@@ -1,6 +1,7 @@
 // Device memory: poisoned host memory whose every allocation is on record.
 #include <acl/acl.h>
 
+#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <map>
@@ -76,16 +77,32 @@ void RequireSide(const void* start, size_t bytes, bool on_device, const char* wh
           " is device memory, but the kind of copy says host");
 }
 
-void Copy(const char* call, void* to, size_t room, const void* from, size_t bytes,
-          aclrtMemcpyKind kind, const std::string& fields) {
-  constexpr const char* kKinds[] = {"h2h", "h2d", "d2h", "d2d"};
-  Require(kind <= ACL_MEMCPY_DEVICE_TO_DEVICE, kNotModelled, "kind ", kind, " is not modelled");
+struct Copy {
+  Copy(void* to, size_t room, const void* from, size_t bytes, aclrtMemcpyKind kind)
+      : to(to), from(from), bytes(bytes) {
+    Require(kind <= ACL_MEMCPY_DEVICE_TO_DEVICE, kNotModelled, "kind ", kind, " is not modelled");
+    Require(bytes <= room, kBadRuntimeArgument, bytes, " bytes do not fit in ", room);
+    direction = std::array{"h2h", "h2d", "d2h", "d2d"}[kind];
+  }
+
+  std::string operator()() const {
+    RequireSide(from, bytes, direction[0] == 'd', "the source");
+    RequireSide(to, bytes, direction[2] == 'd', "the destination");
+    std::memmove(to, from, bytes);
+    return Text(", \"kind\": \"", direction, "\", \"bytes\": ", bytes);
+  }
+
+  void* to;
+  const void* from;
+  size_t bytes;
+  const char* direction;
+};
+
+std::string Fill(void* start, size_t room, int value, size_t bytes) {
   Require(bytes <= room, kBadRuntimeArgument, bytes, " bytes do not fit in ", room);
-  if (bytes == 0) return;
-  RequireSide(from, bytes, kKinds[kind][0] == 'd', "the source");
-  RequireSide(to, bytes, kKinds[kind][2] == 'd', "the destination");
-  std::memmove(to, from, bytes);
-  Trace(call, Text(", \"kind\": \"", kKinds[kind], "\", \"bytes\": ", bytes, fields));
+  RequireDeviceMemory(start, bytes, kBadRuntimeArgument, "the destination");
+  std::memset(start, value, bytes);
+  return Text(", \"size\": ", bytes);
 }
 
 }  // namespace
@@ -145,22 +162,43 @@ aclError aclrtPointerGetAttributes(const void* pointer, aclrtPtrAttributes* attr
 }
 
 aclError aclrtMemcpy(void* to, size_t room, const void* from, size_t bytes, aclrtMemcpyKind kind) {
-  return Entry(__func__, [&] { Copy("aclrtMemcpy", to, room, from, bytes, kind, ""); });
+  return Entry(__func__, [&] {
+    const Copy copy(to, room, from, bytes, kind);
+    RequireNoStrictCapture();
+    RequireTaskQueueAlive();
+    if (bytes > 0) Trace("aclrtMemcpy", copy());
+  });
 }
 
 aclError aclrtMemcpyAsync(void* to, size_t room, const void* from, size_t bytes,
                           aclrtMemcpyKind kind, aclrtStream stream) {
   return Entry(__func__, [&] {
-    Copy("aclrtMemcpyAsync", to, room, from, bytes, kind, StreamFields(stream));
+    const Copy copy(to, room, from, bytes, kind);
+    if (bytes == 0) return;
+    const bool captured = IsCapturing(stream);
+    const auto require_lasting_memory = [=] {
+      Require(!captured || (Remainder(from) && Remainder(to)), kBadRuntimeArgument,
+              "a graph can copy only device memory and pinned host memory that are allocated");
+    };
+    require_lasting_memory();
+    Issue("aclrtMemcpyAsync", stream, [=] {
+      require_lasting_memory();
+      return copy();
+    });
   });
 }
 
 aclError aclrtMemset(void* start, size_t room, int32_t value, size_t bytes) {
   return Entry(__func__, [&] {
-    Require(bytes <= room, kBadRuntimeArgument, bytes, " bytes do not fit in ", room);
-    RequireDeviceMemory(start, bytes, kBadRuntimeArgument, "the destination");
-    std::memset(start, value, bytes);
-    Trace("aclrtMemset", Text(", \"size\": ", bytes));
+    RequireNoStrictCapture();
+    Trace("aclrtMemset", Fill(start, room, value, bytes));
+  });
+}
+
+aclError aclrtMemsetAsync(void* start, size_t room, int32_t value, size_t bytes,
+                          aclrtStream stream) {
+  return Entry(__func__, [&] {
+    Issue("aclrtMemsetAsync", stream, [=] { return Fill(start, room, value, bytes); });
   });
 }
 

@@ -3,19 +3,34 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <sstream>
 #include <stdexcept>
 #include <string>
 
 namespace emulator {
 
-// CANN's status codes: op_errno.h in hicann/opbase, and torch_npu's rt_error_codes.h.
+// CANN's status codes: op_errno.h in hicann/opbase, and torch_npu's rt_error_codes.h and
+// hccl_types.h.
 enum Status : int {
   kOk = 0,
+  kHcclBadArgument = 1,
+  kHcclTimeout = 9,
+  kHcclPeerFailed = 21,
   kBadRuntimeArgument = 107000,
   kBadDevice = 107001,
   kNoContext = 107002,
   kForeignStream = 107003,
+  kEventNotTimed = 107006,
+  kEventOutsideCapture = 107024,
+  kStreamNotJoined = 107025,
+  kStreamIsCapturing = 107027,
+  kEventIsCaptured = 107028,
+  kStreamIsNotCapturing = 107029,
+  kUnsafeDuringCapture = 107030,
+  kDefaultStreamInCapture = 107031,
+  kCaptureBeganElsewhere = 107036,
+  kCaptureOfAnotherThread = 107038,
   kNullArgument = 161001,
   kBadArgument = 161002,
   kOutOfMemory = 207001,
@@ -49,6 +64,9 @@ void Trace(const std::string& call, const std::string& fields = "");
 // Leaves the message for aclGetRecentErrMsg and returns `status`.
 int Fail(const std::string& call, Status status, const std::string& reason);
 void ThrowInjectedFailure(const std::string& call, Status status);
+// Once a call has failed in torch_npu's task queue, the queue drops all later work in silence.
+// Whatever would show its results to the host asks this first.
+void RequireTaskQueueAlive();
 
 // Runs the body of a C entry point, turning whatever it throws into a status.
 template <typename Body>
@@ -80,8 +98,24 @@ constexpr int kDeviceCount = 2;
 Chip CurrentChip();
 const char* SocName();
 int CurrentDevice();
+
+// stream.cpp
+
 // The trace's fields for work on `stream`, which has to belong to the current device.
 std::string StreamFields(const void* stream);
+
+// graph.cpp
+
+// Does the work of a stream, and returns its own fields for the trace. A graph keeps it, so it owns
+// all that it uses and checks that its memory is still allocated.
+using Work = std::function<std::string()>;
+
+// Runs `work` now or, if the stream is capturing, at each replay of the graph.
+void Issue(const std::string& call, const void* stream, Work work);
+bool IsCapturing(const void* stream);
+bool IsCapturingOnDevice(int device);
+// For synchronous copies and fills, which only the relaxed mode of capture allows.
+void RequireNoStrictCapture();
 
 // memory.cpp
 

@@ -41,9 +41,11 @@ aclError aclSetCompileopt(aclCompileOpt, const char*) { return kOk; }
 aclError aclrtSetOpExecuteTimeOut(uint32_t) { return kOk; }
 aclError aclrtSetOpWaitTimeout(uint32_t) { return kOk; }
 aclError aclrtSetStreamFailureMode(aclrtStream, uint64_t) { return kOk; }
+aclError aclrtSetStreamAttribute(aclrtStream, aclrtStreamAttr, aclrtStreamAttrValue*) {
+  return kOk;
+}
 void aclAppLog(aclLogLevel, const char*, const char*, uint32_t, const char*, ...) {}
 int MsprofRegisterCallback(uint32_t, void*) { return kOk; }
-int HcclSetConfig(int, int) { return kOk; }
 
 }  // extern "C"
 }  // namespace emulator

@@ -1,0 +1,24 @@
+// What events need of graph capture: they bring further streams into it, and join them again.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+
+namespace emulator {
+
+// For each stream, how many of its captured tasks come before some point.
+using Progress = std::map<const void*, uint64_t>;
+
+struct CapturePoint {
+  uintptr_t graph;
+  Progress progress;
+};
+
+// Where the stream stands in its capture, if it is in one.
+std::optional<CapturePoint> MarkCapture(const void* stream);
+bool IsStillCapturing(const CapturePoint& point);
+// Puts the stream's further work after the point, and so into the same graph.
+void FollowCapture(const void* stream, const CapturePoint& point);
+
+}  // namespace emulator

@@ -59,7 +59,8 @@ constexpr Allowed kSame{},
 constexpr Allowed kIndex = kI32 | kI64, kInts = kU8 | kI8 | kI16 | kIndex,
                   kCoreFloats = kF16 | kBf16 | kF32, kFloats = kCoreFloats | kF64,
                   kComplex = kC64 | kC128, kInexact = kFloats | kComplex,
-                  kNumbers = kInts | kFloats, kReals = kNumbers | kBool, kAny = kReals | kComplex;
+                  kNumbers = kInts | kFloats, kReals = kNumbers | kBool, kAny = kReals | kComplex,
+                  kWideUnsigned = kU16 | kU32 | kU64;
 
 constexpr uint64_t kNd = Bit(ACL_FORMAT_ND), kNcl = Bit(ACL_FORMAT_NCL),
                    kNchw = Bit(ACL_FORMAT_NCHW), kNhwc = Bit(ACL_FORMAT_NHWC),

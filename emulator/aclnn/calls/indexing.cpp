@@ -1,57 +1,81 @@
 // Calls that address by index. An index out of range, undefined on a card, fails phase two.
 #include <ATen/core/List.h>
+#include <ATen/ops/arange.h>
+
+#include <algorithm>
 
 #include "aclnn/shapes.h"
 
 namespace emulator {
 namespace {
 
-// An empty tensor in the list leaves its dim whole.
+constexpr Allowed kPlaces = kIndex.As(at::kLong);
+
+// An empty tensor in the list, of any dtype, leaves its dim whole.
+bool IsGap(const Tensor& index) { return !index.defined() || index.numel() == 0; }
+
+void RequireIndices(const Tensors& indices) {
+  for (const Tensor& index : indices) {
+    if (IsGap(index)) continue;
+    const ScalarType dtype = index.scalar_type();
+    RequireArgument(dtype == at::kLong || dtype == at::kInt || dtype == at::kBool,
+                    "an index has dtype ", dtype);
+  }
+}
+
 c10::List<std::optional<Tensor>> AdvancedIndex(const Tensors& indices) {
   c10::List<std::optional<Tensor>> list;
-  for (const Tensor& index : indices) {
-    const bool is_gap = !index.defined() || (index.dim() == 1 && index.numel() == 0);
-    list.push_back(is_gap ? std::nullopt : std::optional(index));
-  }
+  for (const Tensor& index : indices)
+    list.push_back(IsGap(index) ? std::nullopt : std::optional(index));
   return list;
+}
+
+// `source` is a tensor or a scalar.
+template <typename Values>
+Launch Scatter(const Tensor& self, int64_t dim, const Tensor& index, const Values& source,
+               int64_t reduce, const Tensor& out) {
+  RequireArgument(reduce >= 0 && reduce <= 2, "reduce is ", reduce);
+  return Produce(out, self.sizes(), [=] {
+    const Tensor places = index.to(at::kLong);
+    if (reduce == 0) return self.scatter(dim, places, source);
+    return self.scatter(dim, places, source, reduce == 1 ? "add" : "multiply");
+  });
+}
+
+// Of all the reductions that the document lists, an A2 has one.
+Launch ScatterSum(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
+                  int64_t reduce, bool include_self, const Tensor& out) {
+  RequireArgument(reduce == 1 && include_self, "this chip only adds, with includeSelf");
+  return Scatter(self, dim, index, source, reduce, out);
 }
 
 }  // namespace
 
-ACLNN(aclnnIndexSelect, "ops-nn/index/gather_v2", In<kAny> self, int64_t dim,
-      In<kIndex.Rank(0, 1)> index, Out<kSame> out) {
-  Ints shape = self.sizes().vec();
-  if (self.dim() > 0) shape[at::maybe_wrap_dim(dim, self.dim())] = index.numel();
-  return Produce(out, shape, [=] { return self.index_select(dim, index); });
-}
+ROW(aclnnIndexSelect, "ops-nn/index/gather_v2", "index_select", In<kAny> self, int64_t dim,
+    In<kIndex.Rank(0, 1)> index, Out<kSame> out)
+ROW(aclnnTake, "ops-nn/index/gather_v2", "take", In<kAny | kWideUnsigned> self, In<kPlaces> index,
+    Out<kSame> out)
 
-ACLNN(aclnnGather, "ops-nn/index/gather_elements_v2", In<kReals> self, int64_t dim,
-      In<kIndex> index, Out<kSame> out) {
+ACLNN(aclnnGather, "ops-nn/index/gather_elements_v2", In<kReals> self, int64_t dim, In<kAny> index,
+      Out<kSame> out) {
+  const ScalarType dtype = index.scalar_type();
+  RequireArgument(index.numel() == 0 || dtype == at::kLong || dtype == at::kInt, "index has dtype ",
+                  dtype);
   return Produce(out, index.sizes(), [=] { return self.gather(dim, index.to(at::kLong)); });
-}
-
-ACLNN(aclnnIndexAdd, "ops-nn/index/inplace_scatter_add", In<kReals> self, int64_t dim,
-      In<kIndex.Rank(0, 1)> index, In<kSame> source, Scalar alpha, Out<kSame> out) {
-  return Produce(out, self.sizes(), [=] { return self.index_add(dim, index, source, alpha); });
-}
-
-ACLNN(aclnnScatterAdd, "ops-nn/index/scatter_add", In<kAny> self, int64_t dim, In<kIndex> index,
-      In<kSame> src, Out<kSame> out) {
-  return Produce(out, self.sizes(),
-                 [=] { return self.scatter_add(dim, index.to(at::kLong), src); });
 }
 
 ACLNN(aclnnIndex, "ops-nn/index/index", In<kReals.On950(kC64).Rank(1, 8)> self,
       InList<kAny.Optional()> indices, Out<kSame> out) {
-  return [=] {
-    if (out.numel() > 0) Store(out, self.index(AdvancedIndex(indices)));
-  };
+  RequireIndices(indices);
+  return [=] { Store(out, self.index(AdvancedIndex(indices))); };
 }
 
 ACLNN(aclnnIndexPutImpl, "ops-nn/index/index_put_v2", InOut<kReals.Rank(1, 8)> self,
       InList<kAny.Optional()> indices, In<kSame> values, bool accumulate, bool /*unsafe*/) {
+  RequireIndices(indices);
   return [=] {
-    if (values.numel() > 0) self.index_put_(AdvancedIndex(indices), values, accumulate);
+    if (values.numel() == 0 || std::ranges::all_of(indices, IsGap)) return;
+    self.index_put_(AdvancedIndex(indices), values, accumulate);
   };
 }
 
@@ -66,6 +90,79 @@ ACLNN(aclnnNonzeroV2, "ops-nn/index/non_zero", In<kReals> self, Out<kI64> out) {
 ACLNN(aclnnMaskedSelect, "ops-math/conversion/masked_select_v3", In<kReals> self,
       In<kBool | kU8> mask, Out<kSame> out) {
   return [=] { StoreResized(out, self.masked_select(mask.to(at::kBool))); };
+}
+
+constexpr Allowed kCopied = kAny.On950(kU32 | kU64),
+                  kFilled = (kCoreFloats | kIndex | kBool).On950(kReals);
+
+ROW(aclnnIndexAdd, "ops-nn/index/inplace_scatter_add", "index_add", In<kReals> self, int64_t dim,
+    In<kIndex.Rank(0, 1)> index, In<kSame> source, Scalar alpha, Out<kSame> out)
+ROW(aclnnIndexCopy, "ops-nn/index/scatter_update", "index_copy", In<kCopied> self, int64_t dim,
+    In<kPlaces.Rank(0, 1)> index, In<kSame> source, Out<kSame> out)
+ROW(aclnnInplaceIndexCopy, "ops-nn/index/scatter_update", "index_copy", InOut<kCopied> self,
+    int64_t dim, In<kPlaces.Rank(0, 1)> index, In<kSame> source)
+ROW(aclnnIndexFill, "ops-nn/index/index_fill_d", "index_fill.int_Scalar", In<kFilled> self,
+    int64_t dim, In<kPlaces> index, Scalar value, Out<kSame> out)
+ROW(aclnnInplaceIndexFill, "ops-nn/index/index_fill_d", "index_fill.int_Scalar",
+    InOut<kFilled> self, int64_t dim, In<kPlaces> index, Scalar value)
+ROW(aclnnInplaceMaskedScatter, "ops-nn/index/masked_scatter", "masked_scatter", InOut<kReals> self,
+    In<(kBool | kU8).As(at::kBool)> mask, In<kSame> source)
+ROW(aclnnInplacePut, "ops-nn/index/scatter_nd_update", "put", InOut<kAny> self, In<kPlaces> index,
+    In<kSame> source, bool accumulate)
+ROW(aclnnScatterAdd, "ops-nn/index/scatter_add", "scatter_add", In<kAny> self, int64_t dim,
+    In<kPlaces> index, In<kSame> src, Out<kSame> out)
+
+ACLNN(aclnnScatter, "ops-nn/index/scatter_elements_v2", In<kAny> self, int64_t dim,
+      In<kIndex> index, In<kSame> source, int64_t reduce, Out<kSame> out) {
+  return Scatter<Tensor>(self, dim, index, source, reduce, out);
+}
+
+ACLNN(aclnnInplaceScatter, "ops-nn/index/scatter_elements_v2", InOut<kAny> self, int64_t dim,
+      In<kIndex> index, In<kSame> source, int64_t reduce) {
+  return Scatter<Tensor>(self, dim, index, source, reduce, self);
+}
+
+ACLNN(aclnnScatterValue, "ops-nn/index/scatter_elements_v2", In<kAny> self, int64_t dim,
+      In<kIndex> index, Scalar value, int64_t reduce, Out<kSame> out) {
+  return Scatter(self, dim, index, value, reduce, out);
+}
+
+ACLNN(aclnnInplaceScatterValue, "ops-nn/index/scatter_elements_v2", InOut<kAny> self, int64_t dim,
+      In<kIndex> index, Scalar value, int64_t reduce) {
+  return Scatter(self, dim, index, value, reduce, self);
+}
+
+ACLNN(aclnnScatterReduce, OnlyA2("ops-nn/index/scatter_elements_v2"), In<kF32> self, int64_t dim,
+      In<kIndex> index, In<kSame> source, int64_t reduce, bool include_self, Out<kSame> out) {
+  return ScatterSum(self, dim, index, source, reduce, include_self, out);
+}
+
+ACLNN(aclnnInplaceScatterReduce, OnlyA2("ops-nn/index/scatter_elements_v2"), InOut<kF32> self,
+      int64_t dim, In<kIndex> index, In<kSame> source, int64_t reduce, bool include_self) {
+  return ScatterSum(self, dim, index, source, reduce, include_self, self);
+}
+
+constexpr Allowed kRepeated = (kReals - kF64).On950(kWideUnsigned);
+
+// The output's shape checks the size that the caller expects.
+ROW(aclnnRepeatInterleave, "ops-nn/index/repeat_interleave", "repeat_interleave.self_Tensor",
+    In<kRepeated> self, In<kIndex.Rank(0, 1)> repeats, int64_t /*output_size*/, Out<kSame> out)
+ROW(aclnnRepeatInterleaveWithDim, "ops-nn/index/repeat_interleave", "repeat_interleave.self_Tensor",
+    In<kRepeated> self, In<kIndex.Rank(0, 1)> repeats, int64_t dim, int64_t /*output_size*/,
+    Out<kSame> out)
+ROW(aclnnRepeatInterleaveInt, "ops-nn/index/repeat_interleave", "repeat_interleave.self_int",
+    In<kRepeated> self, int64_t repeats, int64_t /*output_size*/, Out<kSame> out)
+ROW(aclnnRepeatInterleaveIntWithDim, "ops-nn/index/repeat_interleave", "repeat_interleave.self_int",
+    In<kRepeated> self, int64_t repeats, int64_t dim, int64_t /*output_size*/, Out<kSame> out)
+ROW(aclnnRepeatInterleaveTensor, "ops-nn/index/repeat_interleave", "repeat_interleave.Tensor",
+    In<kIndex.Rank(1)> repeats, int64_t /*output_size*/, Out<kSame> out)
+
+ACLNN(aclnnRepeatInterleaveGrad, "ops-nn/index/repeat_interleave_grad", In<kCoreFloats> grad,
+      In<kIndex> repeats, int64_t dim, Out<kSame> out) {
+  return [=] {
+    const Tensor sources = at::arange(out.size(dim), at::kLong).repeat_interleave(repeats);
+    Store(out, out.new_zeros(out.sizes(), at::kFloat).index_add_(dim, sources, Widened(grad)));
+  };
 }
 
 }  // namespace emulator

@@ -130,7 +130,8 @@ def main():
     report = {direction: collections.defaultdict(list) for direction in ("forward", "backward")}
     for entry in entries:
         name = entry.full_name
-        if not re.search(pattern, name):
+        # The jiterator runs only on CUDA, whatever dtypes its entries claim.
+        if not re.search(pattern, name) or name.startswith("jiterator"):
             continue
         forward = verdict(name, failures(entry, backward=False), causes[name])
         report["forward"][forward].append(name)

@@ -155,8 +155,8 @@ def test_a_copy_must_be_of_the_kind_it_claims():
 
 
 def test_an_unmodelled_call_fails_by_name():
-    with pytest.raises(Refused, match=r"561003 .*aclnnErfGetWorkspaceSize .*does not model"):
-        call("aclnnErf", npu(4), npu(4))
+    with pytest.raises(Refused, match=r"561003 .*aclnnHansEncodeGetWorkspaceSize .*does not model"):
+        call("aclnnHansEncode", npu(4), npu(4))
 
 
 def test_complex_needs_matching_dtypes():

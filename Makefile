@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH := 2.13.0
 CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 OLDEST_TORCH := 2.10.0
-# PyPI's torchvision needs PyPI's CUDA build of torch, so it lives in a second environment.
+# torchvision's own kernels need PyPI's CUDA build of torch, so they live in a second environment.
 TORCHVISION := torch==2.14.1 torchvision==0.29.1
 CALLS ?= 100000
 
@@ -14,10 +14,17 @@ KERNEL_SOURCES := setup.py $(wildcard csrc/cpu/*/*)
 SOURCES := pyproject.toml $(KERNEL_SOURCES) \
 	$(shell find ops meta emulator csrc/npu csrc/builder -type f ! -name '*.pyc' ! -name '*.so')
 
-.PHONY: demo test lint test-main test-torchvision test-oldest test-versions sanitize bench arm-tools clean
+.PHONY: demo demo-npu test lint test-main test-torchvision test-oldest test-versions sanitize bench arm-tools clean
 
-demo: .venv/has-demo
-	$(BIN)/python examples/demo.py $(ARGS)
+WITH_TORCH_NPU := PYTHONPATH=.venv/torch-npu$${PYTHONPATH:+:$$PYTHONPATH}
+# A card or the emulator, and CANN's set_env.sh sourced.
+NPU := $(and $(ASCEND_HOME_PATH),$(wildcard /dev/davinci[0-9]*)$(ASCEND_EMULATOR_SOC))
+
+demo: .venv/has-demo $(if $(NPU),.venv/has-torch-npu)
+	$(if $(NPU),$(WITH_TORCH_NPU) )$(BIN)/python examples/demo.py $(ARGS)
+
+demo-npu: .venv/has-demo .venv/has-torch-npu
+	$(WITH_TORCH_NPU) $(BIN)/ascend-emulate $(BIN)/python examples/demo.py $(ARGS)
 
 # The last two keep one core busy each. The wheel comes first, or two builds would share files.
 test: lint test-main build/wheel/built
@@ -34,7 +41,7 @@ lint: .venv/has-test
 	MYPYPATH=build/typing $(BIN)/mypy -p ascend_ops -p ascend_emulator -p ascend_builder
 
 # A test's threads must sleep when idle, or they spin against the other worker's.
-test-main: .venv/has-test .venv/has-torch-npu arm-tools
+test-main: .venv/has-test .venv/has-torch-npu .venv/has-torchvision arm-tools
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 ifeq ($(shell uname -m),x86_64)
@@ -57,7 +64,7 @@ sanitize: build/sanitize/built
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	$(BIN)/python tests/fuzz.py --calls $(CALLS) $(ARGS)
 
-bench: .venv-torchvision/has-wheel .venv/has-torch-npu
+bench: .venv-torchvision/has-wheel .venv/has-test .venv/has-torch-npu
 	$(PEER)/python benchmarks/run.py $(ARGS)
 	PYTHONPATH=.venv/torch-npu $(BIN)/python benchmarks/npu_launches.py
 
@@ -80,9 +87,14 @@ demo: OR_ANY_BUILD = || $(BIN)/pip install -q torch==$(TORCH)
 	touch $@
 
 # Kept off the import path: without an Ascend runtime, torch_npu breaks `import torch`.
-.venv/has-torch-npu: .venv/has-test
+.venv/has-torch-npu: .venv/has-torch
 	test -d .venv/torch-npu/torch_npu-$(TORCH).dist-info || \
 	$(BIN)/pip install -q --no-deps --upgrade --target .venv/torch-npu torch-npu==$(TORCH)
+	touch $@
+
+# So is the torchvision for this torch: until it is patched, it breaks transformers' imports.
+.venv/has-torchvision: .venv/has-torch
+	$(BIN)/pip install -q --no-deps --upgrade --target .venv/torchvision torchvision==0.28.0
 	touch $@
 
 # One wheel, built against one torch, serves the other environments.

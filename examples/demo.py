@@ -9,15 +9,18 @@ from pathlib import Path
 import regions
 import torch
 from PIL import Image, ImageDraw, ImageFont
+from traffic import Traffic
+
+import ascend_emulator
 
 COLOURS = ("#ffd400", "#00e5ff", "#7cff4f", "#ff7ad9", "#ff9a3c")
 
 
-def median_milliseconds(function: Callable[[], object], runs: int = 9) -> float:
+def median_milliseconds(function: Callable[[], torch.Tensor], runs: int = 9) -> float:
     times = []
     for _ in range(runs):
         start = time.perf_counter()
-        function()
+        function().flatten()[0].item()  # waits for the device
         times.append(time.perf_counter() - start)
     return 1000 * statistics.median(times)
 
@@ -42,6 +45,33 @@ def draw(photograph: Image.Image, found: list[regions.Region]) -> Image.Image:
     return picture
 
 
+@torch.no_grad()
+def search(
+    classifier: regions.RegionClassifier, image: torch.Tensor, min_probability: float
+) -> list[regions.Region]:
+    """Runs on an NPU if there is one, and prints what the pooling costs."""
+    on_npu = hasattr(torch, "npu") and torch.npu.is_available()
+    device = "npu" if on_npu else "cpu"
+    name = torch.npu.get_device_name() if on_npu else f"CPU, {torch.get_num_threads()} threads"
+    # On the NPU, Inductor would need triton-ascend.
+    backend = "aot_eager" if on_npu else "inductor"
+    pool = torch.compile(classifier.to(device).pool, fullgraph=True, backend=backend)
+
+    features, boxes = classifier.features(image.to(device)), regions.windows(image).to(device)
+    logits = classifier.classify(pool(features, boxes))
+    pooled = f"Pooled {len(boxes)} windows of a {list(features.shape[1:])} map"
+    if not (on_npu and ascend_emulator.is_active()):
+        milliseconds = median_milliseconds(lambda: pool(features, boxes))
+        print(f"{pooled} in {milliseconds:.1f} ms (compiled roi_pool, {name})")
+        return regions.find_regions(logits, boxes, classifier.labels, min_probability)
+
+    with Traffic() as traffic:
+        classifier.pool(features, boxes)
+        found = regions.find_regions(logits, boxes, classifier.labels, min_probability)
+    print(f"{pooled} on an emulated {name}, which counts but cannot time", *traffic.lines, sep="\n")
+    return found
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photograph", nargs="?", type=Path, help="default: an astronaut")
@@ -62,19 +92,8 @@ def main() -> None:
         parser.error(str(error))
 
     image = regions.prepare(photograph)
-    boxes = regions.windows(image)
-    pool = torch.compile(classifier.pool, fullgraph=True)
-    with torch.no_grad():
-        features = classifier.features(image)
-        logits = classifier.classify(pool(features, boxes))
-        milliseconds = median_milliseconds(lambda: pool(features, boxes))
-    found = regions.find_regions(logits, boxes, classifier.labels, args.min_probability)
+    found = search(classifier, image, args.min_probability)
     found = [in_photograph(region, image, photograph) for region in found]
-
-    print(
-        f"Pooled {len(boxes)} windows of a {list(features.shape[1:])} map in {milliseconds:.1f} ms "
-        f"(compiled roi_pool, CPU, {torch.get_num_threads()} threads)"
-    )
     for region in found:
         print(f"{region.probability:6.1%}  {region.label:<24} {region.box}")
     if not found:

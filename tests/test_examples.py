@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import skimage.data
+from emulation import emulate_python
 from PIL import Image
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -29,8 +30,15 @@ def holds(box, x, y):
     return box[0] < x < box[2] and box[1] < y < box[3]
 
 
-def test_demo_finds_the_shuttle_and_the_helmet_once_each(tmp_path):
-    output = run("demo.py", cwd=tmp_path).stdout
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """What the demo prints on the CPU, and its picture."""
+    folder = tmp_path_factory.mktemp("demo")
+    return run("demo.py", cwd=folder).stdout, np.array(Image.open(folder / "regions.png"))
+
+
+def test_demo_finds_the_shuttle_and_the_helmet_once_each(demo):
+    output, picture = demo
     (first, shuttle), (second, helmet) = printed_regions(output)
     assert (first, second.split()[-1]) == ("space shuttle", "helmet")
     on_shuttle, on_helmet, on_face = (415, 140), (390, 440), (225, 120)
@@ -38,9 +46,20 @@ def test_demo_finds_the_shuttle_and_the_helmet_once_each(tmp_path):
     assert [holds(helmet, *point) for point in (on_shuttle, on_helmet, on_face)] == [0, 1, 0]
     assert re.search(r"Pooled \d{3} windows .* ms", output)
 
-    changed = (np.array(Image.open(tmp_path / "regions.png")) != skimage.data.astronaut()).any(2)
+    changed = (picture != skimage.data.astronaut()).any(2)
     assert changed[on_shuttle[1], shuttle[0]] and changed[on_helmet[1], helmet[0]]
     assert not changed[on_face[::-1]]
+
+
+def test_demo_on_the_npu_finds_the_same_and_counts_its_launches(demo, tmp_path):
+    output = emulate_python(EXAMPLES / "demo.py", cwd=tmp_path).stdout
+
+    assert printed_regions(output) == printed_regions(demo[0])
+    assert "emulated Ascend910B1" in output and " ms " not in output
+    assert re.findall(r"::(\w+): [1-9]\d* launches read and write [1-9]", output) == [
+        "roi_pool",
+        "nms",
+    ]
 
 
 def test_demo_takes_a_users_large_rotated_photograph(tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from on_both import TOLERANCES
+from on_both import ON_950, TOLERANCES
 
 import ascend_emulator
 
@@ -53,7 +53,8 @@ def test_foreach(case, dtype):
     torch.testing.assert_close(
         actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True, check_device=False
     )
-    assert any(call["call"].startswith("aclnnForeach") for call in calls)
+    one_by_one = ON_950 and case == "minimum scalar"  # torch_npu's choice
+    assert one_by_one or any(call["call"].startswith("aclnnForeach") for call in calls)
 
 
 def test_a_scalar_to_the_power_of_each_tensor():

@@ -14,7 +14,7 @@ import torch
 from chart import Result, draw
 from measure import OURS, Case, peak_bytes, time_interleaved
 
-from ascend_ops import _cpu
+from ascend_ops.library import cpu
 
 CALL_OVERHEAD = 15e-6  # the most that any call may take over its peer's time
 MOST_GROWTH = 12  # of time and memory, for ten times the work
@@ -25,7 +25,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("--match", default="", help="a pattern for 'operator case'")
-    parser.add_argument("--kernel", choices=_cpu.WIDTHS, default=_cpu.kernel_name())
+    parser.add_argument("--kernel", choices=cpu.WIDTHS, default=cpu.kernel_name())
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--chart", type=Path, default=Path("build/speed.svg"))
     options = parser.parse_args()
@@ -36,7 +36,7 @@ def main() -> None:
 
     libraries = ", ".join(f"{n} {version(n)}" for n in ("torch", "torchvision", "onnxruntime"))
     print(f"{platform.machine()}, {options.kernel}, {options.threads} threads; {libraries}")
-    with _cpu.use_cpu_kernel(options.kernel):
+    with cpu.use_cpu_kernel(options.kernel):
         for section in options.sections:
             torch.manual_seed(0)
             torch.set_num_threads(1 if section == "one-thread" else options.threads)

@@ -5,8 +5,8 @@ uninitialised outputs. For fake and meta tensors that is the whole operator; on 
 then fills them. The rules of the two views return a shape instead.
 """
 
-from ascend_ops.meta.complex import broadcast_shape, complex
-from ascend_ops.meta.nms import nms
+from ascend_ops.meta.complex import broadcast_shape, complex, ordered_sum
+from ascend_ops.meta.nms import nms, padded_nms
 from ascend_ops.meta.reshape import reshape_shape, resolve_shape
 from ascend_ops.meta.roi import (
     is_channels_last,
@@ -24,6 +24,8 @@ __all__ = [
     "complex",
     "is_channels_last",
     "nms",
+    "ordered_sum",
+    "padded_nms",
     "reduced_dims",
     "reshape_shape",
     "resolve_shape",

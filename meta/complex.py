@@ -6,7 +6,7 @@ from itertools import zip_longest
 import torch
 from torch import Tensor
 
-from ascend_ops.meta.checks import check_device, check_dtype, known, require
+from ascend_ops.meta.checks import check_device, check_dtype, known, require, wrap_dims
 
 COMPLEX_OF = {
     torch.float16: torch.complex32,
@@ -41,6 +41,12 @@ def complex(real: Tensor, imag: Tensor) -> Tensor:
         if _fills(part, shape):
             return torch.empty_like(part, dtype=dtype)
     return real.new_empty(shape, dtype=dtype)
+
+
+def ordered_sum(input: Tensor, dims: Sequence[int]) -> Tensor:
+    """The gradient of a part that was broadcast along `dims`."""
+    wrap_dims("ordered_sum", "dims", dims, input.dim())
+    return input.new_empty([1 if d in dims else size for d, size in enumerate(input.shape)])
 
 
 def _fills(part: Tensor, shape: Sequence[int]) -> bool:

@@ -3,9 +3,10 @@
 import importlib
 from types import ModuleType
 
+from ascend_ops import library as library
 from ascend_ops import npu as npu
 from ascend_ops.complex import complex
-from ascend_ops.nms import batched_nms, nms
+from ascend_ops.nms import batched_nms, nms, padded_nms
 from ascend_ops.reshape import reshape
 from ascend_ops.roi_align import RoIAlign, roi_align
 from ascend_ops.roi_pool import RoIPool, roi_pool
@@ -19,6 +20,7 @@ __all__ = [
     "batched_nms",
     "complex",
     "nms",
+    "padded_nms",
     "patch_torchvision",
     "reshape",
     "roi_align",

@@ -1,20 +1,14 @@
 """complex: join real and imaginary parts."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ascend_ops import _cpu, meta
-from ascend_ops._arguments import check_tensor
-from ascend_ops._folding import as_matrix, exceeds_npu_rank
-from ascend_ops._operator import Operator, implement
-from ascend_ops._torch_private import without_autocast
-from ascend_ops._transforms import register_derivatives, register_vmap
+from ascend_ops import meta
+from ascend_ops.library import Operator, check_tensor, cpu, fx_node, has_proxy, widened
 from ascend_ops.meta.checks import known
-from ascend_ops.var_mean import VAR_MEAN
 
 
 def complex(real: Tensor, imag: Tensor) -> Tensor:
@@ -27,6 +21,8 @@ def complex(real: Tensor, imag: Tensor) -> Tensor:
     Returns:
         complex32, complex64 or complex128, laid out like the first part that is not broadcast.
     """
+    if has_proxy(real, imag):
+        return fx_node(complex, real, imag)
     check_tensor("complex", "real", real)
     check_tensor("complex", "imag", imag)
     return COMPLEX.op(real, imag)
@@ -37,20 +33,21 @@ def reference(real: Tensor, imag: Tensor) -> Tensor:
     return torch.view_as_complex(pairs.contiguous())
 
 
-COMPLEX = Operator("complex(Tensor real, Tensor imag) -> Tensor", meta.complex, reference)
+COMPLEX = Operator(
+    "ascend_ops::complex(Tensor real, Tensor imag) -> Tensor", meta.complex, reference
+)
 
 
 @COMPLEX.cpu_kernel
 def _on_cpu(out: Tensor, real: Tensor, imag: Tensor) -> None:
-    _cpu.kernels.complex.default(_cpu.width, torch.view_as_real(out), real, imag)
+    cpu.kernels.complex.default(cpu.width, torch.view_as_real(out), real, imag)
 
 
-def _setup_context(ctx: Any, output: Tensor, real: Tensor, imag: Tensor) -> None:
-    ctx.shapes = real.shape, imag.shape
-
-
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
-    return _sum_to_size(grad.real, ctx.shapes[0]), _sum_to_size(grad.imag, ctx.shapes[1])
+def _backward(
+    grad: Tensor, shapes: Sequence[Sequence[int]], needs_grad: Sequence[bool]
+) -> list[Tensor | None]:
+    parts = zip((grad.real, grad.imag), shapes, needs_grad, strict=True)
+    return [_sum_to_size(part, shape) if needed else None for part, shape, needed in parts]
 
 
 def _sum_to_size(grad: Tensor, shape: Sequence[int]) -> Tensor:
@@ -58,34 +55,54 @@ def _sum_to_size(grad: Tensor, shape: Sequence[int]) -> Tensor:
     dims = [
         d for d, size in enumerate(padded) if known(size == 1) and not known(grad.shape[d] == 1)
     ]
-    if exceeds_npu_rank(grad):
-        return as_matrix(grad, dims).sum(1).view(shape)
-    if not dims or not grad.is_cpu:
-        return grad.sum_to_size(shape)
-    # By way of var_mean, because the last bits of torch's sums depend on the thread count.
-    mean = VAR_MEAN.op(grad.double(), dims, 0.0, False)[1]
-    count = torch.full_like(mean, math.prod(grad.shape[d] for d in dims))
-    return torch.where(count > 0, mean * count, 0).to(grad.dtype).reshape(shape)
+    return (ORDERED_SUM.op(grad, dims) if dims else grad).view(shape)
 
 
-def _jvp(tangents: Sequence[Tensor], *_: Tensor) -> Tensor:
-    return COMPLEX.op(*tangents)
+COMPLEX.derivatives(
+    ["real", "imag"],
+    save=lambda _, real, imag: {"shapes": (real.shape, imag.shape)},
+    backward=_backward,
+    jvp=lambda tangents, _: COMPLEX.op(*tangents),
+)
 
 
-def _vmap(size: int, batched: Sequence[bool], *parts: Tensor) -> Tensor:
-    samples = [part if mapped else part[None] for part, mapped in zip(parts, batched, strict=True)]
+@COMPLEX.vmap
+def _vmap(size: int, batched: set[str], **parts: Tensor) -> Any:
+    samples = [part if name in batched else part[None] for name, part in parts.items()]
     rank = max(part.dim() for part in samples)
     return COMPLEX.op(*(part[(slice(None), *[None] * (rank - part.dim()))] for part in samples))
 
 
-def _under_autocast(*parts: Tensor) -> Tensor:
+@COMPLEX.autocast
+def _under_autocast(real: Tensor, imag: Tensor) -> Any:
     # There is no complex bfloat16, and few operators take complex32.
-    with without_autocast():
-        halves = (torch.float16, torch.bfloat16)
-        return COMPLEX.op(*(part.float() if part.dtype in halves else part for part in parts))
+    halves = (torch.float16, torch.bfloat16)
+    return COMPLEX.op(*(part.float() if part.dtype in halves else part for part in (real, imag)))
 
 
-register_derivatives(COMPLEX, setup_context=_setup_context, backward=_backward, jvp=_jvp, inputs=2)
-register_vmap(COMPLEX, _vmap)
-for _backend in ("CPU", "CUDA", "MPS", "XPU", "PrivateUse1"):
-    implement(COMPLEX.op, _under_autocast, f"Autocast{_backend}")
+def _sum_in_halves(input: Tensor, dims: Sequence[int]) -> Tensor:
+    """Pairwise, since the last bits of torch's own sums depend on the thread count."""
+    total = widened(input)
+    for dim in dims:
+        if total.shape[dim] == 0:
+            total = total.sum(dim, keepdim=True)
+        while half := total.shape[dim] // 2:
+            low, high, odd = total.split([half, half, total.shape[dim] % 2], dim)
+            total = low + high
+            total.narrow(dim, 0, odd.shape[dim]).add_(odd)
+    return total
+
+
+ORDERED_SUM = Operator(
+    "ascend_ops::ordered_sum(Tensor input, int[] dims) -> Tensor",
+    meta.ordered_sum,
+    _sum_in_halves,
+    known_as=["complex_backward"],
+)
+ORDERED_SUM.derivatives(
+    ["input"],
+    save=lambda _, input: {"shape": input.shape},
+    backward=lambda grad, shape: grad.expand(shape),
+    jvp=lambda tangent, _, dims: ORDERED_SUM.op(tangent, dims),
+)
+ORDERED_SUM.vmap(lambda size, batched, input, dims: ORDERED_SUM.op(input, [d + 1 for d in dims]))

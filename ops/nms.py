@@ -1,20 +1,32 @@
-"""nms and batched_nms: drop boxes that overlap better ones."""
+"""nms, batched_nms and padded_nms: drop boxes that overlap better ones."""
 
-from typing import SupportsFloat
+from typing import Any, SupportsFloat, SupportsIndex
 
 import torch
 from torch import Tensor
 
-from ascend_ops import _cpu, meta
-from ascend_ops._arguments import as_float, check_tensor
-from ascend_ops._operator import Operator
-from ascend_ops._precision import widened
-from ascend_ops._transforms import register_no_derivative
+from ascend_ops import meta
+from ascend_ops.library import (
+    Operator,
+    as_float,
+    as_int,
+    check_tensor,
+    cpu,
+    fx_node,
+    has_proxy,
+    widened,
+)
 
 _BLOCK = 256
 
 
-def nms(boxes: Tensor, scores: Tensor, iou_threshold: SupportsFloat) -> Tensor:
+def nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: SupportsFloat,
+    *,
+    max_output: SupportsIndex | None = None,
+) -> Tensor:
     """Going down the scores, keep each box unless its IoU with a kept one is above the threshold.
 
     IoU is float32, or float64 for float64 boxes. Equal scores keep their input order, and a NaN
@@ -24,34 +36,70 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: SupportsFloat) -> Tensor:
         boxes (Tensor[N, 4]): rows of (x1, y1, x2, y2), of any real dtype.
         scores (Tensor[N]): of any float dtype.
         iou_threshold: usually between 0 and 1.
+        max_output: gives only this many of the first indices. The work stops there.
 
     Returns:
         The int64 indices kept, by falling score, on the device of ``boxes``.
     """
-    return _call("nms", boxes, scores, None, iou_threshold)
+    if has_proxy(boxes, scores, iou_threshold, max_output):
+        return fx_node(nms, boxes, scores, iou_threshold, max_output=max_output)
+    return NMS.op(*_schema_arguments("nms", boxes, scores, None, iou_threshold, max_output))
 
 
 def batched_nms(
-    boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: SupportsFloat
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor,
+    iou_threshold: SupportsFloat,
+    *,
+    max_output: SupportsIndex | None = None,
 ) -> Tensor:
     """:func:`nms` within each category: boxes with different ``idxs`` never suppress each other.
 
     Args:
         idxs (Tensor[N]): each box's category. Only equality matters.
     """
+    if has_proxy(boxes, scores, idxs, iou_threshold, max_output):
+        return fx_node(batched_nms, boxes, scores, idxs, iou_threshold, max_output=max_output)
     check_tensor("batched_nms", "idxs", idxs)
-    return _call("batched_nms", boxes, scores, idxs, iou_threshold)
+    return NMS.op(*_schema_arguments("batched_nms", boxes, scores, idxs, iou_threshold, max_output))
 
 
-def _call(
-    op: str, boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: SupportsFloat
-) -> Tensor:
+def padded_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: SupportsFloat,
+    max_output: SupportsIndex,
+    idxs: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """:func:`nms`, or with ``idxs`` :func:`batched_nms`, with no size that depends on the data.
+
+    Returns:
+        The first ``max_output`` indices, padded with -1 to that length, and a 0-d int64 count.
+    """
+    if has_proxy(boxes, scores, iou_threshold, max_output, idxs):
+        return fx_node(padded_nms, boxes, scores, iou_threshold, max_output, idxs)
+    op = "padded_nms"
+    if idxs is not None:
+        check_tensor(op, "idxs", idxs)
+    limit = as_int(op, "max_output", max_output, symbolic=True)
+    return PADDED_NMS.op(*_schema_arguments(op, boxes, scores, idxs, iou_threshold, limit))
+
+
+def _schema_arguments(
+    op: str, boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: Any, max_output: Any
+) -> tuple[Any, ...]:
     check_tensor(op, "boxes", boxes)
     check_tensor(op, "scores", scores)
-    return NMS.op(boxes, scores, idxs, as_float(op, "iou_threshold", threshold))
+    arguments = boxes, scores, idxs, as_float(op, "iou_threshold", threshold)
+    if max_output is None:
+        return arguments
+    return *arguments, as_int(op, "max_output", max_output, symbolic=True)
 
 
-def reference(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float) -> Tensor:
+def reference(
+    boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float, max_output: int | None
+) -> Tensor:
     order = scores.sort(descending=True, stable=True).indices
     boxes = widened(boxes)
     areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
@@ -62,7 +110,7 @@ def reference(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: flo
         high = torch.minimum(boxes[a, None, 2:], boxes[b, 2:])
         shared = (high - low).clamp(min=0).prod(2)
         iou = shared / (areas[a, None] + areas[b] - shared)
-        return (iou.double() > threshold) & (categories[a, None] == categories[b])
+        return (iou.double() > iou_threshold) & (categories[a, None] == categories[b])
 
     kept = order[:0]
     for block in order.split(_BLOCK):  # a block at a time keeps memory linear
@@ -73,7 +121,15 @@ def reference(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: flo
         while not torch.equal(stays, settled := ~suppresses[stays].any(0)):
             stays = settled
         kept = torch.cat([kept, block[stays]])
-    return kept
+        if max_output is not None and len(kept) >= max_output:
+            break
+    return kept[:max_output]
+
+
+def padded_reference(max_output: int, **arguments: Any) -> tuple[Tensor, Tensor]:
+    kept = reference(max_output=max_output, **arguments)
+    padded = torch.nn.functional.pad(kept, (0, max_output - len(kept)), value=-1)
+    return padded, kept.new_tensor(len(kept))
 
 
 def _as_int64(idxs: Tensor) -> Tensor:
@@ -83,8 +139,8 @@ def _as_int64(idxs: Tensor) -> Tensor:
     return idxs.long()
 
 
-def _fake(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float) -> Tensor:
-    room = meta.nms(boxes, scores, idxs, threshold)
+def _fake(boxes: Tensor, **arguments: Any) -> Tensor:
+    room = meta.nms(boxes, **arguments)
     if boxes.is_meta:
         raise ValueError(
             "nms: boxes must hold data, which sets the result's size, got a meta tensor"
@@ -92,22 +148,52 @@ def _fake(boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float) 
     return room.new_empty(torch.library.get_ctx().new_dynamic_size())
 
 
+_ARGUMENTS = "Tensor boxes, Tensor scores, Tensor? idxs, float iou_threshold"
 NMS = Operator(
-    "nms(Tensor boxes, Tensor scores, Tensor? idxs, float iou_threshold) -> Tensor",
+    f"ascend_ops::nms({_ARGUMENTS}, SymInt? max_output=None) -> Tensor",
     meta.nms,
     reference,
     _fake,
+    known_as=["nms", "batched_nms"],
 )
+PADDED_NMS = Operator(
+    f"ascend_ops::padded_nms({_ARGUMENTS}, SymInt max_output) -> (Tensor, Tensor)",
+    meta.padded_nms,
+    padded_reference,
+)
+NMS.derivatives(of=[])
+PADDED_NMS.derivatives(of=[])
+
+
+def _fill_front(
+    room: Tensor, boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float
+) -> int:
+    """Keeps boxes until `room` is full, and says how many."""
+    categories = None if idxs is None else _as_int64(idxs)
+    return cpu.kernels.nms.default(
+        cpu.width, room, widened(boxes), scores, categories, iou_threshold
+    )
 
 
 @NMS.cpu_kernel
 def _on_cpu(
-    out: Tensor, boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float
+    out: Tensor,
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor | None,
+    iou_threshold: float,
+    max_output: int | None,
 ) -> None:
-    categories = None if idxs is None else _as_int64(idxs)
-    out.resize_(
-        _cpu.kernels.nms.default(_cpu.width, out, widened(boxes), scores, categories, threshold)
-    )
+    out.resize_(_fill_front(out, boxes, scores, idxs, iou_threshold))
 
 
-register_no_derivative(NMS)
+@PADDED_NMS.cpu_kernel
+def _padded_on_cpu(
+    out: tuple[Tensor, Tensor],
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor | None,
+    iou_threshold: float,
+) -> None:
+    indices, count = out
+    count.fill_(_fill_front(indices.fill_(-1), boxes, scores, idxs, iou_threshold))

@@ -1,16 +1,27 @@
 """reshape: a new shape for the same elements, by torch's rules or by ONNX's."""
 
 import importlib
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ascend_ops import meta
-from ascend_ops._arguments import Integers, as_bool, as_ints, check_tensor, traces_numpy
-from ascend_ops._folding import reshape_any
-from ascend_ops._operator import Operator, define_view
-from ascend_ops._transforms import register_no_derivative
+from ascend_ops.library import Operator, fx_node, has_proxy
+from ascend_ops.library.arguments import (
+    Integers,
+    as_bool,
+    as_ints,
+    check_tensor,
+    is_sequence,
+    traces_numpy,
+)
+from ascend_ops.library.registration import define_view
+
+# Stand-ins for Tensor.reshape, by the type of a device on which that falls short.
+RESHAPE_BY_DEVICE: dict[str, Callable[[Tensor, Sequence[int]], Tensor]] = {}
 
 
 def reshape(input: Tensor, shape: Integers | Tensor, *, allowzero: bool = True) -> Tensor:
@@ -19,12 +30,17 @@ def reshape(input: Tensor, shape: Integers | Tensor, *, allowzero: bool = True) 
     Args:
         input: any dtype and strides.
         shape: a sequence of sizes or a 1-D integer tensor, with at most one -1 to infer.
-            Under ``torch.compile``, new values in a tensor do not recompile.
+            Under ``torch.compile``, new values in a tensor do not recompile. So a tensor gives a
+            view only if every shape would: if one stride walks the whole input.
         allowzero: whether a 0 is a size, as in torch. If not, it stands for the input's size at
             that position, as in ONNX by default.
     """
+    if has_proxy(input, shape, allowzero):
+        return fx_node(reshape, input, shape, allowzero=allowzero)
     check_tensor("reshape", "input", input)
     allowzero = as_bool("reshape", "allowzero", allowzero)
+    if torch.jit.is_tracing() and is_sequence(shape):
+        return _traced(input, shape, allowzero)
     if traces_numpy(shape):
         sizes = as_ints("reshape", "shape", shape, symbolic=True)
         shape = torch.tensor(sizes, dtype=torch.int64, device="cpu")
@@ -32,14 +48,32 @@ def reshape(input: Tensor, shape: Integers | Tensor, *, allowzero: bool = True) 
         return RESHAPE(input, as_ints("reshape", "shape", shape), allowzero)
     # A trace cannot branch on -1 or 0 in data, so an operator resolves them when the graph runs.
     sizes = RESOLVE_SHAPE.op(shape, input.shape, allowzero).tolist()
+    if not input.is_contiguous():  # whether this copies does not depend on the sizes
+        input = RESHAPE(input, [input.numel()], True)
     return RESHAPE(input, sizes, True)
+
+
+def _traced(input: Tensor, shape: Any, allowzero: bool) -> Tensor:
+    """torch.jit.trace gives sizes as 0-d tensors, and follows them only into ATen's operators."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", torch.jit.TracerWarning)
+        sizes = as_ints("reshape", "shape", shape)
+        meta.reshape_shape(as_ints("reshape", "input", input.shape), sizes, allowzero)
+    traced = [
+        given if isinstance(given, Tensor) else n for given, n in zip(shape, sizes, strict=True)
+    ]
+    return input.reshape(
+        [input.shape[d] if n == 0 and not allowzero else traced[d] for d, n in enumerate(sizes)]
+    )
 
 
 def reference(input: Tensor, shape: Sequence[int], allowzero: bool) -> Tensor:
     sizes = meta.reshape_shape(input.shape, shape, allowzero)
     if hasattr(input, "device_mesh"):  # a DTensor, whose own reshape refuses to break up a shard
         return importlib.import_module("ascend_ops.dtensor").reshape(input, sizes)
-    return reshape_any(input, sizes)
+    if input.is_cpu:
+        return input.reshape(sizes)
+    return RESHAPE_BY_DEVICE.get(input.device.type, torch.reshape)(input, sizes)
 
 
 def _resolve_shape(shape: Tensor, input_shape: Sequence[int], allowzero: bool) -> Tensor:
@@ -48,11 +82,11 @@ def _resolve_shape(shape: Tensor, input_shape: Sequence[int], allowzero: bool) -
 
 
 RESHAPE = define_view(
-    "reshape(Tensor(a) input, SymInt[] shape, bool allowzero) -> Tensor(a)", reference
+    "ascend_ops::reshape(Tensor(a) input, SymInt[] shape, bool allowzero) -> Tensor(a)", reference
 )
 RESOLVE_SHAPE = Operator(
-    "resolve_shape(Tensor shape, SymInt[] input_shape, bool allowzero) -> Tensor",
+    "ascend_ops::resolve_shape(Tensor shape, SymInt[] input_shape, bool allowzero) -> Tensor",
     meta.resolve_shape,
     _resolve_shape,
+    known_as=[],
 )
-register_no_derivative(RESOLVE_SHAPE)

@@ -7,12 +7,20 @@ from typing import Any, SupportsIndex
 import torch
 from torch import Tensor
 
-from ascend_ops import _cpu, meta
-from ascend_ops._arguments import Integers, Numbers, as_bool, as_int
-from ascend_ops._operator import Operator
-from ascend_ops._precision import compute_dtype, widened
-from ascend_ops._roi import Boxes, as_bins, as_scale, flat_bins, register_roi_vmap, schema_arguments
-from ascend_ops._roi_reference import (
+from ascend_ops import meta
+from ascend_ops.library import Operator, cpu, fx_node, has_proxy
+from ascend_ops.library.arguments import Integers, Numbers, as_bool, as_int
+from ascend_ops.library.precision import compute_dtype, widened
+from ascend_ops.roi_shared.arguments import (
+    Boxes,
+    as_bins,
+    as_scale,
+    flat_bins,
+    layout_of,
+    schema_arguments,
+)
+from ascend_ops.roi_shared.batching import register_vmap
+from ascend_ops.roi_shared.taps import (
     Reads,
     Taps,
     as_rows,
@@ -22,7 +30,6 @@ from ascend_ops._roi_reference import (
     image_indices,
     pair_taps,
 )
-from ascend_ops._transforms import register_derivatives
 
 
 def roi_align(
@@ -52,6 +59,8 @@ def roi_align(
     Returns:
         Tensor[K, C, PH, PW]: in the dtype and memory format of ``input``.
     """
+    if has_proxy(input, boxes, output_size, spatial_scale, sampling_ratio, aligned):
+        return fx_node(roi_align, input, boxes, output_size, spatial_scale, sampling_ratio, aligned)
     op = "roi_align"
     return ROI_ALIGN.op(
         *schema_arguments(op, input, boxes, output_size, spatial_scale),
@@ -88,21 +97,21 @@ class RoIAlign(torch.nn.Module):
         )
 
 
-def reference(input: Tensor, boxes: Tensor, bins: Sequence[int], *sampling: Any) -> Tensor:
+def reference(input: Tensor, boxes: Tensor, output_size: Sequence[int], **sampling: Any) -> Tensor:
     cells = as_rows(input).double()  # a large bin adds thousands of terms, one by one
-    reads, samples = _reads("roi_align", input, boxes, input.shape, bins, *sampling)
-    sums = cells.new_zeros(len(boxes) * math.prod(bins), cells.shape[1])
+    reads, samples = _reads("roi_align", input, boxes, input.shape, output_size, **sampling)
+    sums = cells.new_zeros(len(boxes) * math.prod(output_size), cells.shape[1])
     for read in reads:
         sums.index_add_(0, read.bin, cells[read.cell] * read.weight)
-    means = from_rows(sums, len(boxes), bins) / samples
+    means = from_rows(sums, len(boxes), output_size) / samples
     return _where_finite(boxes, means.to(input.dtype), math.nan)
 
 
 def backward_reference(
-    grad: Tensor, boxes: Tensor, input_size: Sequence[int], channels_last: bool, *sampling: Any
+    grad: Tensor, boxes: Tensor, input_size: Sequence[int], channels_last: bool, **sampling: Any
 ) -> Tensor:
     reads, samples = _reads(
-        "roi_align_backward", grad, boxes, input_size, grad.shape[2:], *sampling
+        "roi_align_backward", grad, boxes, input_size, grad.shape[2:], **sampling
     )
     images, channels, height, width = input_size
     shares = as_rows(grad.double() / samples)
@@ -118,16 +127,17 @@ def _reads(
     boxes: Tensor,
     input_size: Sequence[int],
     bins: Sequence[int],
-    scale: Sequence[float],
-    ratio: int,
+    spatial_scale: Sequence[float],
+    sampling_ratio: int,
     aligned: bool,
 ) -> tuple[Iterator[Reads], Tensor]:
     """What the bins read, and how many samples each box's bins have."""
     images, dtype = image_indices(op, boxes, input_size[0]), compute_dtype(like.dtype)
     corners = widened(boxes.cpu()).to(dtype)
     corners = torch.where(finite_boxes(corners, dtype).view(-1, 1), corners, math.nan)
-    rows, down = axis_taps(corners[:, 2::2] * scale[0], bins[0], input_size[2], ratio, aligned)
-    columns, across = axis_taps(corners[:, 1::2] * scale[1], bins[1], input_size[3], ratio, aligned)
+    y, x = corners[:, 2::2] * spatial_scale[0], corners[:, 1::2] * spatial_scale[1]
+    rows, down = axis_taps(y, bins[0], input_size[2], sampling_ratio, aligned)
+    columns, across = axis_taps(x, bins[1], input_size[3], sampling_ratio, aligned)
     reads = pair_taps(rows, columns, images, input_size, bins, like.device)
     return reads, (down * across).to(like.device)[:, :, None, None]
 
@@ -167,13 +177,14 @@ def _where_finite(boxes: Tensor, pooled: Tensor, otherwise: float) -> Tensor:
 
 _SAMPLING = "float[] spatial_scale, int sampling_ratio, bool aligned"
 ROI_ALIGN = Operator(
-    f"roi_align(Tensor input, Tensor boxes, SymInt[] output_size, {_SAMPLING}) -> Tensor",
+    f"ascend_ops::roi_align(Tensor input, Tensor boxes, SymInt[] output_size, {_SAMPLING})"
+    " -> Tensor",
     meta.roi_align,
     reference,
 )
 ROI_ALIGN_BACKWARD = Operator(
-    "roi_align_backward(Tensor grad, Tensor boxes, SymInt[] input_size, bool channels_last,"
-    f" {_SAMPLING}) -> Tensor",
+    "ascend_ops::roi_align_backward(Tensor grad, Tensor boxes, SymInt[] input_size,"
+    f" bool channels_last, {_SAMPLING}) -> Tensor",
     meta.roi_align_backward,
     backward_reference,
 )
@@ -181,49 +192,62 @@ ROI_ALIGN_BACKWARD = Operator(
 
 @ROI_ALIGN.cpu_kernel
 def _on_cpu(
-    out: Tensor, input: Tensor, boxes: Tensor, _: Any, scale: Sequence[float], *sampling: Any
+    out: Tensor,
+    input: Tensor,
+    boxes: Tensor,
+    spatial_scale: Sequence[float],
+    sampling_ratio: int,
+    aligned: bool,
 ) -> None:
-    _cpu.kernels.roi_align.default(_cpu.width, out, input, widened(boxes), *scale, *sampling)
+    cpu.kernels.roi_align.default(
+        cpu.width, out, input, widened(boxes), *spatial_scale, sampling_ratio, aligned
+    )
 
 
 @ROI_ALIGN_BACKWARD.cpu_kernel
-def _backward_on_cpu(out: Tensor, grad: Tensor, boxes: Tensor, *args: Any) -> None:
-    *_, scale, ratio, aligned = args
-    _cpu.kernels.roi_align_backward.default(
-        _cpu.width, out, flat_bins(grad), widened(boxes), *scale, ratio, aligned
+def _backward_on_cpu(
+    out: Tensor,
+    grad: Tensor,
+    boxes: Tensor,
+    spatial_scale: Sequence[float],
+    sampling_ratio: int,
+    aligned: bool,
+) -> None:
+    cpu.kernels.roi_align_backward.default(
+        cpu.width, out, flat_bins(grad), widened(boxes), *spatial_scale, sampling_ratio, aligned
     )
 
 
 # But for the NaN of a bad box, roi_align is linear, and roi_align_backward is its transpose.
 
 
-def _linear_part(input: Tensor, boxes: Tensor, *args: Any) -> Tensor:
-    return _where_finite(boxes, ROI_ALIGN.op(input, boxes, *args), 0)
+def _linear_part(input: Tensor, boxes: Tensor, **arguments: Any) -> Tensor:
+    return _where_finite(boxes, ROI_ALIGN.op(input, boxes, **arguments), 0)
 
 
-def _setup_context(
-    ctx: Any, output: Tensor, input: Tensor, boxes: Tensor, _: Any, *sampling: Any
-) -> None:
-    ctx.save_for_backward(boxes)
-    ctx.args = input.shape, meta.is_channels_last(input), *sampling
+def _save_for_transpose(
+    _: Tensor, input: Tensor, boxes: Tensor, output_size: Any, **sampling: Any
+) -> dict[str, Any]:
+    return {"settings": sampling | layout_of(input)}
 
 
-def _setup_backward_context(ctx: Any, _: Tensor, grad: Tensor, boxes: Tensor, *args: Any) -> None:
-    ctx.save_for_backward(boxes)
-    ctx.args = grad.shape[2:], *args[2:]
+def _save_for_forward(
+    _: Tensor, grad: Tensor, boxes: Tensor, input_size: Any, channels_last: bool, **sampling: Any
+) -> dict[str, Any]:
+    return {"settings": sampling | {"output_size": grad.shape[2:]}}
 
 
-register_derivatives(
-    ROI_ALIGN,
-    setup_context=_setup_context,
-    backward=lambda ctx, grad: ROI_ALIGN_BACKWARD.op(grad, *ctx.saved_tensors, *ctx.args),
-    jvp=lambda tangents, output, input, *args: _linear_part(tangents[0], *args),
+ROI_ALIGN.derivatives(
+    ["input"],
+    save=_save_for_transpose,
+    backward=lambda grad, boxes, settings: ROI_ALIGN_BACKWARD.op(grad, boxes, **settings),
+    jvp=lambda tangent, _, input, **rest: _linear_part(tangent, **rest),
 )
-register_derivatives(
-    ROI_ALIGN_BACKWARD,
-    setup_context=_setup_backward_context,
-    backward=lambda ctx, grad: _linear_part(grad, *ctx.saved_tensors, *ctx.args),
-    jvp=lambda tangents, output, grad, *args: ROI_ALIGN_BACKWARD.op(tangents[0], *args),
+ROI_ALIGN_BACKWARD.derivatives(
+    ["grad"],
+    save=_save_for_forward,
+    backward=lambda map_grad, boxes, settings: _linear_part(map_grad, boxes, **settings),
+    jvp=lambda tangent, _, grad, **rest: ROI_ALIGN_BACKWARD.op(tangent, **rest),
 )
-register_roi_vmap(ROI_ALIGN)
-register_roi_vmap(ROI_ALIGN_BACKWARD, input_size_at=2)
+register_vmap(ROI_ALIGN)
+register_vmap(ROI_ALIGN_BACKWARD)

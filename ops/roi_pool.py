@@ -7,12 +7,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ascend_ops import _cpu, meta
-from ascend_ops._arguments import Integers, Numbers
-from ascend_ops._operator import Operator
-from ascend_ops._precision import widened
-from ascend_ops._roi import Boxes, as_bins, as_scale, flat_bins, register_roi_vmap, schema_arguments
-from ascend_ops._roi_reference import (
+from ascend_ops import meta
+from ascend_ops.library import Operator, cpu, fx_node, has_proxy
+from ascend_ops.library.arguments import Integers, Numbers
+from ascend_ops.library.precision import widened
+from ascend_ops.roi_shared.arguments import (
+    Boxes,
+    as_bins,
+    as_scale,
+    flat_bins,
+    layout_of,
+    schema_arguments,
+)
+from ascend_ops.roi_shared.batching import register_vmap
+from ascend_ops.roi_shared.taps import (
     Reads,
     Taps,
     as_rows,
@@ -22,7 +30,6 @@ from ascend_ops._roi_reference import (
     image_indices,
     pair_taps,
 )
-from ascend_ops._transforms import differentiate_as, register_derivatives
 
 
 def roi_pool(
@@ -44,6 +51,8 @@ def roi_pool(
     Returns:
         Tensor[K, C, PH, PW]: in the dtype and memory format of ``input``.
     """
+    if has_proxy(input, boxes, output_size, spatial_scale):
+        return fx_node(roi_pool, input, boxes, output_size, spatial_scale)
     return ROI_POOL.op(*schema_arguments("roi_pool", input, boxes, output_size, spatial_scale))
 
 
@@ -63,9 +72,10 @@ class RoIPool(torch.nn.Module):
 
 
 def reference(
-    input: Tensor, boxes: Tensor, bins: Sequence[int], scale: Sequence[float]
+    input: Tensor, boxes: Tensor, output_size: Sequence[int], spatial_scale: Sequence[float]
 ) -> tuple[Tensor, Tensor]:
     """The maxima, and the cell of each."""
+    bins, scale = output_size, spatial_scale
     images, corners = image_indices("roi_pool", boxes, len(input)), boxes.cpu().float()
     finite = finite_boxes(corners, torch.float32)
     _, channels, height, width = input.shape
@@ -118,7 +128,7 @@ def _select(input: Tensor, boxes: Tensor, argmax: Tensor) -> Tensor:
 
 
 def backward_reference(
-    grad: Tensor, boxes: Tensor, argmax: Tensor, input_size: Sequence[int], channels_last: bool
+    grad: Tensor, boxes: Tensor, argmax: Tensor, input_size: Sequence[int]
 ) -> Tensor:
     image_indices("roi_pool_backward", boxes, input_size[0])
     plane = input_size[2] * input_size[3]
@@ -133,13 +143,18 @@ def backward_reference(
 
 _ARGUMENTS = "Tensor input, Tensor boxes, SymInt[] output_size, float[] spatial_scale"
 ROI_POOL = Operator(
-    f"roi_pool({_ARGUMENTS}) -> Tensor", meta.roi_pool, lambda *args: reference(*args)[0]
+    f"ascend_ops::roi_pool({_ARGUMENTS}) -> Tensor",
+    meta.roi_pool,
+    lambda **arguments: reference(**arguments)[0],
 )
 ROI_POOL_WITH_ARGMAX = Operator(
-    f"roi_pool_with_argmax({_ARGUMENTS}) -> (Tensor, Tensor)", meta.roi_pool_with_argmax, reference
+    f"ascend_ops::roi_pool_with_argmax({_ARGUMENTS}) -> (Tensor, Tensor)",
+    meta.roi_pool_with_argmax,
+    reference,
+    known_as=["roi_pool"],
 )
 ROI_POOL_BACKWARD = Operator(
-    "roi_pool_backward(Tensor grad, Tensor boxes, Tensor argmax, SymInt[] input_size,"
+    "ascend_ops::roi_pool_backward(Tensor grad, Tensor boxes, Tensor argmax, SymInt[] input_size,"
     " bool channels_last) -> Tensor",
     meta.roi_pool_backward,
     backward_reference,
@@ -147,21 +162,21 @@ ROI_POOL_BACKWARD = Operator(
 
 
 @ROI_POOL.cpu_kernel
-def _on_cpu(out: Tensor, *args: Any) -> None:
-    _with_argmax_on_cpu((out, None), *args)
+def _on_cpu(out: Tensor, input: Tensor, boxes: Tensor, spatial_scale: Sequence[float]) -> None:
+    _with_argmax_on_cpu((out, None), input, boxes, spatial_scale)
 
 
 @ROI_POOL_WITH_ARGMAX.cpu_kernel
 def _with_argmax_on_cpu(
-    out: tuple[Tensor, Tensor | None], input: Tensor, boxes: Tensor, _: Any, scale: Sequence[float]
+    out: tuple[Tensor, Tensor | None], input: Tensor, boxes: Tensor, spatial_scale: Sequence[float]
 ) -> None:
-    _cpu.kernels.roi_pool.default(_cpu.width, *out, input, widened(boxes), *scale)
+    cpu.kernels.roi_pool.default(cpu.width, *out, input, widened(boxes), *spatial_scale)
 
 
 @ROI_POOL_BACKWARD.cpu_kernel
-def _backward_on_cpu(out: Tensor, grad: Tensor, boxes: Tensor, argmax: Tensor, *_: Any) -> None:
-    _cpu.kernels.roi_pool_backward.default(
-        _cpu.width, out, flat_bins(grad), flat_bins(argmax), widened(boxes)
+def _backward_on_cpu(out: Tensor, grad: Tensor, boxes: Tensor, argmax: Tensor) -> None:
+    cpu.kernels.roi_pool_backward.default(
+        cpu.width, out, flat_bins(grad), flat_bins(argmax), widened(boxes)
     )
 
 
@@ -176,33 +191,31 @@ def bin_spans(
     """
     images, _, height, width = input_size
     spans = boxes.new_empty(len(boxes), sum(bins), 2, dtype=torch.int32)
-    _cpu.kernels.roi_pool_spans(spans, widened(boxes), images, height, width, bins[0], *scale)
+    cpu.kernels.roi_pool_spans(spans, widened(boxes), images, height, width, bins[0], *scale)
     return spans[:, : bins[0]], spans[:, bins[0] :]
 
 
 # Given the argmax, pooling is linear: `_select` one way and roi_pool_backward the other.
 
 
-def _setup_context(
-    ctx: Any, output: tuple[Tensor, Tensor], input: Tensor, boxes: Tensor, *_: Any
-) -> None:
-    ctx.save_for_backward(boxes, output[1])
-    ctx.layout = input.shape, meta.is_channels_last(input)
+def _backward(
+    grads: Sequence[Tensor], boxes: Tensor, argmax: Tensor, layout: dict[str, Any]
+) -> Any:
+    return ROI_POOL_BACKWARD.op(grads[0], boxes, argmax, **layout)
 
 
-register_derivatives(
-    ROI_POOL_WITH_ARGMAX,
-    setup_context=_setup_context,
-    backward=lambda ctx, grad, _: ROI_POOL_BACKWARD.op(grad, *ctx.saved_tensors, *ctx.layout),
-    jvp=lambda tangents, output, input, boxes, *_: (_select(tangents[0], boxes, output[1]), None),
+ROI_POOL_WITH_ARGMAX.derivatives(
+    ["input"],
+    save=lambda results, input: {"argmax": results[1], "layout": layout_of(input)},
+    backward=_backward,
+    jvp=lambda tangent, results, boxes: (_select(tangent, boxes, results[1]), None),
 )
-register_derivatives(
-    ROI_POOL_BACKWARD,
-    setup_context=lambda ctx, output, grad, boxes, argmax, *_: ctx.save_for_backward(boxes, argmax),
-    backward=lambda ctx, grad: _select(grad, *ctx.saved_tensors),
-    jvp=lambda tangents, output, grad, *args: ROI_POOL_BACKWARD.op(tangents[0], *args),
+ROI_POOL_BACKWARD.derivatives(
+    ["grad"],
+    backward=lambda map_grad, boxes, argmax: _select(map_grad, boxes, argmax),
+    jvp=lambda tangent, _, grad, **rest: ROI_POOL_BACKWARD.op(tangent, **rest),
 )
-differentiate_as(ROI_POOL, lambda *args: ROI_POOL_WITH_ARGMAX.op(*args)[0])
-register_roi_vmap(ROI_POOL)
-register_roi_vmap(ROI_POOL_WITH_ARGMAX)
-register_roi_vmap(ROI_POOL_BACKWARD, input_size_at=3)
+ROI_POOL.derivatives(["input"])
+ROI_POOL.differentiate_as(lambda **arguments: ROI_POOL_WITH_ARGMAX.op(**arguments)[0])
+for _operator in (ROI_POOL, ROI_POOL_WITH_ARGMAX, ROI_POOL_BACKWARD):
+    register_vmap(_operator)

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from ascend_ops import meta
-from ascend_ops._arguments import Integers, as_ints, check_tensor
-from ascend_ops._operator import define_view
+from ascend_ops.library import fx_node, has_proxy
+from ascend_ops.library.arguments import Integers, as_ints, check_tensor
+from ascend_ops.library.registration import define_view
 
 
 def unsqueeze(input: Tensor, axes: Integers) -> Tensor:
@@ -16,6 +17,8 @@ def unsqueeze(input: Tensor, axes: Integers) -> Tensor:
         input: any dtype and strides.
         axes: distinct positions in the **output**, in any order; negative ones count from its end.
     """
+    if has_proxy(input, axes):
+        return fx_node(unsqueeze, input, axes)
     check_tensor("unsqueeze", "input", input)
     return UNSQUEEZE(input, as_ints("unsqueeze", "axes", axes))
 
@@ -31,4 +34,6 @@ def reference(input: Tensor, axes: Sequence[int]) -> Tensor:
     return input
 
 
-UNSQUEEZE = define_view("unsqueeze(Tensor(a) input, int[] axes) -> Tensor(a)", reference)
+UNSQUEEZE = define_view(
+    "ascend_ops::unsqueeze(Tensor(a) input, int[] axes) -> Tensor(a)", reference
+)

@@ -7,12 +7,10 @@ from typing import Any, SupportsFloat
 import torch
 from torch import Tensor
 
-from ascend_ops import _cpu, meta
-from ascend_ops._arguments import Integers, as_bool, as_float, as_ints, check_tensor
-from ascend_ops._folding import as_matrix, exceeds_npu_rank, from_matrix
-from ascend_ops._operator import Operator
-from ascend_ops._precision import rounded_once, widened
-from ascend_ops._transforms import register_derivatives, register_vmap
+from ascend_ops import meta
+from ascend_ops.library import Operator, cpu, fx_node, has_proxy
+from ascend_ops.library.arguments import Integers, as_bool, as_float, as_ints, check_tensor
+from ascend_ops.library.precision import rounded_once, widened
 
 Moments = tuple[Tensor, Tensor]
 
@@ -38,6 +36,8 @@ def var_mean(
     Returns:
         ``(variance, mean)``, contiguous and in the dtype of ``input``.
     """
+    if has_proxy(input, dim, correction, keepdim):
+        return fx_node(var_mean, input, dim, correction=correction, keepdim=keepdim)
     op = "var_mean"
     check_tensor(op, "input", input)
     return VAR_MEAN.op(
@@ -66,16 +66,17 @@ def reference(input: Tensor, dim: Sequence[int], correction: float, keepdim: boo
 
 
 VAR_MEAN = Operator(
-    "var_mean(Tensor input, int[] dim, float correction, bool keepdim) -> (Tensor, Tensor)",
+    "ascend_ops::var_mean(Tensor input, int[] dim, float correction, bool keepdim)"
+    " -> (Tensor, Tensor)",
     meta.var_mean,
     reference,
 )
 
 
 @VAR_MEAN.cpu_kernel
-def _on_cpu(out: Moments, input: Tensor, dim: Sequence[int], correction: float, _: bool) -> None:
+def _on_cpu(out: Moments, input: Tensor, dim: Sequence[int], correction: float) -> None:
     dims = meta.reduced_dims(input.dim(), dim)
-    _cpu.kernels.var_mean.default(_cpu.width, *out, input, dims, correction)
+    cpu.kernels.var_mean.default(cpu.width, *out, input, dims, correction)
 
 
 def _count(input: Tensor, dims: Sequence[int]) -> int:
@@ -102,30 +103,15 @@ def _per_degree(value: Tensor, count: int, correction: float) -> Tensor:
     return value / torch.sym_max(count - correction, 0.0)
 
 
-def _setup_context(
-    ctx: Any, output: Moments, input: Tensor, dim: Sequence[int], correction: float, _: bool
-) -> None:
-    ctx.save_for_backward(input, output[1])
-    ctx.dims, ctx.correction = meta.reduced_dims(input.dim(), dim), correction
-
-
-def _backward(ctx: Any, *grads: Tensor | None) -> Tensor:
-    input, mean = ctx.saved_tensors
-    if not exceeds_npu_rank(input):
-        return _gradient(input, mean, grads, ctx.dims, ctx.correction)
-    columns = [grad if grad is None else as_matrix(grad, []) for grad in grads]
-    matrix = _gradient(as_matrix(input, ctx.dims), mean.view(-1), columns, [1], ctx.correction)
-    return from_matrix(matrix, input.shape, ctx.dims)
-
-
-def _gradient(
+def _backward(
+    grads: Sequence[Tensor | None],
     input: Tensor,
     mean: Tensor,
-    grads: Sequence[Tensor | None],
-    dims: Sequence[int],
+    dim: Sequence[int],
     correction: float,
 ) -> Tensor:
     grad_variance, grad_mean = grads
+    dims = meta.reduced_dims(input.dim(), dim)
     count = _count(input, dims)
     terms = []
     if grad_variance is not None:
@@ -137,22 +123,25 @@ def _gradient(
 
 
 def _jvp(
-    tangents: Sequence[Tensor],
-    output: Moments,
-    input: Tensor,
-    dim: Sequence[int],
-    correction: float,
-    keepdim: bool,
+    tangent: Tensor, results: Moments, input: Tensor, dim: Sequence[int], correction: float
 ) -> tuple[Tensor, ...]:
-    dims, tangent, mean = meta.reduced_dims(input.dim(), dim), tangents[0], output[1]
-    if exceeds_npu_rank(input):
-        input, tangent, dims = as_matrix(input, dims), as_matrix(tangent, dims), [1]
+    dims, mean = meta.reduced_dims(input.dim(), dim), results[1]
     tangent, count = widened(tangent), _count(input, dims)
     covariance = _mean(_centered(input, mean, dims) * tangent, dims)
     changes = _per_degree(covariance * (2 * count), count, correction), _mean(tangent, dims)
     return tuple(change.to(input.dtype).reshape(mean.shape) for change in changes)
 
 
+VAR_MEAN.derivatives(
+    ["input"],
+    # A copy, since the caller may change the mean in place.
+    save=lambda results: {"mean": results[1].clone()},
+    backward=_backward,
+    jvp=_jvp,
+)
+
+
+@VAR_MEAN.vmap
 def _vmap(
     size: int, _: Any, input: Tensor, dim: Sequence[int], correction: float, keepdim: bool
 ) -> Moments:
@@ -160,7 +149,3 @@ def _vmap(
         return VAR_MEAN.op(input[:, None], [1], correction, False)
     dims = [d + 1 for d in meta.reduced_dims(input.dim() - 1, dim)]
     return VAR_MEAN.op(input, dims, correction, keepdim)
-
-
-register_derivatives(VAR_MEAN, setup_context=_setup_context, backward=_backward, jvp=_jvp)
-register_vmap(VAR_MEAN, _vmap)

@@ -1,33 +1,53 @@
 """complex on the NPU."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
-from ascend_ops._folding import NPU_MAX_RANK
-from ascend_ops.complex import COMPLEX
-from ascend_ops.npu import chips
-from ascend_ops.npu._copy import copy_any
-from ascend_ops.npu._kernel import npu_kernel
-from ascend_ops.npu._launcher import aclnn
+from ascend_ops.complex import COMPLEX, ORDERED_SUM
+from ascend_ops.library import Aclnn
+from ascend_ops.library.chips import current_chip
+from ascend_ops.meta.complex import PART_DTYPES
+from ascend_ops.npu.chips import ALL_BUT_310B
+from ascend_ops.npu.folding import MAX_RANK, as_matrix, copy_any
+
+_COMPLEX = Aclnn("aclnnComplex", "Tensor real, Tensor imag, Tensor out")
 
 
-@npu_kernel(COMPLEX, "complex", "real")
-def _on_npu(out: Tensor, real: Tensor, imag: Tensor) -> None:
+def _lacks_complex32(real: Tensor) -> str | None:
+    if real.dtype is torch.float16 and current_chip().name in ("910", "310P"):
+        return "this chip's aclnnComplex makes no complex32"
+    return None
+
+
+@COMPLEX.route(
+    "aclnn", chips=ALL_BUT_310B, dtypes=PART_DTYPES, uses=_COMPLEX, declines=_lacks_complex32
+)
+def _by_aclnn(out: Tensor, real: Tensor, imag: Tensor) -> None:
     if out.numel() == 0:
         return
-    if real.dtype is torch.float16 and not chips.current_chip().complex32:
-        for target, part in zip(torch.view_as_real(out).unbind(-1), (real, imag), strict=True):
-            copy_any(target, part)
-    elif out.dim() > NPU_MAX_RANK:
-        aclnn().complex(_flat(out), _flat_like(out, real), _flat_like(out, imag))
+    if out.dim() > MAX_RANK:
+        _COMPLEX(_flat_like(out, real), _flat_like(out, imag), _flat(out))
     elif out.is_contiguous():
-        aclnn().complex(out, real, imag)
+        _COMPLEX(real, imag, out)
     else:
         # CANN documents no strided writes of complex values, so walk in the order of `out`.
         order = sorted(range(out.dim()), key=out.stride, reverse=True)
-        aclnn().complex(
-            *(t[(None,) * (out.dim() - t.dim())].permute(order) for t in (out, real, imag))
-        )
+        _COMPLEX(*(t[(None,) * (out.dim() - t.dim())].permute(order) for t in (real, imag, out)))
+
+
+@COMPLEX.route("stock", dtypes=PART_DTYPES)
+def _by_copies(out: Tensor, real: Tensor, imag: Tensor) -> None:
+    for target, part in zip(torch.view_as_real(out).unbind(-1), (real, imag), strict=True):
+        copy_any(target, part)
+
+
+@ORDERED_SUM.route("stock", chips=ALL_BUT_310B, dtypes=PART_DTYPES)
+def _sum(out: Tensor, input: Tensor, dims: Sequence[int]) -> None:
+    if input.dim() > MAX_RANK:
+        input, out, dims = as_matrix(input, dims), out.view(-1, 1), [1]
+    torch.sum(input, dims, keepdim=True, out=out)
 
 
 def _flat(dense: Tensor) -> Tensor:

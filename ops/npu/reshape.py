@@ -1,7 +1,6 @@
-"""The copy behind reshape on the NPU. A view needs no kernel."""
+"""reshape on the NPU, which needs help where torch_npu cannot make the copy."""
 
-from ascend_ops._folding import DENSE_COPY
-from ascend_ops.npu._copy import copy_any
-from ascend_ops.npu._kernel import npu_kernel
+from ascend_ops.npu.folding import reshape_any
+from ascend_ops.reshape import RESHAPE_BY_DEVICE
 
-npu_kernel(DENSE_COPY, "reshape", "input")(copy_any)
+RESHAPE_BY_DEVICE["npu"] = reshape_any

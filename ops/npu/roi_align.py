@@ -1,36 +1,63 @@
 """roi_align on the NPU: CANN's own call within its published contract, else stock operators."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ascend_ops._precision import compute_dtype, widened
-from ascend_ops._roi_reference import finite_boxes, image_indices
-from ascend_ops.npu import _gather_plan as plan
-from ascend_ops.npu import chips
-from ascend_ops.npu._kernel import npu_kernel
-from ascend_ops.npu._launcher import aclnn
+from ascend_ops.library import Aclnn
+from ascend_ops.library.precision import compute_dtype, widened
+from ascend_ops.meta.checks import FLOATS
+from ascend_ops.npu import gather_plan as plan
+from ascend_ops.npu.chips import ALL_BUT_310B
 from ascend_ops.roi_align import ROI_ALIGN, ROI_ALIGN_BACKWARD, axis_taps
+from ascend_ops.roi_shared.taps import finite_boxes, image_indices
+
+_SAMPLING = "int64 height, int64 width, float scale, int64 ratio, bool aligned"
+_FORWARD = Aclnn(
+    "aclnnRoiAlignV2", f"Tensor(NCHW) self, Tensor boxes, {_SAMPLING}, Tensor(NCHW) out"
+)
+_BACKWARD = Aclnn(
+    "aclnnRoiAlignV2Backward",
+    f"Tensor(NCHW) grad, Tensor boxes, int[] input_size, {_SAMPLING}, Tensor(NCHW) out",
+)
+_UP_TO_FLOAT32 = (torch.float16, torch.bfloat16, torch.float32)
 
 
-@npu_kernel(ROI_ALIGN, "roi_align", "input")
-def _on_npu(
+@ROI_ALIGN.route("aclnn", chips=("910", "A2", "A3", "310P"), dtypes=_UP_TO_FLOAT32, uses=_FORWARD)
+def _by_aclnn(
     out: Tensor,
     input: Tensor,
     boxes: Tensor,
-    bins: Sequence[int],
-    scale: Sequence[float],
-    *sampling: Any,
+    output_size: Sequence[int],
+    spatial_scale: Sequence[float],
+    sampling_ratio: int,
+    aligned: bool,
 ) -> None:
-    dtype = compute_dtype(input.dtype)
-    scaled, finite = _on_the_map("roi_align", boxes, len(input), scale, dtype)
-    if chips.current_chip().roi_align and _within_contract(scaled, input):
-        _call_aclnn(aclnn().roi_align, out, input, scaled, *sampling)
-        return
-    geometry = _geometry(scaled, input.shape[2:], bins, *sampling)
+    boxes = boxes.cpu()
+    scaled, _ = _on_the_map("roi_align", boxes, len(input), spatial_scale, torch.float32)
+    if _within_contract(scaled, input):
+        _call_aclnn(
+            _FORWARD, out, input, scaled, *output_size, 1.0, max(sampling_ratio, 0), aligned
+        )
+    else:
+        _by_gathers(out, input, boxes, spatial_scale, sampling_ratio, aligned)
+
+
+@ROI_ALIGN.route("stock", chips=ALL_BUT_310B, dtypes=FLOATS)
+def _by_gathers(
+    out: Tensor,
+    input: Tensor,
+    boxes: Tensor,
+    spatial_scale: Sequence[float],
+    sampling_ratio: int,
+    aligned: bool,
+) -> None:
+    dtype, bins = compute_dtype(input.dtype), out.shape[2:]
+    scaled, finite = _on_the_map("roi_align", boxes, len(input), spatial_scale, dtype)
+    geometry = _geometry(scaled, input.shape[2:], bins, sampling_ratio, aligned)
     for block in plan.blocks(geometry, input.shape, dtype.itemsize):
         table = plan.table_of(input, block, dtype)
         for tile in plan.tiles(geometry, block, input.shape[2:], table):
@@ -39,16 +66,37 @@ def _on_npu(
     plan.fill_with_nan(out, finite)
 
 
-@npu_kernel(ROI_ALIGN_BACKWARD, "roi_align_backward", "grad")
-def _backward_on_npu(out: Tensor, grad: Tensor, boxes: Tensor, *args: Any) -> None:
-    *_, scale, ratio, aligned = args
+@ROI_ALIGN_BACKWARD.route("aclnn", chips=("910", "A2", "A3"), dtypes=_UP_TO_FLOAT32, uses=_BACKWARD)
+def _backward_by_aclnn(
+    out: Tensor,
+    grad: Tensor,
+    boxes: Tensor,
+    spatial_scale: Sequence[float],
+    sampling_ratio: int,
+    aligned: bool,
+) -> None:
+    boxes = boxes.cpu()
+    scaled, _ = _on_the_map("roi_align_backward", boxes, len(out), spatial_scale, torch.float32)
+    if _within_contract(scaled, out):
+        sampling = *grad.shape[2:], 1.0, max(sampling_ratio, 0), aligned
+        _call_aclnn(_BACKWARD, out, grad, scaled, out.shape, *sampling)
+    else:
+        _backward_by_scatters(out, grad, boxes, spatial_scale, sampling_ratio, aligned)
+
+
+@ROI_ALIGN_BACKWARD.route("stock", chips=ALL_BUT_310B, dtypes=FLOATS)
+def _backward_by_scatters(
+    out: Tensor,
+    grad: Tensor,
+    boxes: Tensor,
+    spatial_scale: Sequence[float],
+    sampling_ratio: int,
+    aligned: bool,
+) -> None:
     dtype = compute_dtype(grad.dtype)
-    scaled, _ = _on_the_map("roi_align_backward", boxes, len(out), scale, dtype)
-    if chips.current_chip().roi_align_backward and _within_contract(scaled, out):
-        _call_aclnn(aclnn().roi_align_backward, out, grad, scaled, ratio, aligned)
-        return
+    scaled, _ = _on_the_map("roi_align_backward", boxes, len(out), spatial_scale, dtype)
     out.zero_()
-    geometry = _geometry(scaled, out.shape[2:], grad.shape[2:], ratio, aligned)
+    geometry = _geometry(scaled, out.shape[2:], grad.shape[2:], sampling_ratio, aligned)
     for block in plan.blocks(geometry, out.shape, dtype.itemsize):
         sums, cells = plan.new_table(out, block, dtype)
         sums.zero_()
@@ -71,25 +119,18 @@ def _on_the_map(
 
 
 def _within_contract(scaled: Tensor, map: Tensor) -> bool:
-    """aclnnRoiAlignV2 takes no float64, and is defined only for ordered boxes inside the image."""
-    if map.dtype is torch.float64 or map.numel() == 0 or len(scaled) == 0:
+    """aclnnRoiAlignV2 is defined only for ordered boxes inside the image."""
+    if map.numel() == 0 or len(scaled) == 0:
         return False
     low, high = scaled[:, 1:3], scaled[:, 3:]
     size = scaled.new_tensor([map.shape[3], map.shape[2]])
     return bool(((low >= 0) & (low <= high) & (high <= size)).all())
 
 
-def _call_aclnn(
-    call: Callable[..., None],
-    out: Tensor,
-    values: Tensor,
-    scaled: Tensor,
-    ratio: int,
-    aligned: bool,
-) -> None:
+def _call_aclnn(call: Aclnn, out: Tensor, values: Tensor, scaled: Tensor, *settings: Any) -> None:
     # Always in float32: the float16 form wants float16 boxes, which would move the samples.
     result = out if out.dtype is torch.float32 else out.new_empty(out.shape, dtype=torch.float32)
-    call(result, values.float(), scaled.to(out.device), 1.0, max(ratio, 0), aligned)
+    call(values.float(), scaled.to(out.device), *settings, result)
     if result is not out:
         out.copy_(result)
 

@@ -11,32 +11,33 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ascend_ops._precision import compute_dtype
-from ascend_ops._roi_reference import finite_boxes, image_indices
-from ascend_ops.npu import _gather_plan as plan
-from ascend_ops.npu._kernel import npu_kernel
+from ascend_ops.library.precision import compute_dtype
+from ascend_ops.meta.checks import FLOATS
+from ascend_ops.npu import gather_plan as plan
+from ascend_ops.npu.chips import ALL_BUT_310B
 from ascend_ops.roi_pool import ROI_POOL, ROI_POOL_BACKWARD, ROI_POOL_WITH_ARGMAX, bin_spans
+from ascend_ops.roi_shared.taps import finite_boxes, image_indices
 
 _BITS = {torch.float32: torch.int32, torch.float64: torch.int64}
 
 
-@npu_kernel(ROI_POOL, "roi_pool", "input")
-def _on_npu(out: Tensor, *args: Any) -> None:
-    _with_argmax_on_npu((out, None), *args)
+@ROI_POOL.route("stock", chips=ALL_BUT_310B, dtypes=FLOATS)
+def _by_gathers(out: Tensor, **arguments: Any) -> None:
+    _with_argmax_by_gathers((out, None), **arguments)
 
 
-@npu_kernel(ROI_POOL_WITH_ARGMAX, "roi_pool", "input")
-def _with_argmax_on_npu(
+@ROI_POOL_WITH_ARGMAX.route("stock", chips=ALL_BUT_310B, dtypes=FLOATS)
+def _with_argmax_by_gathers(
     outs: tuple[Tensor, Tensor | None],
     input: Tensor,
     boxes: Tensor,
-    bins: Sequence[int],
-    scale: Sequence[float],
+    output_size: Sequence[int],
+    spatial_scale: Sequence[float],
 ) -> None:
     boxes = boxes.cpu()
     geometry = plan.Geometry(
         image_indices("roi_pool", boxes, len(input)),
-        *map(_axis, bin_spans(boxes, input.shape, bins, scale), input.shape[2:]),
+        *map(_axis, bin_spans(boxes, input.shape, output_size, spatial_scale), input.shape[2:]),
     )
     for block in plan.blocks(geometry, input.shape, compute_dtype(input.dtype).itemsize):
         _pool_block(*outs, input, geometry, block)
@@ -99,8 +100,8 @@ def _first_maxima(keys: Tensor, tile: plan.Tile) -> Tensor:
     return winners
 
 
-@npu_kernel(ROI_POOL_BACKWARD, "roi_pool_backward", "grad")
-def _backward_on_npu(out: Tensor, grad: Tensor, boxes: Tensor, argmax: Tensor, *_: Any) -> None:
+@ROI_POOL_BACKWARD.route("stock", chips=ALL_BUT_310B, dtypes=FLOATS)
+def _backward_by_scatter(out: Tensor, grad: Tensor, boxes: Tensor, argmax: Tensor) -> None:
     """Copies nothing to the host, since the forward has checked the boxes and made the argmax.
 
     An image or a cell that is out of range all the same adds nothing.

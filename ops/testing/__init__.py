@@ -8,7 +8,7 @@
 `python -m ascend_ops check`.
 """
 
-from ascend_ops._cpu import WIDTHS, use_cpu_kernel
+from ascend_ops.library.cpu import WIDTHS, use_cpu_kernel
 from ascend_ops.testing.compare import assert_same
 from ascend_ops.testing.modes import MODES
 from ascend_ops.testing.rows import TABLE

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from ascend_ops import _cpu as cpu
 from ascend_ops import npu
+from ascend_ops.library import cpu
 from ascend_ops.testing.modes import MODES
 from ascend_ops.testing.table import BadCall, Call, Device, Row
 from ascend_ops.testing.verify import verify_bad_call

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from ascend_ops._torch_private import never_trace, scoped_library
+from ascend_ops.library.private import never_trace, scoped_library
 from ascend_ops.torchvision._uncompiled import import_torchvision
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ascend_ops import meta
-from ascend_ops._operator import Operator
+from ascend_ops.library import Operator
 from ascend_ops.meta.roi import MAX_BINS, MAX_SAMPLING_RATIO
 from ascend_ops.torchvision._patch import replaces
 

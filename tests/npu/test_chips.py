@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from ascend_ops.npu.chips import chip_named
+from ascend_ops.library.chips import chip_named
 
 # The names are those of torch_npu's NpuVariables.cpp.
 SOC_NAMES = {
@@ -11,6 +11,7 @@ SOC_NAMES = {
     "A2": ["Ascend910B1", "Ascend910B2C", "Ascend910B3", "Ascend910B4-1"],
     "A3": ["Ascend910_9391", "Ascend910_9362"],
     "310P": ["Ascend310P1", "Ascend310P7"],
+    "310B": ["Ascend310B1", "Ascend310B4"],
     "950": ["Ascend950PR_9599", "Ascend950DT_9581"],
 }
 
@@ -20,9 +21,8 @@ def test_soc_names(chip):
     assert {chip_named(soc).name for soc in SOC_NAMES[chip]} == {chip}
 
 
-def test_an_unknown_chip_is_named():
-    with pytest.raises(RuntimeError, match="does not know the chip Ascend310B1; it knows 910, A2"):
-        chip_named("Ascend310B1")
+def test_an_unknown_chip_goes_by_its_own_name():
+    assert chip_named("Ascend960X").name == "960X"
 
 
 def test_another_backend_on_torch_npus_dispatch_key_gets_the_reference():

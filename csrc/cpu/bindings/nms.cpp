@@ -14,7 +14,7 @@ int64_t nms(int64_t width, Tensor kept, Tensor boxes, Tensor scores, std::option
   std::optional<Array> categories;
   if (idxs) categories = Argument(op, "idxs", *idxs).dtype({Dtype::kInt64}).shape({count});
   return kernels_of_width(width).nms(
-      Argument::output(op, "kept", kept).dtype({Dtype::kInt64}).shape({count}).contiguous(),
+      Argument::output(op, "kept", kept).dtype({Dtype::kInt64}).shape({kAnySize}).contiguous(),
       corners, Argument(op, "scores", scores).floating().shape({count}),
       categories ? &*categories : nullptr, threshold);
 }

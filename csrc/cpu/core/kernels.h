@@ -25,7 +25,7 @@ struct Kernels {
   void (*roi_align_backward)(const Array& grad_input, const Array& grad, const Array& boxes,
                              const Grid& grid, Sampling sampling);
 
-  // Fills the front of the contiguous `kept` and returns the count. `categories` may be null.
+  // Fills the contiguous `kept` as far as it can, and returns the count. `categories` may be null.
   int64_t (*nms)(const Array& kept, const Array& boxes, const Array& scores,
                  const Array* categories, double threshold);
 };

@@ -69,11 +69,10 @@ inline uint64_t rank_of(double score) {
   return score < 0 ? bits : ~bits ^ 1ull << 63;
 }
 
-// Marks the boxes to keep among candidates of one category.
+// Marks the boxes to keep among candidates of one category, until there are `limit` of them.
 template <class F>
 void suppress_overlaps(std::span<Candidate> candidates, const Array& boxes, double threshold,
-                       bool threaded) {
-  std::sort(candidates.begin(), candidates.end());
+                       int64_t limit, bool threaded) {
   const auto rectangle = [&](const Candidate& candidate) {
     const auto at = [&](int column) {
       return boxes.as<F>()[candidate.index * boxes.strides[0] + column * boxes.strides[1]];
@@ -83,8 +82,14 @@ void suppress_overlaps(std::span<Candidate> candidates, const Array& boxes, doub
 
   // A batch meets the boxes kept before it in parallel; only the order within it is serial.
   constexpr size_t kBatch = 256;
-  KeptBoxes<F> kept(candidates.size(), threshold);
-  for (size_t first = 0; first < candidates.size(); first += kBatch) {
+  KeptBoxes<F> kept(std::min<size_t>(candidates.size(), limit + kBatch), threshold);
+  size_t sorted = 0;
+  for (size_t first = 0; first < candidates.size() && kept.size() < limit; first += kBatch) {
+    if (first == sorted) {  // only as far as the limit is likely to reach
+      sorted = std::min<size_t>(candidates.size(), ceil_div(4 * first + 2 * limit, kBatch) * kBatch);
+      std::nth_element(candidates.begin() + first, candidates.begin() + sorted, candidates.end());
+      std::sort(candidates.begin() + first, candidates.begin() + sorted);
+    }
     const auto batch = candidates.subspan(first, std::min(kBatch, candidates.size() - first));
     const int64_t earlier = kept.size();
     parallel_ranges(batch.size(), threaded ? earlier / 4.0 : 0, [&](int64_t begin, int64_t end) {
@@ -129,11 +134,12 @@ int64_t nms(const Array& kept, const Array& boxes, const Array& scores, const Ar
       boxes.dtype == Dtype::kFloat64 ? suppress_overlaps<double> : suppress_overlaps<float>;
   parallel_workers(groups.size(), threads, [&](TaskQueue& queue) {
     for (int64_t group; queue.take(group);)
-      suppress(groups[group], boxes, threshold, within_groups);
+      suppress(groups[group], boxes, threshold, kept.sizes[0], within_groups);
   });
 
   std::erase_if(candidates, [](const Candidate& candidate) { return !candidate.kept; });
   if (groups.size() > 1) std::sort(candidates.begin(), candidates.end());
-  for (size_t i = 0; i < candidates.size(); ++i) kept.as<int64_t>()[i] = candidates[i].index;
-  return candidates.size();
+  const int64_t count = std::min<int64_t>(candidates.size(), kept.sizes[0]);
+  for (int64_t i = 0; i < count; ++i) kept.as<int64_t>()[i] = candidates[i].index;
+  return count;
 }

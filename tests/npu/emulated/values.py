@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import ascend_ops
-from ascend_ops.npu import _gather_plan, chips
+from ascend_ops.library import chips
+from ascend_ops.npu import gather_plan
 from ascend_ops.testing import TABLE, verify_sample
 from ascend_ops.testing.table import normal
 
@@ -102,7 +103,7 @@ def test_reshape_copies_complex32(conjugate):
 @pytest.mark.parametrize("limit", ["TABLE_BYTES", "TILE_BYTES", "GATHER_BYTES", "TILE_SLOTS"])
 def test_chunking_does_not_change_the_answer(name, limit, monkeypatch):
     # Small enough to cut the samples by image, channel, box and bin.
-    monkeypatch.setattr(_gather_plan, limit, 1200 if limit != "TILE_SLOTS" else 100)
+    monkeypatch.setattr(gather_plan, limit, 1200 if limit != "TILE_SLOTS" else 100)
     for sample in ROWS[name].samples():
         if sample.args[0].shape[1] < 30:
             verify_sample(ROWS[name], sample, "npu")
@@ -110,7 +111,7 @@ def test_chunking_does_not_change_the_answer(name, limit, monkeypatch):
 
 @pytest.mark.parametrize("soc", ["Ascend910B", "Ascend310P3"])
 def test_the_routes_of_chips_that_are_not_emulated(soc, monkeypatch):
-    monkeypatch.setattr(chips, "_soc_name", lambda: soc)
+    monkeypatch.setattr(chips, "soc_name", lambda: soc)
     names = ["complex", "var_mean"] + ["roi_align"] * ("950" not in torch.npu.get_device_name())
     for name in names:
         for sample in ROWS[name].samples():

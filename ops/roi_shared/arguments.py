@@ -1,4 +1,4 @@
-"""What roi_pool and roi_align share above their kernels: arguments and batching."""
+"""Brings the poolings' arguments into the form that their schemas and kernels take."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -6,10 +6,16 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from ascend_ops._arguments import Integers, Numbers, as_float, as_ints, check_tensor, is_sequence
-from ascend_ops._operator import Operator
-from ascend_ops._precision import widened
-from ascend_ops._transforms import register_vmap
+from ascend_ops import meta
+from ascend_ops.library.arguments import (
+    Integers,
+    Numbers,
+    as_float,
+    as_ints,
+    check_tensor,
+    is_sequence,
+)
+from ascend_ops.library.precision import widened
 from ascend_ops.meta.checks import REALS
 
 Boxes: TypeAlias = Tensor | Sequence[Tensor]
@@ -63,48 +69,11 @@ def _join_boxes(op: str, input: Tensor, boxes: Sequence[Tensor]) -> Tensor:
     return torch.cat(rows) if rows else torch.empty(0, 5, device="cpu")
 
 
+def layout_of(input: Tensor) -> dict[str, Any]:
+    """What a backward takes in place of the map, which is then not kept alive."""
+    return {"input_size": input.shape, "channels_last": meta.is_channels_last(input)}
+
+
 def flat_bins(tensor: Tensor) -> Tensor:
     """`tensor`, copied only if its last two dimensions cannot be walked with one stride."""
     return tensor if tensor.stride(2) == tensor.shape[3] * tensor.stride(3) else tensor.contiguous()
-
-
-def register_roi_vmap(operator: Operator, input_size_at: int | None = None) -> None:
-    """For an operator that takes boxes second and treats all channels alike.
-
-    `input_size_at` is the position of an [N, C, H, W] among its arguments, if it has one.
-    """
-
-    def by_channels(size: int, batched: Sequence[bool], *args: Any) -> Any:
-        channels = args[0].shape[-3]
-        folded = list(args)
-        for position, arg in enumerate(args):
-            if isinstance(arg, Tensor) and position != 1:
-                samples = arg if batched[position] else arg.expand(size, *arg.shape)
-                folded[position] = samples.transpose(0, 1).flatten(1, 2)
-        if input_size_at is not None:
-            images, _, height, width = args[input_size_at]
-            folded[input_size_at] = [images, size * channels, height, width]
-
-        def unfold(output: Tensor) -> Tensor:
-            return output.unflatten(1, (size, channels)).transpose(0, 1)
-
-        output = operator.op(*folded)
-        return unfold(output) if isinstance(output, Tensor) else tuple(map(unfold, output))
-
-    def by_samples(size: int, batched: Sequence[bool], *args: Any) -> Any:
-        # Merging the samples' images would let a bad image index read the next sample's map.
-        outputs = [
-            operator.op(*(a[i] if mapped else a for a, mapped in zip(args, batched, strict=True)))
-            for i in range(size)
-        ]
-        if isinstance(outputs[0], Tensor):
-            return torch.stack(outputs)
-        return tuple(map(torch.stack, zip(*outputs, strict=True)))
-
-    def rule(size: int, batched: Sequence[bool], *args: Any) -> Any:
-        if batched[1] and size == 0:  # nothing is computed, so any boxes will do
-            boxes = args[1].new_zeros(args[1].shape[1:])
-            return by_channels(size, batched, args[0], boxes, *args[2:])
-        return (by_samples if batched[1] else by_channels)(size, batched, *args)
-
-    register_vmap(operator, rule)

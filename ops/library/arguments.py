@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascend_ops._bridges import load_bridges
+from ascend_ops.library.bridges import load_bridges
 
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 Numbers: TypeAlias = SupportsFloat | Sequence[SupportsFloat]
@@ -38,6 +38,8 @@ def traces_numpy(values: Any) -> bool:
 
 
 def _unboxed(value: Any, symbolic: bool = False) -> Any:
+    if isinstance(value, Tensor) and torch.jit.is_tracing() and not value.dim():
+        return value.item()  # a size, which the trace then holds as a constant, with a warning
     # torch.compile sees a NumPy scalar as a 0-d array.
     if not isinstance(value, (np.generic, np.ndarray)) or value.ndim:
         return value

@@ -1,0 +1,256 @@
+"""Operator: a schema, a shape rule and a reference, and whatever makes them faster."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from ascend_ops.library import batching, cpu, private, routes
+from ascend_ops.library.aclnn import Aclnn
+from ascend_ops.library.bridges import load_bridges
+from ascend_ops.library.derivatives import Derivatives, needs_derivative
+from ascend_ops.library.nested import tensors_in
+from ascend_ops.library.registration import define, implement, library_of
+from ascend_ops.library.routes import Route
+from ascend_ops.library.signature import Call, Signature
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Every operator so far, by its name with the namespace.
+OPERATORS: dict[str, "Operator"] = {}
+
+
+class Operator:
+    """An operator whose results are new tensors, on every device and in every mode.
+
+    Each function given here or to a method gets those arguments of the schema that it names. A
+    kernel, derivative or vmap rule that does not name an argument with a default serves only the
+    calls that leave it at that default, so appending one breaks nothing.
+
+    Args:
+        schema: as for `torch.library`, with a namespace: ``"mine::f(Tensor x) -> Tensor"``.
+        rule: validates the arguments and allocates the results. It reads no data.
+        reference: computes the results in plain ATen. It may leave them in a wider dtype.
+        fake: stands in for `rule` while tracing, if a result's size depends on the data.
+        known_as: the public functions that it serves, if they have other names.
+
+    Attributes:
+        op: the `torch.ops` overload.
+        routes: its ways to run on the NPU, in the order in which they are tried.
+    """
+
+    def __init__(
+        self,
+        schema: str,
+        rule: Callable[..., Any],
+        reference: Callable[..., Any],
+        fake: Callable[..., Any] | None = None,
+        known_as: Sequence[str] | None = None,
+    ) -> None:
+        self.signature = signature = Signature(private.parse_schema(schema))
+        self.rule = signature.adapt("the rule", rule)
+        self.reference = signature.adapt("the reference", reference)
+        self.sized_by_data = fake is not None
+        without_data = signature.adapt("fake", fake or rule)
+        self.op = define(schema)
+        self.name = self.op.name().partition("::")[2]
+        self.known_as = (self.name,) if known_as is None else tuple(known_as)
+        self._by_reference = Route("stock", self.fill_from_reference)
+        self.routes = [self._by_reference]
+        self._cpu_kernel: Callable[..., None] | None = None
+        self._cpu_overlooks = signature.overlooked(signature.names)
+        self._substitutes: list[tuple[Callable[..., bool], Callable[..., Any]]] = []
+        self._derivatives = Derivatives(self, signature.tensors)
+        self._vmap = batching.Batching(self)
+
+        def run_without_data(*args: Any, **kwargs: Any) -> Any:
+            load_bridges()
+            return without_data(*signature.complete(args, kwargs))
+
+        torch.library.register_fake(self.op, run_without_data, lib=library_of(self.op.namespace))
+        self._implement("CPU", self.run_on_cpu)
+        self._implement("PrivateUse1", self._run_on_npu)
+        self._implement("CompositeExplicitAutograd", self._run_reference)
+        self._implement("FuncTorchBatched", lambda *call: self._vmap.run(call))
+        implement(self.op, self._autograd_kernel(), "Autograd", with_keyset=True)
+        OPERATORS[self.op.name()] = self
+
+    def __repr__(self) -> str:
+        return f"<Operator {self.op.name()}>"
+
+    def cpu_kernel(self, kernel: Function) -> Function:
+        """Decorates `kernel(out, ...)`, which fills what the rule allocated."""
+        self._cpu_kernel = self.signature.adapt("the CPU kernel", kernel, leading=1)
+        self._cpu_overlooks = self.signature.overlooked(self.signature.wanted_by(kernel, 1))
+        return kernel
+
+    def route(
+        self,
+        name: str,
+        *,
+        chips: Collection[str] | None = None,
+        dtypes: Collection[torch.dtype] | None = None,
+        uses: Aclnn | None = None,
+        declines: Callable[..., str | None] | None = None,
+    ) -> Callable[[Function], Function]:
+        """Decorates `kernel(out, ...)`, a way to fill the results on the NPU.
+
+        Routes are tried in the order given, but "fused" first. The reference comes last, as
+        "stock", until a "stock" or "host" route is given. No kernel sees a private format.
+
+        Args:
+            name: what `ascend_ops.npu.use_route` calls it.
+            chips: the names of the chips that have it; by default all.
+            dtypes: those of the first tensor that it takes; by default all that the chip has.
+            uses: an aclnn call without which it cannot run.
+            declines: says why it cannot take a call, or gives None. It reads no data.
+        """
+
+        def register(kernel: Function) -> Function:
+            route = routes.make_route(self.signature, name, kernel, chips, dtypes, uses, declines)
+            self.routes = routes.with_route(self.routes, route, self._by_reference)
+            return kernel
+
+        return register
+
+    def derivatives(
+        self,
+        of: Sequence[str],
+        *,
+        backward: Callable[..., Any] | None = None,
+        jvp: Callable[..., Any] | None = None,
+        save: Callable[..., dict[str, Any]] | None = None,
+    ) -> None:
+        """Says which tensors have derivatives, and gives faster ones than the reference's.
+
+        Both are made of differentiable operators, so that they have derivatives too. Where there
+        is one result, or one name in `of`, a value stands in place of each tuple below.
+
+        Args:
+            of: the names of those tensors. The others get no gradient.
+            backward: `(grads, ...)` gives a gradient for each of them. An unused result's grad is
+                None. Only what it names is saved; it may also name `needs_grad`, a bool for each.
+            jvp: `(tangents, results, ...)` gives a tangent, or None, for each result.
+            save: `(results, ...)` gives further values that `backward` may name.
+        """
+        self._derivatives = Derivatives(self, of, backward, jvp, save)
+
+    def differentiate_as(
+        self, substitute: Callable[..., Any], when: Callable[..., bool] = lambda: True
+    ) -> None:
+        """Calls `substitute`, made of other operators, wherever a derivative is needed."""
+        adapt = self.signature.adapt
+        self._substitutes.append((adapt("when", when), adapt("the substitute", substitute)))
+
+    def vmap(self, rule: Function) -> Function:
+        """Decorates `rule(size, batched, ...)`, which gives results with the batch first.
+
+        `batched` is the set of the names of the arguments that have a batch dimension, their first.
+        """
+        self._vmap = batching.Batching(self, rule)
+        return rule
+
+    def autocast(self, rule: Function) -> Function:
+        """Decorates what runs under autocast, with autocast off. By default nothing is cast."""
+        adapted = self.signature.adapt("the autocast rule", rule)
+
+        def run(*call: Any) -> Any:
+            with private.without_autocast():
+                return adapted(*call)
+
+        for backend in ("CPU", "CUDA", "MPS", "XPU", "PrivateUse1"):
+            self._implement(f"Autocast{backend}", run)
+        return rule
+
+    def dispatch(self, *call: Any) -> Any:
+        """`op`, with every argument by position."""
+        args, kwargs = self.signature.split(call)
+        return self.op(*args, **kwargs)
+
+    def run_on_cpu(self, *call: Any) -> Any:
+        if not (self._cpu_kernel and cpu.width) or self._cpu_overlooks(call):
+            return self._run_reference(*call)
+        out = self.rule(*call)
+        with private.without_autocast():
+            self._cpu_kernel(out, *call)
+        return out
+
+    def fill_from_reference(self, out: Any, *call: Any) -> None:
+        """Copies, so that strides and dtypes are the rule's on every device."""
+        for target, value in zip(tensors_in(out), self.reference_like(out, call), strict=True):
+            if self.sized_by_data:
+                target.resize_(value.shape)
+            target.copy_(value)
+
+    def reference_like(self, out: Any, call: Call) -> list[Tensor]:
+        """The reference's results, which must have the shapes of those in `out`."""
+        with private.without_autocast():
+            results = self.reference(*call)
+        values = tensors_in(list(results) if isinstance(results, tuple) else results)
+        targets = tensors_in(out)
+        if len(values) != len(targets) or not all(map(self._fits, values, targets)):
+            gave, wanted = ([f"{t.dtype} {list(t.shape)}" for t in ts] for ts in (values, targets))
+            raise RuntimeError(
+                f"{self.op.name()}: the reference gave {', '.join(gave) or repr(results)}, "
+                f"where the rule allocated {', '.join(wanted)}"
+            )
+        return values
+
+    def detached(self, call: Call) -> Call:
+        """`call`, cut off from autograd in the tensors that get no gradient."""
+        return self._derivatives.for_call(call).detach_others(call)
+
+    def _fits(self, value: Tensor, target: Tensor) -> bool:
+        if not torch.can_cast(value.dtype, target.dtype):
+            return False
+        return value.dim() == target.dim() if self.sized_by_data else value.shape == target.shape
+
+    def _run_reference(self, *call: Any) -> Any:
+        out = self.rule(*call)
+        self.fill_from_reference(out, *call)
+        return out
+
+    def _run_on_npu(self, *call: Any) -> Any:
+        if not any(tensor.device.type == "npu" for tensor in tensors_in(call)):
+            return self._run_reference(*call)  # the dispatch key belongs to another backend
+        out = self.rule(*call)
+        routes.run(routes.choose(self, call), out, call)
+        return out
+
+    def _implement(self, dispatch_key: str, kernel: Callable[..., Any]) -> None:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            return kernel(*self.signature.complete(args, kwargs))
+
+        implement(self.op, run, dispatch_key)
+
+    def _autograd_kernel(self) -> Callable[..., Any]:
+        """As ATen's operators have one, so that transforms take a level at a time.
+
+        `torch.library.register_autograd` does not work under `torch.func`, and in forward mode it
+        silently gives zero.
+        """
+        count = len(self.signature.names)
+
+        def run_below(keyset: private.KeySet, call: Call) -> Any:
+            with private.below_autograd():
+                if keyset.raw_repr() == private.PLAIN_CPU:  # spares a tiny call its second dispatch
+                    return self.run_on_cpu(*call)
+                args, kwargs = self.signature.split(call)
+                return self.op.redispatch(keyset & private.AFTER_AUTOGRAD, *args, **kwargs)
+
+        def kernel(keyset: private.KeySet, *call: Any, **kwargs: Any) -> Any:
+            if len(call) != count:
+                call = self.signature.complete(call, kwargs)
+            derivatives = self._derivatives.for_call(call)
+            for position in derivatives.positions:
+                if needs_derivative(call[position]):
+                    break
+            else:
+                return run_below(keyset, call)
+            for applies, substitute in self._substitutes:
+                if applies(*call):
+                    return substitute(*call)
+            return derivatives.record(call, run_below(keyset, call))
+
+        return kernel

@@ -1,0 +1,66 @@
+"""The private torch names that dispatch needs, in one place to check at each torch release."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch._C._dynamo import eval_frame
+from torch._functorch.autograd_function import custom_function_call_vmap_helper
+from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd.function import _SingleLevelFunction as SingleLevelFunction
+
+KeySet = torch._C.DispatchKeySet
+OpOverload = torch._ops.OpOverload
+AFTER_AUTOGRAD = torch._C._after_autograd_keyset
+below_autograd = torch._C._AutoDispatchBelowAutograd
+parse_schema = torch._C.parse_schema
+scoped_library = torch.library._scoped_library
+unpack_dual = torch._unpack_dual
+without_autocast = torch._C._DisableAutocast
+
+# What reaches the Autograd key from ordinary CPU tensors: no subclass, mode or transform.
+PLAIN_CPU = (KeySet(torch.DispatchKey.CPU) | KeySet(torch.DispatchKey.AutogradCPU)).raw_repr()
+
+
+def never_trace(function: Callable[..., object]) -> None:
+    """As torch.compiler.disable, but free at each call and without importing the compiler."""
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+
+
+def call_vmap_rule(rule: Callable[..., Any], op: Callable[..., Any], call: Sequence[Any]) -> Any:
+    """What `torch.library.register_vmap` does, which refuses keyword-only tensors."""
+    interpreter: Any = retrieve_current_functorch_interpreter()
+    return custom_function_call_vmap_helper(interpreter, rule, op, *call)
+
+
+def with_vmap() -> Any:
+    """Lets a vmap rule use vmap, which torch turns off around it."""
+    return torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.FuncTorchBatched, False)
+
+
+@contextlib.contextmanager
+def without_saved_tensor_hooks() -> Iterator[None]:
+    """torch.func refuses to run under those of checkpointing and `save_on_cpu`."""
+    autograd = torch._C._autograd
+    stack = []
+    while hooks := autograd._top_saved_tensors_default_hooks(True):
+        stack.append(hooks)
+        autograd._pop_saved_tensors_default_hooks()
+    try:
+        yield
+    finally:
+        for hooks in reversed(stack):
+            autograd._push_saved_tensors_default_hooks(*hooks)
+
+
+def thread_value(key: str) -> Any:
+    """A value of this thread, which autograd hands on to the threads that run its backward."""
+    return torch._C._get_obj_in_tls(key) if torch._C._is_key_in_tls(key) else None
+
+
+set_thread_value = torch._C._stash_obj_in_tls
+
+__all__ = ["SingleLevelFunction", "enable_single_level_autograd_function"]

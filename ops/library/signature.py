@@ -1,0 +1,112 @@
+"""A schema's arguments, and how a rule, kernel or derivative gets those that it names.
+
+Inside the library a call is one tuple, with a value for each argument of the schema.
+"""
+
+import inspect
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from torch import FunctionSchema, Tensor
+
+Call = tuple[Any, ...]
+
+_Parameter = inspect.Parameter
+
+
+class Signature:
+    def __init__(self, schema: FunctionSchema) -> None:
+        if any(argument.alias_info for argument in (*schema.arguments, *schema.returns)):
+            raise ValueError(f"{schema.name}: schema must not alias or write tensors, got {schema}")
+        if not schema.returns or any("Tensor" not in str(out.type) for out in schema.returns):
+            raise ValueError(f"{schema.name}: schema must return tensors, got {schema}")
+        self.operator = schema.name
+        self.names = tuple(argument.name for argument in schema.arguments)
+        self.tensors = tuple(a.name for a in schema.arguments if "Tensor" in str(a.type))
+        self.defaults = {a.name: a.default_value for a in schema.arguments if a.has_default_value()}
+        self._positional = sum(not argument.kwarg_only for argument in schema.arguments)
+        self._default_call = tuple(map(self.defaults.get, self.names))
+
+    def complete(self, args: Call, kwargs: dict[str, Any]) -> Call:
+        """The dispatcher leaves out the arguments that have their defaults."""
+        if not kwargs:
+            return args + self._default_call[len(args) :]
+        return (*args, *map((self.defaults | kwargs).get, self.names[len(args) :]))
+
+    def split(self, call: Call) -> tuple[Call, dict[str, Any]]:
+        """The positional and the keyword-only arguments."""
+        keywords = zip(self.names[self._positional :], call[self._positional :], strict=True)
+        return call[: self._positional], dict(keywords)
+
+    def named(self, call: Call) -> dict[str, Any]:
+        return dict(zip(self.names, call, strict=True))
+
+    def wanted_by(self, function: Callable[..., Any], leading: int = 0) -> list[str]:
+        """The names that `function` takes after its `leading` parameters."""
+        parameters = _parameters(function)[leading:]
+        names = [p.name for p in parameters if p.name in self.names or _is_required(p)]
+        if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters):
+            names += [name for name in self.names if name not in names]
+        return names
+
+    def adapt(self, role: str, function: Callable[..., Any], leading: int = 0) -> Any:
+        """`function` as one of `(*leading, *call)`."""
+        wanted = self.wanted_by(function, leading)
+        self.check_names(role, wanted)
+        parameters = _parameters(function)[leading:]
+        positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        if positional == list(self.names):
+            return function  # so that a tiny call pays nothing
+        positions = [leading + self.names.index(name) for name in wanted]
+
+        def by_position(*args: Any) -> Any:
+            return function(*args[:leading], *[args[position] for position in positions])
+
+        def by_name(*args: Any) -> Any:
+            values = {name: args[at] for name, at in zip(wanted, positions, strict=True)}
+            return function(*args[:leading], **values)
+
+        def as_the_schema_has_them(*args: Any) -> Any:
+            values, keywords = self.split(args[leading:])
+            return function(*args[:leading], *values, **keywords)
+
+        if any(p.kind is p.VAR_POSITIONAL for p in parameters):
+            return as_the_schema_has_them
+        return by_position if positional == wanted else by_name
+
+    def check_names(self, role: str, names: Sequence[str]) -> None:
+        if unknown := [name for name in names if name not in self.names]:
+            raise TypeError(
+                f"{self.operator}: {role} must name only arguments of the schema, "
+                f"{list(self.names)}, got {unknown[0]!r}"
+            )
+
+    def overlooked(self, known: Collection[str]) -> Callable[[Call], str | None]:
+        """A test for an argument that is not `known` and that a call moves off its default.
+
+        A kernel written before that argument was appended would give a wrong answer for it.
+        """
+        watched = [
+            (self.names.index(name), name, default)
+            for name, default in self.defaults.items()
+            if name not in known
+        ]
+
+        def find(call: Call) -> str | None:
+            for position, name, default in watched:
+                if isinstance(call[position], Tensor) or call[position] != default:
+                    return name
+            return None
+
+        return find
+
+
+def _parameters(function: Callable[..., Any]) -> list[_Parameter]:
+    if inspect.isbuiltin(function):  # torch's own have no signature
+        return [_Parameter("args", _Parameter.VAR_POSITIONAL)]
+    return list(inspect.signature(function).parameters.values())
+
+
+def _is_required(parameter: _Parameter) -> bool:
+    variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    return parameter.default is parameter.empty and not variadic

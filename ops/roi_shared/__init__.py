@@ -1,0 +1,1 @@
+"""What roi_pool and roi_align share."""

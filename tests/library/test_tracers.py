@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 
 @pytest.mark.parametrize("row", TABLE, ids=repr)
 def test_every_operator_traces(row):
-    call = row.examples()[0]
+    call = next(iter(row.examples()))
     arguments = torch.fx.Graph()
     tracer = torch.fx.proxy.GraphAppendingTracer(arguments)
     proxies = [

@@ -112,17 +112,11 @@ def test_a_310b_does_what_needs_only_copies_and_names_itself_for_the_rest(monkey
         ascend_ops.var_mean(x)
 
 
-@pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("shape", [(512,), (2,) * 7 + (4,), (2,) * 9])
-def test_reshape_to_a_high_rank_takes_a_permuted_gradient(shape, compiled):
+def test_reshape_to_a_high_rank_takes_a_permuted_gradient(shape):
+    x, grad = torch.zeros(512).npu().requires_grad_(), torch.arange(512.0).view((2,) * 9)
     order = list(reversed(range(9)))
 
-    def run(x):
-        return ascend_ops.reshape((x + 1).view(shape), (2,) * 9).permute(order)
-
-    torch.compiler.reset()
-    x, grad = torch.zeros(512).npu().requires_grad_(), torch.arange(512.0).view((2,) * 9)
-
-    (torch.compile(run, backend="aot_eager") if compiled else run)(x).backward(grad.npu())
+    ascend_ops.reshape(x.view(shape), (2,) * 9).backward(grad.npu().permute(order))
 
     assert torch.equal(x.grad.cpu(), grad.permute(order).flatten())

@@ -1,9 +1,14 @@
-// For backwards that give the gradients of an input, a weight and a bias.
+// For layers with an input, a weight and a bias, and for the gradients of those three.
 #pragma once
 
 #include "aclnn/shapes.h"
 
 namespace emulator {
+
+// ATen's kernels for some of these layers read their tensors without regard to strides.
+inline Tensor Dense(const Tensor& tensor) {
+  return tensor.defined() ? Widened(tensor).contiguous() : tensor;
+}
 
 using Gradients = std::tuple<Tensor, Tensor, Tensor>;
 
@@ -20,6 +25,15 @@ inline void StoreGradients(const Tensors& outs, std::array<bool, 3> wanted,
   if (wanted[0]) Store(outs[0], std::get<0>(gradients));
   if (wanted[1]) Store(outs[1], std::get<1>(gradients));
   if (wanted[2]) Store(outs[2], std::get<2>(gradients));
+}
+
+// The gradients where the input is empty.
+inline Launch ZeroGradients(const Tensors& outs, std::array<bool, 3> wanted) {
+  return [=] {
+    for (int i = 0; i < 3; ++i) {
+      if (wanted[i]) outs[i].zero_();
+    }
+  };
 }
 
 }  // namespace emulator

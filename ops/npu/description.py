@@ -53,12 +53,7 @@ def routes_on(chip: Chip) -> dict[str, str]:
     def routes(operator: Operator | None) -> str:
         if operator is None:
             return "view"
-        names = [
-            route.uses.name if route.uses else route.name
-            for route in operator.routes
-            if route.is_on(chip)
-        ]
-        return ", ".join(names) or "none"
+        return ", ".join(route.name for route in operator.routes if route.is_on(chip)) or "none"
 
     return {name: routes(operator) for name, operator in _by_public_name().items()}
 

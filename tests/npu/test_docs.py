@@ -1,11 +1,10 @@
 """docs/npu.md and docs/emulator.md say what the code does."""
 
-import dataclasses
-
 from documentation import ROOT, blocks
 from emulation import emulate_python
 
 from ascend_ops.npu import CHIPS
+from ascend_ops.npu.description import routes_on
 
 
 def examples_in(language):
@@ -31,9 +30,9 @@ def test_the_cpp_examples_are_lines_of_the_source():
 
 
 def test_the_table_of_chips_is_the_one_that_routes():
-    table = ""
-    for name, _, *abilities in map(dataclasses.astuple, CHIPS):
-        table += f"| {' | '.join([name, *('yes' if has else 'no' for has in abilities)])} |\n"
+    routes = [routes_on(chip) for chip in CHIPS]
+    rows = [["Operator", *(chip.name for chip in CHIPS)], ["---"] * (1 + len(CHIPS))]
+    rows += [[f"`{name}`", *(on[name] for on in routes)] for name in routes[0] if "::" not in name]
+    table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
-    page = (ROOT / "docs/npu.md").read_text()
-    assert f"---|\n{table}\n" in page, f"docs/npu.md should have:\n{table}"
+    assert f"\n\n{table}\n" in (ROOT / "docs/npu.md").read_text(), f"It should have:\n{table}"

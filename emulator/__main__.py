@@ -21,6 +21,14 @@ def main() -> None:
     parser.add_argument(
         "--trace", type=Path, metavar="FILE", help="write each call to FILE as a line of JSON"
     )
+    parser.add_argument(
+        "--calls",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="also model the calls in this C++ file or folder; may be repeated",
+    )
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND...")
     arguments = parser.parse_args()
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
@@ -32,7 +40,7 @@ def main() -> None:
         if arguments.trace:
             arguments.trace.write_text("")
             environment["ASCEND_EMULATOR_TRACE"] = str(arguments.trace.absolute())
-        folder = library_folder(find_installation())
+        folder = library_folder(find_installation(), arguments.calls)
     except (EmulatorError, OSError) as error:
         sys.exit(f"ascend-emulate: {error}")
     search_path = filter(None, [str(folder), os.getenv("LD_LIBRARY_PATH")])

@@ -102,6 +102,8 @@ constexpr Allowed kTriangular = (kReals | kWideUnsigned).On950(kC32 | kC64).Rank
 
 ROW(aclnnStack, "ops-math/conversion/pack", "stack", InList<kAny.Rank(0, 7)> tensors, int64_t dim,
     Out<kAny> out)
+ROW(aclnnChunkCat, "ops-math/conversion/chunk_cat", "_chunk_cat",
+    InList<kCoreFloats.Rank(1, 8)> tensors, int64_t dim, int64_t num_chunks, Out<kCoreFloats> out)
 ROW(aclnnSplitWithSize, "ops-math/conversion/split_v", "split_with_sizes",
     In<kAny.On950(kWideUnsigned).Rank(1, 8)> self, Ints split_sizes, int64_t dim,
     OutList<kAny.On950(kWideUnsigned)> out)

@@ -1,6 +1,7 @@
 // Calls that address by index. An index out of range, undefined on a card, fails phase two.
 #include <ATen/core/List.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/tensor.h>
 
 #include <algorithm>
 
@@ -14,12 +15,16 @@ constexpr Allowed kPlaces = kIndex.As(at::kLong);
 // An empty tensor in the list, of any dtype, leaves its dim whole.
 bool IsGap(const Tensor& index) { return !index.defined() || index.numel() == 0; }
 
+// The dtype of an empty index is not looked at.
+void RequirePlaces(const Tensor& index) {
+  const ScalarType dtype = index.scalar_type();
+  RequireArgument(index.numel() == 0 || dtype == at::kLong || dtype == at::kInt, "index has dtype ",
+                  dtype);
+}
+
 void RequireIndices(const Tensors& indices) {
   for (const Tensor& index : indices) {
-    if (IsGap(index)) continue;
-    const ScalarType dtype = index.scalar_type();
-    RequireArgument(dtype == at::kLong || dtype == at::kInt || dtype == at::kBool,
-                    "an index has dtype ", dtype);
+    if (index.defined() && index.scalar_type() != at::kBool) RequirePlaces(index);
   }
 }
 
@@ -30,22 +35,30 @@ c10::List<std::optional<Tensor>> AdvancedIndex(const Tensors& indices) {
   return list;
 }
 
+Launch Fill(const Tensor& self, int64_t dim, const Ints& index, const Scalar& value,
+            const Tensor& out) {
+  return Produce(out, self.sizes(), [=] { return self.index_fill(dim, at::tensor(index), value); });
+}
+
+enum Reduction { kReplace, kAdd, kMultiply };
+
 // `source` is a tensor or a scalar.
 template <typename Values>
 Launch Scatter(const Tensor& self, int64_t dim, const Tensor& index, const Values& source,
                int64_t reduce, const Tensor& out) {
-  RequireArgument(reduce >= 0 && reduce <= 2, "reduce is ", reduce);
+  RequirePlaces(index);
+  RequireArgument(reduce >= kReplace && reduce <= kMultiply, "reduce is ", reduce);
   return Produce(out, self.sizes(), [=] {
     const Tensor places = index.to(at::kLong);
-    if (reduce == 0) return self.scatter(dim, places, source);
-    return self.scatter(dim, places, source, reduce == 1 ? "add" : "multiply");
+    if (reduce == kReplace) return self.scatter(dim, places, source);
+    return self.scatter(dim, places, source, reduce == kAdd ? "add" : "multiply");
   });
 }
 
 // Of all the reductions that the document lists, an A2 has one.
 Launch ScatterSum(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
                   int64_t reduce, bool include_self, const Tensor& out) {
-  RequireArgument(reduce == 1 && include_self, "this chip only adds, with includeSelf");
+  RequireArgument(reduce == kAdd && include_self, "this chip only adds, with includeSelf");
   return Scatter(self, dim, index, source, reduce, out);
 }
 
@@ -58,9 +71,7 @@ ROW(aclnnTake, "ops-nn/index/gather_v2", "take", In<kAny | kWideUnsigned> self, 
 
 ACLNN(aclnnGather, "ops-nn/index/gather_elements_v2", In<kReals> self, int64_t dim, In<kAny> index,
       Out<kSame> out) {
-  const ScalarType dtype = index.scalar_type();
-  RequireArgument(index.numel() == 0 || dtype == at::kLong || dtype == at::kInt, "index has dtype ",
-                  dtype);
+  RequirePlaces(index);
   return Produce(out, index.sizes(), [=] { return self.gather(dim, index.to(at::kLong)); });
 }
 
@@ -109,36 +120,49 @@ ROW(aclnnInplaceMaskedScatter, "ops-nn/index/masked_scatter", "masked_scatter", 
     In<(kBool | kU8).As(at::kBool)> mask, In<kSame> source)
 ROW(aclnnInplacePut, "ops-nn/index/scatter_nd_update", "put", InOut<kAny> self, In<kPlaces> index,
     In<kSame> source, bool accumulate)
-ROW(aclnnScatterAdd, "ops-nn/index/scatter_add", "scatter_add", In<kAny> self, int64_t dim,
-    In<kPlaces> index, In<kSame> src, Out<kSame> out)
 
-ACLNN(aclnnScatter, "ops-nn/index/scatter_elements_v2", In<kAny> self, int64_t dim,
-      In<kIndex> index, In<kSame> source, int64_t reduce, Out<kSame> out) {
+ACLNN(aclnnIndexFillTensor, "ops-nn/index/index_fill_d", In<kFilled> self, int64_t dim, Ints index,
+      Scalar value, Out<kSame> out) {
+  return Fill(self, dim, index, value, out);
+}
+
+ACLNN(aclnnInplaceIndexFillTensor, "ops-nn/index/index_fill_d", InOut<kFilled> self, int64_t dim,
+      Ints index, Scalar value) {
+  return Fill(self, dim, index, value, self);
+}
+
+ACLNN(aclnnScatterAdd, "ops-nn/index/scatter_elements_v2", In<kAny> self, int64_t dim,
+      In<kAny> index, In<kSame> source, Out<kSame> out) {
+  return Scatter<Tensor>(self, dim, index, source, kAdd, out);
+}
+
+ACLNN(aclnnScatter, "ops-nn/index/scatter_elements_v2", In<kAny> self, int64_t dim, In<kAny> index,
+      In<kSame> source, int64_t reduce, Out<kSame> out) {
   return Scatter<Tensor>(self, dim, index, source, reduce, out);
 }
 
 ACLNN(aclnnInplaceScatter, "ops-nn/index/scatter_elements_v2", InOut<kAny> self, int64_t dim,
-      In<kIndex> index, In<kSame> source, int64_t reduce) {
+      In<kAny> index, In<kSame> source, int64_t reduce) {
   return Scatter<Tensor>(self, dim, index, source, reduce, self);
 }
 
 ACLNN(aclnnScatterValue, "ops-nn/index/scatter_elements_v2", In<kAny> self, int64_t dim,
-      In<kIndex> index, Scalar value, int64_t reduce, Out<kSame> out) {
+      In<kAny> index, Scalar value, int64_t reduce, Out<kSame> out) {
   return Scatter(self, dim, index, value, reduce, out);
 }
 
 ACLNN(aclnnInplaceScatterValue, "ops-nn/index/scatter_elements_v2", InOut<kAny> self, int64_t dim,
-      In<kIndex> index, Scalar value, int64_t reduce) {
+      In<kAny> index, Scalar value, int64_t reduce) {
   return Scatter(self, dim, index, value, reduce, self);
 }
 
 ACLNN(aclnnScatterReduce, OnlyA2("ops-nn/index/scatter_elements_v2"), In<kF32> self, int64_t dim,
-      In<kIndex> index, In<kSame> source, int64_t reduce, bool include_self, Out<kSame> out) {
+      In<kAny> index, In<kSame> source, int64_t reduce, bool include_self, Out<kSame> out) {
   return ScatterSum(self, dim, index, source, reduce, include_self, out);
 }
 
 ACLNN(aclnnInplaceScatterReduce, OnlyA2("ops-nn/index/scatter_elements_v2"), InOut<kF32> self,
-      int64_t dim, In<kIndex> index, In<kSame> source, int64_t reduce, bool include_self) {
+      int64_t dim, In<kAny> index, In<kSame> source, int64_t reduce, bool include_self) {
   return ScatterSum(self, dim, index, source, reduce, include_self, self);
 }
 

@@ -29,6 +29,8 @@ ROW(aclnnErf, "ops-math/math/erf", "erf", In<kFloats | kBool | kI64> self, Out<k
 ROW(aclnnInplaceErf, "ops-math/math/erf", "erf", InOut<kFloats> self)
 ROW(aclnnErfc, "ops-math/math/erfc", "erfc", In<kFloats | kBool | kI64> self, Out<kFloats> out)
 ROW(aclnnInplaceErfc, "ops-math/math/erfc", "erfc", InOut<kFloats> self)
+ROW(aclnnErfinv, "ops-nn/activation/erfinv", "erfinv", In<kReals - kF64> self, Out<kFloats> out)
+ROW(aclnnInplaceErfinv, "ops-nn/activation/erfinv", "erfinv", InOut<kCoreFloats> self)
 ROW(aclnnExp, "ops-math/math/exp", "exp", In<kInexact | kBool | kI64> self, Out<kInexact> out)
 ROW(aclnnInplaceExp, "ops-math/math/exp", "exp", InOut<kInexact> self)
 ROW(aclnnExp2, "ops-math/math/pow", "exp2", In<kReals> self, Out<kFloats> out)

@@ -167,7 +167,17 @@ def axis_taps(
     fraction = torch.where(above > below, position - below, 0)
     pairs = (box, box), (bin, bin), (below, above), (1 - fraction, fraction)
     taps = Taps(*(torch.stack(pair, dim=1).flatten() for pair in pairs))
-    return taps, torch.where(samples > 0, samples, 1)
+    return _merged(taps, bins, size), torch.where(samples > 0, samples, 1)
+
+
+def _merged(taps: Taps, bins: int, size: int) -> Taps:
+    """Samples that share a cell share its tap, so that the map bounds the work."""
+    # A weight of 0 keeps a tap of its own: 0 * inf is NaN, as when each sample is taken alone.
+    keys = ((taps.box * bins + taps.bin) * size + taps.cell) * 2 + (taps.weight == 0)
+    keys, merged = keys.unique(return_inverse=True)
+    owner, cells = keys // 2 // size, keys // 2 % size
+    weights = taps.weight.new_zeros(len(keys)).index_add_(0, merged, taps.weight)
+    return Taps(owner // bins, owner % bins, cells, weights)
 
 
 def _where_finite(boxes: Tensor, pooled: Tensor, otherwise: float) -> Tensor:

@@ -146,18 +146,11 @@ def _geometry(
 
 
 def _axis(edges: Tensor, bins: int, size: int, ratio: int, aligned: bool) -> plan.Axis:
-    """Samples that share a cell share its tap, so that the map bounds the work."""
     taps, samples = axis_taps(edges, bins, size, ratio, aligned)
-    # A weight of 0 keeps a tap of its own: 0 * inf is NaN, as when each sample is taken alone.
-    keys = ((taps.box * bins + taps.bin) * size + taps.cell) * 2 + (taps.weight == 0)
-    keys, merged = keys.unique(return_inverse=True)
-    owner, cells = keys // 2 // size, keys // 2 % size
-    weights = taps.weight.new_zeros(len(keys)).index_add_(0, merged, taps.weight)
-    count = owner.bincount(minlength=len(edges) * bins)
+    count = (taps.box * bins + taps.bin).bincount(minlength=len(edges) * bins)
     first = count.cumsum(0) - count
-    return plan.Axis(
-        first.view(-1, bins), count.view(-1, bins), cells, weights / samples[owner // bins, 0]
-    )
+    weights = taps.weight / samples[taps.box, 0]
+    return plan.Axis(first.view(-1, bins), count.view(-1, bins), taps.cell, weights)
 
 
 def _weighted_sums(table: Tensor, tile: plan.Tile) -> Tensor:

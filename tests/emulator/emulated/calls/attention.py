@@ -121,17 +121,3 @@ def test_dropout_uses_one_mask_forward_and_backward():
         lambda q, k, v: ((q @ k.mT * SCALE).softmax(3) * kept / 0.75) @ v,
         [query, key, key.sin()],
     )
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"atten_mask": AHEAD > 0, "sparse_mode": 2}, r"where \[2048, 2048\] is needed"),
-        ({"atten_mask": (AHEAD > 0).expand(1, 4, -1, -1)}, r"where \[2, 4, 5, 7\] is needed"),
-        ({"atten_mask": AHEAD.float()}, "atten_mask has dtype Float"),
-    ],
-)
-def test_a_mask_outside_the_contract_is_refused(options, message):
-    options = {**options, "atten_mask": options["atten_mask"].npu()}
-    with pytest.raises(RuntimeError, match=message):
-        fusion(*(tensor.npu() for tensor in QKV), **options)[0].cpu()

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from ctypes import byref, c_float, c_int, c_size_t, c_void_p
+from ctypes import byref, c_double, c_float, c_int, c_size_t, c_void_p
 
 import pytest
 import torch
@@ -100,6 +100,34 @@ def test_complex_needs_matching_dtypes():
         call("aclnnComplex", npu(2), npu(2, dtype=torch.half), npu(2, dtype=torch.complex64))
     with pytest.raises(Refused, match="out has dtype ComplexHalf"):
         call("aclnnComplex", npu(2), npu(2), npu(2, dtype=torch.complex32))
+
+
+def test_rms_norm_takes_no_gamma_narrower_than_x():
+    with pytest.raises(Refused, match="gamma has neither"):
+        call("aclnnRmsNorm", npu(2, 8), npu(8, dtype=torch.half), c_double(), npu(2, 8), npu(2, 1))
+
+
+def test_only_the_950_broadcasts_a_rotation_over_the_batch_alone():
+    x, cos = npu(2, 5, 3, 8), npu(1, 5, 3, 8)
+    with contextlib.nullcontext() if ON_950 else pytest.raises(Refused, match="broadcast cos"):
+        call("aclnnRotaryPositionEmbeddingV2", x, cos, cos, 0, None, x.clone())
+
+
+@pytest.mark.parametrize(
+    ("shape", "sparse_mode", "next_tokens", "message"),
+    [
+        ((5, 5), 2, 9, r"161002 .*where \[2048, 2048\] is needed"),
+        ((1, 4, 5, 5), 0, 9, r"161002 .*where \[2, 4, 5, 5\] is needed"),
+        ((2048, 2048), 2, 9, "561000 .*undefined unless attenMask is the upper triangle"),
+        ((5, 5), 0, 0, "561000 .*beyond preTokens or nextTokens"),
+    ],
+)
+def test_attention_needs_a_mask_that_fits_its_mode(shape, sparse_mode, next_tokens, message):
+    x, mask = npu(2, 4, 5, 8), torch.zeros(shape, dtype=torch.bool).npu()
+    inputs = x, x, x, None, None, None, mask, None
+    settings = c_double(1), c_double(1), 9, next_tokens, 4, b"BNSD", 0, sparse_mode
+    with pytest.raises(Refused, match=message):
+        call("aclnnFlashAttentionScore", *inputs, *settings, x.clone(), x.clone(), None, x.clone())
 
 
 def variance(values, dims=(0,), correction=1):

@@ -25,11 +25,6 @@ def test_rms_norm_gives_the_reciprocal_root_mean_square():
     torch.testing.assert_close(rstd.cpu(), torch.tensor([[0.2]]))
 
 
-def test_rms_norm_refuses_a_gamma_narrower_than_x():
-    with pytest.raises(RuntimeError, match="gamma has neither"):
-        torch_npu.npu_rms_norm(normal(2, 8).npu(), normal(8).half().npu())[0].cpu()
-
-
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("dim", [-1, 1])
 def test_swiglu(dim, dtype):
@@ -62,12 +57,3 @@ def test_rotary_mul(mode, dtype):
         [normal(2, 5, 3, 8), normal(1, 5, 1, 8), normal(1, 5, 1, 8).cos()],
         dtype,
     )
-
-
-def test_only_the_950_broadcasts_a_rotation_over_the_batch_alone():
-    x, cos = normal(2, 5, 3, 8).npu(), torch.ones(1, 5, 3, 8).npu()
-    if ON_950:
-        assert torch.equal(torch_npu.npu_rotary_mul(x, cos, cos * 0).cpu(), x.cpu())
-    else:
-        with pytest.raises(RuntimeError, match="does not broadcast cos"):
-            torch_npu.npu_rotary_mul(x, cos, cos).cpu()

@@ -93,8 +93,9 @@ demo: OR_ANY_BUILD = || $(BIN)/pip install -q torch==$(TORCH)
 	touch $@
 
 # So is the torchvision for this torch: until it is patched, it breaks transformers' imports.
+# DETR needs timm, which imports torchvision.
 .venv/has-torchvision: .venv/has-torch
-	$(BIN)/pip install -q --no-deps --upgrade --target .venv/torchvision torchvision==0.28.0
+	$(BIN)/pip install -q --no-deps --upgrade --target .venv/torchvision torchvision==0.28.0 timm
 	touch $@
 
 # One wheel, built against one torch, serves the other environments.

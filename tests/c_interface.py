@@ -13,6 +13,7 @@ DTYPES = {
     torch.float16: 1,
     torch.int64: 9,
     torch.float64: 11,
+    torch.bool: 12,
     torch.complex64: 16,
     torch.bfloat16: 27,
     torch.complex32: 33,

@@ -7,6 +7,8 @@ from pathlib import Path
 
 # `make test` installs torch_npu apart, because beside torch it breaks a plain `import torch`.
 TORCH_NPU = Path(sys.prefix) / "torch-npu"
+# So is torchvision, which fails to import until it is patched, and takes transformers with it.
+TORCHVISION = Path(sys.prefix) / "torchvision"
 CHIPS = ("a2", "950")
 
 

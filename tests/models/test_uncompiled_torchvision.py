@@ -3,11 +3,9 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-
-TORCHVISION = Path(sys.prefix) / "torchvision"
+from emulation import TORCHVISION
 
 BEFORE = {
     "nothing": "",

@@ -1,0 +1,38 @@
+import torch
+from torch import Tensor
+
+from ascend_ops.library import Aclnn, Operator, widened
+from ascend_ops.meta.checks import FLOATS, check_device, check_dtype, check_shape, require
+
+
+def rule(x: Tensor, weight: Tensor) -> Tensor:
+    check_dtype("rms_norm", "x", x, FLOATS)
+    require(x.dim() > 0, lambda: "rms_norm: x must have a dimension, got shape []")
+    check_dtype("rms_norm", "weight", weight, [x.dtype])
+    check_shape("rms_norm", "weight", weight, [x.shape[-1]])
+    check_device("rms_norm", "weight", weight, "x", x)
+    return x.new_empty(x.shape)
+
+
+def reference(x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    x = widened(x)  # in float16, any magnitude from 256 up squares to infinity
+    return x * (x.square().mean(-1, keepdim=True) + eps).rsqrt() * widened(weight)
+
+
+RMS_NORM = Operator(
+    "my_ops::rms_norm(Tensor x, Tensor weight, *, float eps=1e-6) -> Tensor", rule, reference
+)
+rms_norm = RMS_NORM.op
+
+ACLNN = Aclnn("aclnnRmsNorm", "Tensor x, Tensor gamma, double epsilon, Tensor y, Tensor rstd")
+
+
+@RMS_NORM.route(
+    "aclnn",
+    uses=ACLNN,
+    dtypes=(torch.float16, torch.bfloat16, torch.float32),
+    declines=lambda x: "it stops at 8 dimensions" if x.dim() > 8 else None,
+)
+def by_aclnn(out: Tensor, x: Tensor, weight: Tensor, eps: float) -> None:
+    rstd = x.new_empty(*x.shape[:-1], 1, dtype=torch.float32)
+    ACLNN(x, weight, eps, out, rstd)

@@ -1,0 +1,10 @@
+import torch
+
+from ascend_ops.meta.checks import FLOATS
+
+
+def nms(draw):
+    count = draw.choice([draw.size(), draw.size(), draw.size(600)])
+    boxes = draw.scattered(draw.corners(count, 20).to(draw.choice(FLOATS)))
+    idxs = draw.choice([None, draw.scattered(torch.randint(-2, 3, (count,)))])
+    return boxes, draw.values([count]), idxs, draw.choice([0.0, 0.1, 0.5, 0.7, 1.0, -1.0])

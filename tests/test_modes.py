@@ -29,6 +29,10 @@ class TestBoxesUnderTransforms:
         out = func.vmap(lambda x, b: pool(x, b, 2))(normal(0, 2, 4, 3, 3), normal(0, 6, 5))
         assert out.shape == (0, 6, 4, 2, 2)
 
+    def test_boxes_may_stay_on_the_cpu_beside_a_meta_map(self, pool):
+        out = pool(torch.empty(2, 4, 3, 3, device="meta"), BOXES, 2)
+        assert out.is_meta and out.shape == (3, 4, 2, 2)
+
     def test_boxes_get_no_gradient(self, pool):
         x, boxes = normal(2, 2, 3, 4).requires_grad_(), BOXES.clone().requires_grad_()
         pool(x, boxes, 2).sum().backward()

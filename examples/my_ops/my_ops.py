@@ -27,11 +27,18 @@ rms_norm = RMS_NORM.op
 ACLNN = Aclnn("aclnnRmsNorm", "Tensor x, Tensor gamma, double epsilon, Tensor y, Tensor rstd")
 
 
+def declines(x: Tensor) -> str | None:
+    if x.dim() > 8 or x.shape[-1] == 0:
+        return "it takes at most 8 dimensions, and no empty weight"
+    return None
+
+
 @RMS_NORM.route(
     "aclnn",
     uses=ACLNN,
+    chips=("A2", "A3", "950"),
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
-    declines=lambda x: "it stops at 8 dimensions" if x.dim() > 8 else None,
+    declines=declines,
 )
 def by_aclnn(out: Tensor, x: Tensor, weight: Tensor, eps: float) -> None:
     rstd = x.new_empty(*x.shape[:-1], 1, dtype=torch.float32)

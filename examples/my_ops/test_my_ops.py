@@ -8,7 +8,7 @@ from ascend_ops.testing import BadCall, Call, Row, checks, normal
 
 def oracle(x, weight, eps=1e-6):
     x = x.astype(np.float64)
-    return [x / np.sqrt(np.mean(x * x, -1, keepdims=True) + eps) * weight], None
+    return [x / np.sqrt(np.sum(x * x / x.shape[-1], -1, keepdims=True) + eps) * weight], None
 
 
 def samples():
@@ -16,6 +16,7 @@ def samples():
         yield Call(str(dtype), 300 * normal(2, 3, 19, dtype=dtype), normal(19, dtype=dtype, seed=1))
     yield Call("a large eps", normal(5), normal(5, seed=1), eps=0.5)
     yield Call("no rows", normal(0, 5), normal(5))
+    yield Call("empty rows", normal(2, 0), normal(0))
 
 
 def bad_calls():

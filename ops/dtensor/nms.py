@@ -1,21 +1,25 @@
-"""nms and batched_nms."""
+"""The NMS operators."""
 
 from typing import Any
 
 from torch.distributed.tensor import DTensor
 
 from ascend_ops.dtensor._rules import DISPATCHER, OPS, WHOLE
+from ascend_ops.library.nested import map_tensors
 
 
-def _nms(op_call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> DTensor:
+def _nms(op_call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Any box can suppress any other, so every rank does the whole job.
 
-    This cannot be a rule, because a rule must know the result's size beforehand.
+    This cannot be a rule, because a rule must know the size of nms's result beforehand.
     """
     mesh = next(arg.device_mesh for arg in args if isinstance(arg, DTensor))
     whole = [arg.full_tensor() if isinstance(arg, DTensor) else arg for arg in args]
-    kept = op_call(*whole, **kwargs)
-    return DTensor.from_local(kept, mesh, [WHOLE] * mesh.ndim, run_check=False)
+    return map_tensors(
+        lambda result: DTensor.from_local(result, mesh, [WHOLE] * mesh.ndim, run_check=False),
+        op_call(*whole, **kwargs),
+    )
 
 
 DISPATCHER._custom_op_handlers[OPS.nms.default] = _nms
+DISPATCHER._custom_op_handlers[OPS.padded_nms.default] = _nms

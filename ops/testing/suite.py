@@ -9,9 +9,12 @@ from typing import Any
 import torch
 
 from ascend_ops import npu
-from ascend_ops.library import cpu
+from ascend_ops.library import Operator, cpu
+from ascend_ops.library.chips import current_chip
+from ascend_ops.library.operator import OPERATORS
 from ascend_ops.testing.modes import MODES
 from ascend_ops.testing.table import BadCall, Call, Device, Row
+from ascend_ops.testing.variants import dispatched
 from ascend_ops.testing.verify import verify_bad_call
 
 
@@ -36,22 +39,23 @@ class Check:
         return list(MODES[self.mode].calls(self.row))
 
     def failures(self) -> list[tuple[Any, Exception]]:
-        failures = []
+        failures, operators = [], operators_of(self.row, backward=False)
         for call in self.calls():
             try:
                 with self.using_kernel(), warnings.catch_warnings():
                     warnings.filterwarnings("ignore", "ComplexHalf support is experimental")
-                    self._verify(call)
+                    self._verify(call, operators)
             except Exception as error:
                 failures.append((call, error))
         return failures
 
-    def _verify(self, call: Any) -> None:
+    def _verify(self, call: Any, operators: list[Operator]) -> None:
+        """What the chip is known to lack must be refused in its name."""
         if _is_npu(self.device) and isinstance(call, Call):
             dtype = call.tensors[0].dtype
-            if not npu.supports(self.row.name, dtype):
-                refused = BadCall(call, TypeError, f"cannot be {dtype} on an Ascend")
-                return verify_bad_call(self.row, refused, self.device)
+            if not all(_chip_runs(operator, dtype) for operator in operators):
+                named = f"cannot (be {dtype}|run) on an Ascend {current_chip().name}"
+                return verify_bad_call(self.row, BadCall(call, Exception, named), self.device)
         MODES[self.mode].verify(self.row, call, self.device)
 
     def using_kernel(self) -> contextlib.AbstractContextManager[None]:
@@ -88,7 +92,27 @@ def _checks(row: Row, device: Device, modes: list[str]) -> Iterator[Check]:
 
 
 def kernels_of(row: Row, device: Device) -> list[str]:
-    return list(cpu.WIDTHS) if torch.device(device).type == "cpu" else []
+    """The names of the CPU kernels or the NPU routes that the row's operators have."""
+    operators = operators_of(row)
+    if _is_npu(device):
+        routes = [route for operator in operators for route in operator.routes]
+        return list(dict.fromkeys(route.name for route in routes if route.is_on(current_chip())))
+    if torch.device(device).type == "cpu" and any(op._cpu_kernel for op in operators):
+        return list(cpu.WIDTHS)
+    return []
+
+
+def operators_of(row: Row, backward: bool = True) -> list[Operator]:
+    """Those that its examples run."""
+    try:
+        ops = [op for call in row.examples() for op in dispatched(row, call, backward=backward)]
+    except Exception:  # the checks will say what is wrong, which listing them should not
+        return []
+    return [OPERATORS[op.name()] for op in dict.fromkeys(ops) if op.name() in OPERATORS]
+
+
+def _chip_runs(operator: Operator, dtype: torch.dtype) -> bool:
+    return any(not route.refusal(current_chip(), dtype) for route in operator.routes)
 
 
 def _is_npu(device: Device) -> bool:

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ascend_ops.library.nested import refilled, tensors_in
+
 # What an oracle returns: the outputs, and a function from their gradients to the inputs' gradients.
 Expected = tuple[list[np.ndarray], Callable[..., list[Any]] | None]
 Device = torch.device | str
@@ -31,17 +33,11 @@ class Call:
 
     def with_tensors(self, tensors: Iterable[Any]) -> "Call":
         """The same call with other values in the places of `tensors`."""
-        remaining = iter(tensors)
-        return self.map(lambda _: next(remaining))
+        args, values = refilled([self.args, list(self.kwargs.values())], tensors)
+        return Call(self.name, *args, **dict(zip(self.kwargs, values, strict=True)))
 
     def map(self, function: Callable[[Tensor], Any]) -> "Call":
-        def convert(arg: Any) -> Any:
-            if type(arg) in (list, tuple):
-                return type(arg)([convert(item) for item in arg])
-            return function(arg) if isinstance(arg, Tensor) else arg
-
-        args = convert(self.args)
-        return Call(self.name, *args, **{key: convert(arg) for key, arg in self.kwargs.items()})
+        return self.with_tensors([function(tensor) for tensor in self.tensors])
 
     def to(self, device: Device) -> "Call":
         """Copies of the tensors on `device`, with their strides and offsets."""
@@ -142,7 +138,8 @@ class Row:
         return replace(self, function=wraps(self.function)(lambda *a, **k: function(*a, **k)))
 
     def run(self, call: Call) -> tuple[Tensor, ...]:
-        return tuple(tensors_in(self.function(*call.args, **call.kwargs)))
+        results = self.function(*call.args, **call.kwargs)
+        return tuple(tensors_in(list(results) if isinstance(results, tuple) else results))
 
     def module(self, call: Call) -> torch.nn.Module:
         """For exporters: takes tensors like `call.tensors`, and returns a tuple."""
@@ -186,12 +183,6 @@ def of_magnitudes(oracle: Callable[..., Expected], factors: int = 1) -> Callable
 
 def _absolute(values: Any) -> Any:
     return abs(values.real) + 1j * abs(values.imag) if np.iscomplexobj(values) else abs(values)
-
-
-def tensors_in(value: Any) -> list[Tensor]:
-    if isinstance(value, (list, tuple)):
-        return [tensor for item in value for tensor in tensors_in(item)]
-    return [value] if isinstance(value, Tensor) else []
 
 
 def is_inexact(tensor: Tensor) -> bool:

@@ -95,8 +95,8 @@ def assert_same_layouts(real: Sequence[Tensor], traced: Sequence[Tensor], kind: 
 
 def _verify_on_meta(row: Row, sample: Call, outputs: Sequence[Tensor]) -> None:
     first, *rest = sample.tensors
-    # Further integer tensors may hold sizes, which a meta tensor could not tell.
-    tensors = [copy_to(first, "meta"), *(copy_to(t, "meta") if is_inexact(t) else t for t in rest)]
+    # A view's further tensors hold sizes, which a meta tensor could not tell.
+    tensors = [copy_to(first, "meta"), *(t if row.view else copy_to(t, "meta") for t in rest)]
     assert_same_layouts(outputs, row.run(sample.with_tensors(tensors)), "meta")
 
 

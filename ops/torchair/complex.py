@@ -1,10 +1,12 @@
 """complex as a Complex node."""
 
+from collections.abc import Sequence
+
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torchair._ge_concrete_graph import ge_apis as ge
-from torchair.ge import Tensor, TensorSpec
+from torchair.ge import Const, Tensor, TensorSpec
 
-from ascend_ops.torchair._converters import INT64, OPS, converter
+from ascend_ops.torchair._converters import DOUBLE, FLOAT, INT64, OPS, cast, converter
 
 
 @converter(OPS.complex.default)
@@ -14,3 +16,11 @@ def _complex(real: Tensor, imag: Tensor, meta_outputs: TensorSpec) -> Tensor:
         shape = ge.BroadcastArgs(ge.Shape(real, dtype=INT64), ge.Shape(imag, dtype=INT64))
         real, imag = ge.BroadcastTo(real, shape), ge.BroadcastTo(imag, shape)
     return ge.Complex(real, imag, Tout=meta_outputs.dtype)
+
+
+@converter(OPS.ordered_sum.default)
+def _ordered_sum(input: Tensor, dims: Sequence[int]) -> Tensor:
+    """The gradient of a broadcast part."""
+    dtype = DOUBLE if input.dtype == DOUBLE else FLOAT
+    total = ge.ReduceSum(cast(input, input.dtype, dtype), Const(list(dims), INT64), keep_dims=True)
+    return cast(total, dtype, input.dtype)

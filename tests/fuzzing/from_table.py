@@ -5,6 +5,7 @@ import functools
 import inspect
 from collections import defaultdict
 
+from ascend_ops.library.operator import OPERATORS
 from ascend_ops.testing import TABLE
 from ascend_ops.testing.variants import dispatched, resized, sizes_in
 
@@ -58,8 +59,11 @@ def names_of(op):
 def public_call(op, args):
     """The same call through a public function, if one has the schema's names; else None."""
     given = {name: arg for name, arg in zip(names_of(op), args, strict=True) if arg is not None}
+    names = (
+        OPERATORS[op.name()].known_as if op.name() in OPERATORS else [op.overloadpacket.__name__]
+    )
     for row in TABLE:
-        if row.file == op.overloadpacket.__name__:
+        if row.name in names:
             with contextlib.suppress(TypeError):
                 inspect.signature(row.function).bind(**given)
                 return functools.partial(row.function, **given)

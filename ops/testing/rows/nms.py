@@ -1,7 +1,9 @@
 """The rows of nms and batched_nms."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import inf, nan
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +16,11 @@ from ascend_ops.testing.table import BadCall, Call, Expected, Row, name_of, norm
 
 @np.errstate(all="ignore")
 def _batched_oracle(
-    boxes: np.ndarray, scores: np.ndarray, idxs: np.ndarray, iou_threshold: float
+    boxes: np.ndarray,
+    scores: np.ndarray,
+    idxs: np.ndarray,
+    iou_threshold: float,
+    max_output: int | None = None,
 ) -> Expected:
     x1, y1, x2, y2 = boxes.astype(np.float64 if boxes.dtype == np.float64 else np.float32).T
     area, alive, kept = (x2 - x1) * (y2 - y1), np.ones(len(boxes), bool), []
@@ -25,11 +31,28 @@ def _batched_oracle(
             height = np.maximum(np.minimum(y2[i], y2) - np.maximum(y1[i], y1), 0)
             iou = width * height / (area[i] + area - width * height)
             alive &= ~((iou.astype(np.float64) > iou_threshold) & (idxs == idxs[i]))
-    return [np.array(kept, np.int64)], None
+    return [np.array(kept[:max_output], np.int64)], None
 
 
-def _oracle(boxes: np.ndarray, scores: np.ndarray, iou_threshold: float) -> Expected:
-    return _batched_oracle(boxes, scores, np.zeros(len(boxes)), iou_threshold)
+def _oracle(
+    boxes: np.ndarray, scores: np.ndarray, iou_threshold: float, max_output: int | None = None
+) -> Expected:
+    return _batched_oracle(boxes, scores, np.zeros(len(boxes)), iou_threshold, max_output)
+
+
+def _padded_oracle(
+    boxes: np.ndarray,
+    scores: np.ndarray,
+    iou_threshold: float,
+    max_output: int,
+    idxs: np.ndarray | None = None,
+) -> Expected:
+    categories = np.zeros(len(boxes)) if idxs is None else idxs
+    (kept,), _ = _batched_oracle(boxes, scores, categories, iou_threshold, max_output)
+    return [
+        np.pad(kept, (0, max_output - len(kept)), constant_values=-1),
+        np.array(len(kept)),
+    ], None
 
 
 def _samples() -> Iterator[Call]:
@@ -40,6 +63,8 @@ def _samples() -> Iterator[Call]:
     yield Call("strided", boxes.t().contiguous().t()[::3], scores[::3], 0.25)
     for threshold in (-0.5, 0, 1):
         yield Call(f"threshold {threshold}", boxes[:50], scores[:50], threshold)
+    for limit in (0, 1, 300, np.int32(17), 701):
+        yield Call(f"at most {limit}", boxes, scores, 0.5, max_output=limit)
     yield Call("no boxes", boxes[:0], scores[:0], 0.5)
     yield Call("40 equal boxes", boxes[:1].expand(40, 4), torch.ones(40), 0.5)
     large = torch.tensor([[0, 0, 320, 320]] * 2).half()
@@ -58,7 +83,9 @@ def _samples() -> Iterator[Call]:
 def _batched_samples() -> Iterator[Call]:
     for call in _samples():
         boxes, scores, threshold = call.args
-        yield Call(call.name, boxes, scores, torch.arange(len(boxes)) // 2 % 5, threshold)
+        yield Call(
+            call.name, boxes, scores, torch.arange(len(boxes)) // 2 % 5, threshold, **call.kwargs
+        )
     boxes, scores = random_boxes(90, 1, 50)[:, 1:], normal(90)
     three = torch.arange(90) % 3 - 1
     for idxs in (three.to(torch.int8), three / 4, three + 2**60):
@@ -67,6 +94,15 @@ def _batched_samples() -> Iterator[Call]:
     yield Call("negative coordinates", mirrored, torch.ones(2), torch.tensor([0, 1]), 0.5)
     far = torch.tensor([[990, 990, 1000, 1000]] * 2).half()
     yield Call("float16 in category 70", far, torch.ones(2), torch.tensor([70, 70]), 0.5)
+
+
+def _padded_samples() -> Iterator[Call]:
+    for call in _samples():
+        yield Call(call.name, *call.args, call.kwargs.get("max_output", 40))
+    for call in _batched_samples():
+        boxes, scores, idxs, threshold = call.args
+        if len(boxes) < 100:
+            yield Call(f"{call} with idxs", boxes, scores, threshold, 40, idxs=idxs)
 
 
 def _bad_calls() -> Iterator[BadCall]:
@@ -80,22 +116,44 @@ def _bad_calls() -> Iterator[BadCall]:
     )
     yield BadCall(Call("NaN threshold", boxes, scores, nan), ValueError, "iou_threshold .*got nan")
     yield BadCall(Call("no threshold", boxes, scores, None), TypeError, "iou_threshold .*got None")
+    yield BadCall(
+        Call("negative limit", boxes, scores, 0.5, max_output=-1), ValueError, "max_output .*got -1"
+    )
+    yield BadCall(
+        Call("float limit", boxes, scores, 0.5, max_output=2.0), TypeError, "max_output .*got 2.0"
+    )
+
+
+def _padded_bad_calls() -> Iterator[BadCall]:
+    for bad in _bad_calls():
+        yield replace(
+            bad, call=Call(bad.call.name, *bad.call.args, **{"max_output": 2} | bad.call.kwargs)
+        )
+    arguments = normal(3, 4), normal(3), 0.5
+    yield BadCall(Call("no limit", *arguments, None), TypeError, "max_output .*got None")
+    yield BadCall(
+        Call("limit of 2^31", *arguments, 2**31), ValueError, "max_output .*got 2147483648"
+    )
+    yield BadCall(Call("too few idxs", *arguments, 2, torch.zeros(1)), ValueError, r"idxs .*\[1\]")
 
 
 def _batched_bad_calls() -> Iterator[BadCall]:
     idxs = torch.zeros(3, dtype=torch.int64)
     for bad in _bad_calls():
         boxes, scores, threshold = bad.call.args
-        yield BadCall(Call(bad.call.name, boxes, scores, idxs, threshold), bad.error, bad.mentions)
+        yield replace(
+            bad, call=Call(bad.call.name, boxes, scores, idxs, threshold, **bad.call.kwargs)
+        )
     boxes, scores = normal(3, 4), normal(3)
     yield BadCall(Call("too few idxs", boxes, scores, idxs[:1], 0.5), ValueError, r"idxs .*\[1\]")
     yield BadCall(Call("no idxs", boxes, scores, None, 0.5), TypeError, "idxs .*got NoneType")
 
 
-def _example(*idxs: torch.Tensor) -> list[Call]:
-    return [Call("11 boxes", random_boxes(11, 1, 20)[:, 1:].clone(), normal(11), *idxs, 0.1)]
+def _example(name: str, *args: Any, **kwargs: Any) -> Call:
+    return Call(name, random_boxes(11, 1, 20)[:, 1:].clone(), normal(11), *args, **kwargs)
 
 
+_IDXS = torch.arange(11) % 2
 _REFUSES = {"torchair": "GE cannot hold a result whose size depends on the data"}
 NMS = Row(
     ascend_ops.nms,
@@ -104,7 +162,7 @@ NMS = Row(
     _oracle,
     exact=True,
     differentiable=0,
-    examples=_example,
+    examples=lambda: [_example("all", 0.1), _example("the best 3", 0.1, max_output=3)],
     sized_by_data=True,
     refuses=_REFUSES,
 )
@@ -115,7 +173,20 @@ BATCHED_NMS = Row(
     _batched_oracle,
     exact=True,
     differentiable=0,
-    examples=lambda: _example(torch.arange(11) % 2),
+    examples=lambda: [_example("two categories", _IDXS, 0.1)],
     sized_by_data=True,
     refuses=_REFUSES,
+)
+PADDED_NMS = Row(
+    ascend_ops.padded_nms,
+    _padded_samples,
+    _padded_bad_calls,
+    _padded_oracle,
+    exact=True,
+    differentiable=0,
+    examples=lambda: [_example("cut", 0.1, 3), _example("padded, with idxs", 0.1, 12, idxs=_IDXS)],
+    refuses={
+        "torchair": "no GE node is known to keep our order of ties",
+        "torchvision": "it has no such operator",
+    },
 )

@@ -7,4 +7,9 @@ def nms(draw):
     count = draw.choice([draw.size(), draw.size(), draw.size(600)])
     boxes = draw.scattered(draw.corners(count, 20).to(draw.choice(FLOATS)))
     idxs = draw.choice([None, draw.scattered(torch.randint(-2, 3, (count,)))])
-    return boxes, draw.values([count]), idxs, draw.choice([0.0, 0.1, 0.5, 0.7, 1.0, -1.0])
+    threshold = draw.choice([0.0, 0.1, 0.5, 0.7, 1.0, -1.0])
+    return boxes, draw.values([count]), idxs, threshold, draw.choice([None, None, draw.size()])
+
+
+def padded_nms(draw):
+    return *nms(draw)[:-1], draw.size()

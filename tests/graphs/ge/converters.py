@@ -96,6 +96,13 @@ def test_complex_of_equal_shapes_is_one_node(dtype):
     assert [node.type for node in nodes] == ["Complex"]
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64])
+def test_the_sum_in_complexs_gradient(dtype):
+    x = torch.randn(3, 4, 5, dtype=dtype)
+    compiled, _ = compile_to_ge(lambda x: torch.ops.ascend_ops.ordered_sum(x, [0, 2]))
+    assert_close(compiled(x), x.double().sum((0, 2), keepdim=True).to(dtype))
+
+
 VAR_MEAN = {
     "offset": (lambda: torch.randn(3, 500) + 1e6, 1, 1, False),
     "outlier": (lambda: torch.zeros(1000).index_fill(0, torch.tensor(3), 1e20), 0, 1, False),

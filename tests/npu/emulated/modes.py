@@ -13,6 +13,10 @@ from ascend_ops.testing.table import Call, normal
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf support is experimental")
 assert_close = partial(torch.testing.assert_close, check_device=False, equal_nan=True)
 
+# Forward mode asks for this as a constant's tangent. torch_npu leaves it to its fallback to the
+# CPU, which is off here.
+torch.library.impl("aten::_efficientzerotensor", "PrivateUse1", torch.zeros)
+
 OTHER_MODES = [mode for mode in MODES if mode not in ("values", "bad_calls")]  # than table.py's
 
 

@@ -5,7 +5,7 @@ import torch
 
 import ascend_emulator
 import ascend_ops
-from ascend_ops.testing import TABLE, checks
+from ascend_ops.testing import TABLE, BadCall, checks, verify_bad_call
 from ascend_ops.testing.table import name_of
 
 
@@ -25,9 +25,22 @@ def test_bad_call(check):
 
 @pytest.mark.parametrize("row", TABLE, ids=repr)
 def test_a_dtype_is_refused_only_where_the_row_says_so(row):
-    for dtype in {sample.tensors[0].dtype for sample in row.samples()}:
+    for dtype, sample in {sample.tensors[0].dtype: sample for sample in row.samples()}.items():
         is_refused = f"npu {name_of(dtype)}" in row.refuses
         assert ascend_ops.npu.supports(row.name, dtype) != is_refused, dtype
+        if is_refused:
+            verify_bad_call(row, BadCall(sample, TypeError, f"cannot be {dtype} on an Asc"), "npu")
+
+
+def test_each_route_is_checked_and_is_then_taken():
+    (row,) = [row for row in TABLE if row.name == "var_mean"]
+    took_aclnn = {}
+    for check in checks(row, devices=["npu"], modes=["backward"]):
+        with ascend_emulator.record() as calls:
+            check()
+        took_aclnn[check.kernel] = any(call["call"] == "aclnnVarMean" for call in calls)
+
+    assert took_aclnn.items() >= {"aclnn": True, "stock": False}.items()
 
 
 @in_mode("values", "npu:1")

@@ -6,7 +6,7 @@ from itertools import zip_longest
 import torch
 from torch import Tensor
 
-from ascend_ops.meta.checks import check_device, check_dtype, known, require, wrap_dims
+from ascend_ops.meta.checks import FLOATS, check_device, check_dtype, known, require, wrap_dims
 
 COMPLEX_OF = {
     torch.float16: torch.complex32,
@@ -45,7 +45,8 @@ def complex(real: Tensor, imag: Tensor) -> Tensor:
 
 def ordered_sum(input: Tensor, dims: Sequence[int]) -> Tensor:
     """The gradient of a part that was broadcast along `dims`."""
-    wrap_dims("ordered_sum", "dims", dims, input.dim())
+    check_dtype("ordered_sum", "input", input, FLOATS)
+    dims = wrap_dims("ordered_sum", "dims", dims, input.dim())
     return input.new_empty([1 if d in dims else size for d, size in enumerate(input.shape)])
 
 

@@ -20,7 +20,11 @@ def run_examples(page, folder):
     examples = blocks("python", page)
     assert examples
     (folder / "examples.py").write_text("\n".join(examples))
-    done = subprocess.run(
-        [sys.executable, "examples.py"], cwd=folder, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
+    output_of(sys.executable, "examples.py", cwd=folder)
+
+
+def output_of(*command, cwd=None):
+    """A failure shows all that the command printed."""
+    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout

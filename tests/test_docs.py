@@ -6,8 +6,8 @@ import pytest
 from documentation import ROOT, blocks, run_examples
 
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
-# tests/npu and tests/torchvision_env run these, each in its own environment.
-ELSEWHERE = ("docs/npu.md", "docs/emulator.md", "docs/torchvision.md")
+# Other tests run these, each in its own environment.
+ELSEWHERE = ("docs/your-own-operator.md", "docs/npu.md", "docs/emulator.md", "docs/torchvision.md")
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if p not in ELSEWHERE and blocks("python", p)])

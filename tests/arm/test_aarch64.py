@@ -4,10 +4,10 @@ import os
 import platform
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
+from documentation import output_of
 
 KERNELS = Path(__file__).parents[2] / "csrc" / "cpu"
 DRIVER = Path(__file__).with_name("driver.cpp")
@@ -23,12 +23,6 @@ pytestmark = [
         reason="needs Debian's g++-aarch64-linux-gnu and qemu-user",
     ),
 ]
-
-
-def output_of(*command):
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def built(compiler, folder):

@@ -1,0 +1,46 @@
+"""Registers fused routes, and launches their kernels."""
+
+import functools
+import importlib.metadata
+from collections.abc import Callable, Collection
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ascend_ops.library import Operator
+from ascend_ops.library.operator import Function
+
+CHIPS = ("A2", "A3", "950")  # those that Triton-Ascend compiles for
+DTYPES = (torch.float16, torch.bfloat16, torch.float32)  # it has no float64
+
+
+def fused_route(
+    operator: Operator,
+    dtypes: Collection[torch.dtype] = DTYPES,
+    declines: Callable[..., str | None] = lambda: None,
+) -> Callable[[Function], Function]:
+    """`operator.route("fused")`, for the chips and installations that have Triton."""
+
+    @functools.wraps(declines)  # so that it names the same arguments
+    def objects(*args: Any, **kwargs: Any) -> str | None:
+        return declines(*args, **kwargs) if has_triton() else "triton-ascend is not installed"
+
+    return operator.route("fused", chips=CHIPS, dtypes=dtypes, declines=objects)
+
+
+@functools.cache
+def has_triton() -> bool:
+    return any(importlib.metadata.distributions(name="triton-ascend"))
+
+
+@functools.cache
+def core_count(device: torch.device) -> int:
+    return int(torch.get_device_module(device).get_device_properties(device).vector_core_num)
+
+
+def launch(kernel: Any, items: int, first: Tensor, *args: Any, **constants: Any) -> None:
+    """Runs `kernel(first, *args)` on the device of `first`, on a core for each item at most."""
+    if items > 0:
+        with torch.get_device_module(first.device).device(first.device):
+            kernel[(min(items, core_count(first.device)),)](first, *args, **constants)

@@ -79,7 +79,7 @@ demo: OR_ANY_BUILD = || $(BIN)/pip install -q torch==$(TORCH)
 .venv/has-torch:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q torch==$(TORCH)+cpu 2>/dev/null || \
-	$(BIN)/pip install -q --index-url $(CPU_INDEX) torch==$(TORCH)+cpu $(OR_ANY_BUILD)
+	$(BIN)/pip install -q --extra-index-url $(CPU_INDEX) torch==$(TORCH)+cpu $(OR_ANY_BUILD)
 	touch $@
 
 .venv/has-demo .venv/has-test: .venv/has-%: .venv/has-torch pyproject.toml $(KERNEL_SOURCES)

@@ -54,7 +54,7 @@ def python_with_cpu_torch(minor, index):
             steps = [[*create, "-p", folder, "python=3.11", "pip", f"pytorch-cpu={minor}"]]
         else:
             steps = [[sys.executable, "-m", "venv", folder]]
-            steps += [[*install, "--index-url", index, f"torch=={minor}.*"]]
+            steps += [[*install, "--extra-index-url", index, f"torch=={minor}.0+cpu"]]
         steps += [[*install, "numpy", "pyyaml", "pytest", "hypothesis"]]
         if not all(succeeds(*step) for step in steps):
             return None

@@ -63,6 +63,26 @@ def test_a_missing_compiler_is_named(tmp_path):
     assert done.returncode == 1 and "no-such-c++ is not installed" in done.stderr
 
 
+@pytest.mark.parametrize("character", [":", ";", "$ORIGIN"])
+def test_a_cache_path_that_the_loader_would_misread_is_named(tmp_path, character):
+    done = emulate("true", check=False, XDG_CACHE_HOME=str(tmp_path / f"a{character}"))
+
+    assert done.returncode == 1 and f"has {character!r} in its path" in done.stderr
+
+
+def test_a_library_that_was_deleted_or_emptied_is_built_again(tmp_path):
+    # A source of its own gives this test libraries that no other is using.
+    (tmp_path / "own.cpp").write_text("// the test of a damaged cache")
+    command = ["--calls", tmp_path / "own.cpp", "printenv", "ASCEND_HOME_PATH"]
+    library = Path(emulate(*command).stdout.strip()) / "libopapi.so"
+    size = library.stat().st_size
+
+    for damage in library.unlink, lambda: library.write_bytes(b""):
+        damage()
+        emulate(*command, CXX="")
+        assert library.stat().st_size == size
+
+
 PROGRAM = """
 import ctypes, pytest, torch, torch_npu
 x = torch.ones(5).npu()

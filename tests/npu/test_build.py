@@ -32,7 +32,7 @@ ROOT = Path(__file__).parents[2]
 # while the file `hold` exists, and writes its last argument.
 COMPILER = """#!/bin/sh
 here=$(dirname "$0")
-for output; do case "$output" in *.cpp|*.cc|*.h) basename "$output" >> "$here/runs";; esac; done
+for word; do [ "$word" = -o ] && basename "$output" >> "$here/runs"; output=$word; done
 while [ -e "$here/hold" ]; do sleep 0.05; done
 echo built > "$output"
 """

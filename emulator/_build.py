@@ -40,6 +40,17 @@ _LIBRARIES = (
     _Library("graph"),
 )
 
+# What torch_npu looks up by name in the runtime, and cannot do without. The functions that it only
+# probes for stay absent, as in an older CANN.
+_LOOKED_UP = (
+    rb"aclmdlRI\w+",
+    rb"aclprof(?:Init|Finalize|Start|Stop|GetStepTimestamp|(?:Create|Destroy)\w+)",
+    rb"aclrt\w+(?:ResLimit|ResInCurrentThread|OverflowSwitch|SubscribeReport|Physical)",
+    rb"aclrt(?:IpcMem\w+|Mem\w+ShareableHandle|\w+MemAddress|MapMem|UnmapMem|CmoAsync)",
+    rb"aclrt(?:LaunchCallback|LaunchHostFunc|HostRegister|HostUnregister|SubscribeReport)",
+    rb"aclrt(?:GetDeviceUtilizationRate|DeviceGetBareTgid|IpcOpenEventHandle)",
+)
+
 
 def library_folder(installation: Installation, user_sources: Sequence[Path] = ()) -> Path:
     """Return the folder that holds the libraries, building what has changed.
@@ -92,7 +103,7 @@ def _write_refusals(installation: Installation, folder: Path) -> None:
     binary = torch_npu.read_bytes()
     calls = re.findall(rb"(acl\w+)GetWorkspaceSize\0", binary)
     linked = re.findall(r"^(?:acl|rt[A-Z]|Msprof)\w*", listing, re.MULTILINE)
-    looked_up = re.findall(rb"(aclmdlRI\w+)\0", binary)
+    looked_up = re.findall(rb"(%b)\0" % b"|".join(_LOOKED_UP), binary)
     functions = {
         "ascendcl": [*linked, *map(bytes.decode, looked_up)],
         "opapi": [call.decode() + phase for call in calls for phase in ("", "GetWorkspaceSize")],

@@ -50,8 +50,8 @@ def python_with_cpu_torch(minor, index):
     if not ready.exists():
         install = [python, "-m", "pip", "install", "-q"]
         if shutil.which("micromamba"):
-            create = ["micromamba", "create", "-yq", "--override-channels", "-c", "conda-forge"]
-            steps = [[*create, "-p", folder, "python=3.11", "pip", f"pytorch-cpu={minor}"]]
+            create = ["micromamba", "create", "-y", "--override-channels", "-c", "conda-forge"]
+            steps = [[*create, "-p", folder, "python<3.14", "pip", f"pytorch-cpu={minor}"]]
         else:
             steps = [[sys.executable, "-m", "venv", folder]]
             steps += [[*install, "--extra-index-url", index, f"torch=={minor}.0+cpu"]]
@@ -62,18 +62,19 @@ def python_with_cpu_torch(minor, index):
     return python
 
 
-def install(folder, requirement):
+def install(python, folder, requirement):
     options = ["-q", "--no-deps", "--no-compile", "--upgrade", "--target", folder]
-    subprocess.run([sys.executable, "-m", "pip", "install", *options, requirement], check=True)
+    subprocess.run([python, "-m", "pip", "install", *options, requirement], check=True)
 
 
 def outcome(release, index):
     minor = ".".join(release.split(".")[:2])
-    torch_npu = HOME / f"torch-npu-{release}"
-    if not torch_npu.exists():
-        install(torch_npu, f"torch-npu=={release}")
-    paths = {"PYTHONPATH": f"{torch_npu}:{HOME / 'wheel'}"}
     python = python_with_cpu_torch(minor, index)
+    # Its wheel is for one version of Python.
+    torch_npu = HOME / f"torch-npu-{release}{'' if python else '-here'}"
+    if not torch_npu.exists():
+        install(python or sys.executable, torch_npu, f"torch-npu=={release}")
+    paths = {"PYTHONPATH": f"{torch_npu}:{HOME / 'wheel'}"}
 
     if not succeeds(
         python or sys.executable, "-c", BUILD, TORCH_DEVICE_BACKEND_AUTOLOAD="0", **paths
@@ -96,7 +97,7 @@ def main():
     parser.add_argument("releases", nargs="*", default=RELEASES)
     arguments = parser.parse_args()
     HOME.mkdir(exist_ok=True)
-    install(HOME / "wheel", arguments.wheel)
+    install(sys.executable, HOME / "wheel", arguments.wheel)
     outcomes = {release: outcome(release, arguments.index) for release in arguments.releases}
     for release, text in outcomes.items():
         print(f"torch_npu {release}: {text}")

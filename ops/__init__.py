@@ -5,6 +5,7 @@ from types import ModuleType
 
 from ascend_ops import library as library
 from ascend_ops import npu as npu
+from ascend_ops import onnx as onnx
 from ascend_ops.complex import complex
 from ascend_ops.nms import batched_nms, nms, padded_nms
 from ascend_ops.reshape import reshape
@@ -33,6 +34,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     # These import optional or slow libraries, so they load on first use.
-    if name in ("dtensor", "onnx", "testing", "torchair"):
+    if name in ("dtensor", "testing", "torchair"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,10 +1,13 @@
 """Small values, such as shapes, that stay in Python and never visit the device."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import has_static_value
 
 # The most elements that a constant or a computed value may have and still stay in Python.
 MAX_ITEMS = 64
@@ -42,9 +45,25 @@ def as_tensor(value: Value, device: torch.device) -> Tensor:
     return torch.stack(cells).reshape(value.shape) if value.shape else cells[0]
 
 
+def fits(shape: Sequence[Any]) -> bool:
+    """Whether a shape is constant and small enough for a Host."""
+    return (
+        all(has_static_value(n) and 0 <= n <= MAX_ITEMS for n in shape)
+        and math.prod(shape) <= MAX_ITEMS
+    )
+
+
+def as_given(value: Value) -> Value:
+    return value
+
+
 def as_list(value: Value) -> list[Any]:
     """Free for shapes and constants; anything that depends on tensor data has to be read."""
-    return list(value.items) if isinstance(value, Host) else value.flatten().tolist()
+    if isinstance(value, Host):
+        return list(value.items)
+    if value.is_floating_point():  # torch.compile has tolist() for integers only
+        return [item.item() for item in value.flatten().unbind()]
+    return value.flatten().tolist()
 
 
 def as_list_or_tensor(value: Value) -> list[Any] | Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import onnx
 
+from ascend_ops.onnx.graph import Graph
 from ascend_ops.onnx.module import OnnxModule
 from ascend_ops.onnx.nodes import CONVERTERS
 from ascend_ops.onnx.plan import Plan
@@ -43,13 +44,14 @@ def load(
     complaint = file.check()
     if complaint is None:
         file.inline_functions(keep=custom)
+    graph = Graph(file, CONVERTERS | custom, valid=complaint is None)
     small = {
         name: value
-        for name, proto in file.constants.items()
+        for name, proto in graph.constants.items()
         if (value := file.host_value(proto)) is not None
     }
     # Before the checker's verdict, since the checker stops at the first node it does not know.
-    require_support(file, CONVERTERS | custom, small)
+    require_support(file, graph, CONVERTERS | custom, small)
     if complaint is not None:
         raise ValueError(f"onnx.load: the model is not valid ONNX: {complaint}")
-    return Plan(file, custom, small).module()
+    return Plan(file, graph, custom, small).module()

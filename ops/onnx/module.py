@@ -2,6 +2,8 @@
 
 It interprets a list instead of generating Python, so no text from the file is ever run.
 ``torch.compile`` and ``torch.export`` unroll the loop.
+
+Users' pickles name these classes and their fields, and the functions that the steps hold.
 """
 
 from collections.abc import Callable
@@ -10,8 +12,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from ascend_ops.onnx.host import Host, Value, as_tensor, is_index_dtype
+from ascend_ops.onnx.host import Host, Value, as_number, as_tensor, fits, is_index_dtype
 from ascend_ops.onnx.literals import thaw
 
 
@@ -22,6 +25,7 @@ class Operand:
     source: int | Host | None  # a slot, a constant, or None for an absent input
     read: Callable[[Value], Any] | None  # for a setting
     from_host: bool  # it may have to be made into a tensor, or moved
+    borrowed: bool = True  # as a result: it may share memory with a weight, so it is copied
 
     def fetch(self, slots: list[Any]) -> Any:
         value = slots[self.source] if isinstance(self.source, int) else thaw(self.source)
@@ -51,8 +55,6 @@ class Step:
         for slot, result in zip(self.outputs, results, strict=False):
             if slot is not None:
                 slots[slot] = result
-        for slot in self.last_uses:
-            slots[slot] = None
 
     def _compute(self, slots: list[Any], device: torch.device) -> Any:
         inputs = [operand.fetch(slots) for operand in self.operands]
@@ -70,7 +72,59 @@ class Step:
 
 
 def _is_sizes(value: Any) -> bool:
-    return is_index_dtype(value.dtype) if isinstance(value, Host) else not torch.is_tensor(value)
+    if isinstance(value, Host):
+        # An empty constant may claim any length along its other axes.
+        return is_index_dtype(value.dtype) and (bool(value.items) or fits(value.shape))
+    return not torch.is_tensor(value)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """An If. Both branches end by filling ``outputs``."""
+
+    label: str
+    condition: Operand
+    then: tuple["Step | Choice", ...]
+    otherwise: tuple["Step | Choice", ...]
+    outputs: tuple[int, ...]
+    last_uses: tuple[int, ...]
+
+    def run(self, slots: list[Any], device: torch.device) -> None:
+        condition = self.condition.fetch(slots)
+        if isinstance(condition, Host) or not torch.compiler.is_compiling():
+            truth = as_number(condition)
+            if guard_or_false(truth != 0):
+                return _run(self.then, slots, device)
+            if guard_or_false(truth == 0):
+                return _run(self.otherwise, slots, device)
+
+        # While tracing, only the data can tell, so the graph holds both branches.
+        def results(steps: tuple[Step | Choice, ...]) -> tuple[Tensor, ...]:
+            own = list(slots)
+            _run(steps, own, device)
+            return tuple(_copy(as_tensor(own[slot], device)) for slot in self.outputs)
+
+        flag = truth != 0 if isinstance(condition, Host) else condition
+        chosen = torch.cond(flag, lambda: results(self.then), lambda: results(self.otherwise))
+        for slot, result in zip(self.outputs, chosen, strict=True):
+            slots[slot] = result
+
+
+def _run(steps: tuple[Step | Choice, ...], slots: list[Any], device: torch.device) -> None:
+    for step in steps:
+        try:
+            step.run(slots, device)
+        except Exception as error:
+            error.__notes__ = [*getattr(error, "__notes__", ()), f"in {step.label}"]
+            raise
+        for slot in step.last_uses:
+            slots[slot] = None
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_copy(item) for item in value]
+    return value if value is None else value.clone(memory_format=torch.contiguous_format)
 
 
 @dataclass(frozen=True)
@@ -113,7 +167,7 @@ class OnnxModule(torch.nn.Module):
         self,
         arguments: tuple[Argument, ...],
         stored: dict[str, Tensor],
-        steps: tuple[Step, ...],
+        steps: tuple[Step | Choice, ...],
         results: tuple[Operand, ...],
         slot_count: int,
     ) -> None:
@@ -148,18 +202,14 @@ class OnnxModule(torch.nn.Module):
 
         slots: list[Any] = [*inputs, *[getattr(self, name) for name in self._stored]]
         slots += [None] * (self._slot_count - len(slots))
-        for step in self._steps:
-            try:
-                step.run(slots, device)
-            except Exception as error:
-                error.__notes__ = [f"in {step.label}"]
-                raise
+        _run(self._steps, slots, device)
 
-        results = tuple(
-            as_tensor(result.fetch(slots), device) if result.from_host else result.fetch(slots)
-            for result in self._results
-        )
-        return results[0] if len(results) == 1 else results
+        results = []
+        for result in self._results:
+            value = result.fetch(slots)
+            value = as_tensor(value, device) if result.from_host else value
+            results.append(_copy(value) if result.borrowed else value)
+        return results[0] if len(results) == 1 else tuple(results)
 
     def extra_repr(self) -> str:
         return f"inputs={[a.name for a in self._arguments]}, nodes={len(self._steps)}"

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +17,6 @@ from onnx.external_data_helper import uses_external_data
 
 from ascend_ops.onnx.dtypes import TORCH_DTYPES
 from ascend_ops.onnx.host import MAX_ITEMS, Host
-
-_CONSTANT_NUMBERS = {
-    "value_int": np.int64,
-    "value_ints": np.int64,
-    "value_float": np.float32,
-    "value_floats": np.float32,
-}
 
 
 class ModelFile:
@@ -50,6 +43,7 @@ class ModelFile:
         self.sparse_initializers = [tensor.values.name for tensor in model.graph.sparse_initializer]
         self.inputs = [value for value in model.graph.input if value.name not in self.initializers]
         self.outputs = [value.name for value in model.graph.output]
+        self._declared = [*model.graph.value_info, *model.graph.output]
         try:
             self._structure = self._without_weights(model)
         except UnicodeDecodeError as error:
@@ -57,14 +51,7 @@ class ModelFile:
 
     @property
     def nodes(self) -> list[onnx.NodeProto]:
-        """The nodes, apart from those that ``constants`` stands for."""
-        return [node for node in self._structure.graph.node if not _is_plain_constant(node)]
-
-    @property
-    def constants(self) -> dict[str, TensorProto]:
-        """The initializers and the values of Constant nodes."""
-        nodes = filter(_is_plain_constant, self._structure.graph.node)
-        return self.initializers | {n.output[0]: _as_proto(n.attribute[0]) for n in nodes}
+        return list(self._structure.graph.node)
 
     @property
     def opsets(self) -> dict[str, int]:
@@ -86,6 +73,19 @@ class ModelFile:
             self._structure = onnx.inliner.inline_selected_functions(
                 self._structure, kept, exclude=True
             )
+
+    def typed_structure(self) -> onnx.ModelProto:
+        """The nodes, and every type that the file declares."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self._structure)
+        weights = [
+            onnx.helper.make_tensor_value_info(name, tensor.data_type, tensor.dims)
+            for name, tensor in self.initializers.items()
+        ]
+        del model.graph.input[:], model.graph.output[:]
+        model.graph.input.extend([*self.inputs, *weights])
+        model.graph.value_info.extend(self._declared)
+        return model
 
     def tensor(self, proto: TensorProto) -> torch.Tensor:
         array = self._array(proto)
@@ -142,25 +142,27 @@ class ModelFile:
             if owner.domain == "ai.onnx":  # the default domain's other name
                 owner.domain = ""
         for body in (structure.graph, *structure.functions):
-            for attribute in (attribute for node in body.node for attribute in node.attribute):
-                if uses_external_data(attribute.t):
-                    attribute.t.CopyFrom(onnx.numpy_helper.from_array(self._array(attribute.t)))
+            for attribute in _attributes(body.node):
+                for tensor in filter(uses_external_data, (attribute.t, *attribute.g.initializer)):
+                    tensor.CopyFrom(onnx.numpy_helper.from_array(self._array(tensor), tensor.name))
         return structure
 
 
-def _is_plain_constant(node: onnx.NodeProto) -> bool:
-    return (
-        qualified_type(node.domain, node.op_type) == "Constant"
-        and len(node.output) == len(node.attribute) == 1
-        and node.attribute[0].name in ("value", *_CONSTANT_NUMBERS)
-    )
+def _attributes(nodes: Iterable[onnx.NodeProto]) -> Iterator[AttributeProto]:
+    """Those of the nodes in subgraphs too."""
+    for attribute in (attribute for node in nodes for attribute in node.attribute):
+        yield attribute
+        yield from _attributes(attribute.g.node)
 
 
-def _as_proto(attribute: AttributeProto) -> TensorProto:
-    if attribute.name == "value":
-        return attribute.t
-    numbers = np.array(attribute_value(attribute), _CONSTANT_NUMBERS[attribute.name])
-    return onnx.numpy_helper.from_array(numbers)
+def infer_types(model: onnx.ModelProto) -> dict[str, onnx.TypeProto]:
+    """Of the values for which ONNX can tell."""
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    graphs = [graph, *(attribute.g for attribute in _attributes(graph.node))]
+    types = {v.name: v.type for g in graphs for v in (*g.output, *g.value_info, *g.input)}
+    return {
+        k: t for k, t in types.items() if t.tensor_type.elem_type or t.HasField("sequence_type")
+    }
 
 
 def qualified_type(domain: str, op_type: str) -> str:

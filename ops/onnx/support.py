@@ -9,8 +9,9 @@ import onnx
 from onnx import AttributeProto, TensorProto
 
 from ascend_ops.onnx.dtypes import TORCH_DTYPES
+from ascend_ops.onnx.graph import Graph, walk
 from ascend_ops.onnx.host import Host
-from ascend_ops.onnx.reader import ModelFile, attribute_value, qualified_type
+from ascend_ops.onnx.reader import ModelFile, attribute_value
 from ascend_ops.onnx.signature import Converter, Setting, Signature, find_marker, restriction
 
 _PLAIN_ATTRIBUTES = {
@@ -21,24 +22,29 @@ _PLAIN_ATTRIBUTES = {
     AttributeProto.STRING,
     AttributeProto.STRINGS,
     AttributeProto.TENSOR,
+    AttributeProto.TYPE_PROTO,
 }
 
 
 def require_support(
-    file: ModelFile, converters: Mapping[str, Converter], constants: Mapping[str, Host]
+    file: ModelFile,
+    graph: Graph,
+    converters: Mapping[str, Converter],
+    constants: Mapping[str, Host],
 ) -> None:
-    problems = Counter(_graph_problems(file))
-    opsets = file.opsets
-    for node in file.nodes:
-        kind = qualified_type(node.domain, node.op_type)
+    problems = Counter(_graph_problems(file, graph))
+    for node in walk(graph.nodes):
+        kind = node.kind
+        if node.branches:
+            continue
         if kind in converters:
-            found = _node_problems(node, Signature(converters[kind]), opsets, constants)
-            problems.update(f"{kind}: {problem}" for problem in found)
+            found = _node_problems(node.proto, Signature(converters[kind]), node.opset, constants)
+            problems.update(f"{kind}{node.origin}: {problem}" for problem in found)
         elif kind == "Constant":
-            names = [attribute.name for attribute in node.attribute]
+            names = [attribute.name for attribute in node.proto.attribute]
             problems[f"Constant: must hold one dense tensor of numbers, got {names}"] += 1
         else:
-            problems[f"node type {kind!r} has no converter"] += 1
+            problems[f"node type {kind!r}{node.origin} has no converter"] += 1
     if problems:
         lines = [
             text + (f" ({count} nodes)" if count > 1 else "") for text, count in problems.items()
@@ -46,13 +52,13 @@ def require_support(
         raise ValueError("\n  ".join(["onnx.load: the model uses what is not supported:", *lines]))
 
 
-def _graph_problems(file: ModelFile) -> Iterator[str]:
+def _graph_problems(file: ModelFile, graph: Graph) -> Iterator[str]:
     opset, newest = file.opsets.get("", 1), onnx.defs.onnx_opset_version()
     if opset > newest:
         yield f"opset {opset}: the installed onnx package knows opsets up to {newest}"
     for name in file.sparse_initializers:
         yield f"initializer {name!r} is sparse"
-    for name, tensor in file.constants.items():
+    for name, tensor in graph.constants.items():
         yield from _dtype_problems(f"tensor {name!r}", tensor.data_type)
     for value in file.inputs:
         if value.type.HasField("tensor_type"):
@@ -70,10 +76,9 @@ def _dtype_problems(owner: str, dtype: int) -> Iterator[str]:
 def _node_problems(
     node: onnx.NodeProto,
     signature: Signature,
-    opsets: Mapping[str, int],
+    opset: int,
     constants: Mapping[str, Host],
 ) -> Iterator[str]:
-    opset = opsets.get(node.domain, 1)
     schema = _schema(node, opset)
     for attribute in node.attribute:
         name = attribute.name

@@ -3,6 +3,10 @@
 import onnx
 import onnxruntime
 import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import ascend_ops
 
 
 class Call(torch.nn.Module):
@@ -40,6 +44,50 @@ def onnx_runtime(model):
         return tuple(map(torch.from_numpy, session.run(None, feed)))
 
     return run
+
+
+def check(model, *inputs, **tolerance):
+    expected = onnx_runtime(model)(*inputs)
+    torch.testing.assert_close(
+        as_tuple(ascend_ops.onnx.load(model)(*inputs)), expected, **tolerance
+    )
+
+
+def check_one_compiled_graph(model, samples, backend="aot_eager", **tolerance):
+    """Returns the graph, having compared it with ONNX Runtime on every sample."""
+    counter = CompileCounterWithBackend(backend)
+    compiled = torch.compile(
+        ascend_ops.onnx.load(model), backend=counter, fullgraph=True, dynamic=True
+    )
+    for inputs in samples:
+        check(model, *inputs, **tolerance)
+        expected = onnx_runtime(model)(*inputs)
+        torch.testing.assert_close(as_tuple(compiled(*inputs)), expected, **tolerance)
+    assert counter.frame_count == 1
+    return counter.graphs[0].graph
+
+
+class Results(TorchDispatchMode):
+    """Collects whatever the operators return."""
+
+    def __init__(self):
+        super().__init__()
+        self.values = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        if func is not torch.ops.aten.promote_types.default:
+            self.values += as_tuple(result)
+        return result
+
+
+def assert_shapes_stay_on_host(model, *inputs):
+    module = ascend_ops.onnx.load(model)
+    with torch.no_grad(), Results() as seen:
+        module(*inputs)
+    # A shape held in a tensor would be a short integer tensor, and reading one would give a number.
+    assert all(torch.is_tensor(value) for value in seen.values)
+    assert not [v for v in seen.values if v.dtype in (torch.int32, torch.int64) and v.dim() <= 2]
 
 
 def random_corners(count, size):

@@ -6,53 +6,20 @@ import itertools
 
 import pytest
 import torch
-from graphs.helpers import as_tuple, onnx_runtime, parse, random_boxes, random_corners
+from graphs.helpers import (
+    Results,
+    assert_shapes_stay_on_host,
+    check,
+    check_one_compiled_graph,
+    onnx_runtime,
+    parse,
+    random_boxes,
+    random_corners,
+)
 from graphs.models import detector, detector_inputs
 from onnx import helper
-from torch._dynamo.testing import CompileCounterWithBackend
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ascend_ops.onnx import load
-
-
-def check(model, *inputs, **tolerance):
-    expected = onnx_runtime(model)(*inputs)
-    torch.testing.assert_close(as_tuple(load(model)(*inputs)), expected, **tolerance)
-
-
-def check_one_compiled_graph(model, samples, backend="aot_eager"):
-    """Returns the graph, having compared it with ONNX Runtime on every sample."""
-    counter = CompileCounterWithBackend(backend)
-    compiled = torch.compile(load(model), backend=counter, fullgraph=True, dynamic=True)
-    for inputs in samples:
-        check(model, *inputs)
-        torch.testing.assert_close(as_tuple(compiled(*inputs)), onnx_runtime(model)(*inputs))
-    assert counter.frame_count == 1
-    return counter.graphs[0].graph
-
-
-class Results(TorchDispatchMode):
-    """Collects whatever the operators return."""
-
-    def __init__(self):
-        super().__init__()
-        self.values = []
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        result = func(*args, **(kwargs or {}))
-        if func is not torch.ops.aten.promote_types.default:
-            self.values += as_tuple(result)
-        return result
-
-
-def assert_shapes_stay_on_host(model, *inputs):
-    module = load(model)
-    with torch.no_grad(), Results() as seen:
-        module(*inputs)
-    # A shape held in a tensor would be a short integer tensor, and reading one would give a number.
-    assert all(torch.is_tensor(value) for value in seen.values)
-    assert not [v for v in seen.values if v.dtype in (torch.int32, torch.int64) and v.dim() <= 2]
-
 
 DETECTOR_SIZES = [(2, 40, 52, 7), (3, 61, 33, 12), (2, 32, 47, 2)]
 
@@ -344,3 +311,71 @@ def test_a_per_class_limit_that_is_zero_or_absent_selects_nothing(limit):
     model = parse(NMS.format("<int64 most={0}, float iou={0.5}>", f"(boxes, scores{limit})"))
     selected = load(model)(torch.rand(1, 5, 4), torch.rand(1, 2, 5))
     assert (selected.shape, selected.dtype) == ((0, 3), torch.int64)
+
+
+@pytest.mark.parametrize(("most", "least"), [(5, ""), (5, ", least"), (2**63 - 1, ", least")])
+def test_crowded_and_sparse_classes_together(most, least):
+    constants = f"<int64 most={{{most}}}, float iou={{0.3}}, float least={{0.5}}>"
+    model = parse(NMS.format(constants, f"(boxes, scores, most, iou{least})"))
+    scores = torch.rand(2, 4, 600) * torch.tensor([1, 0.503, 0.1, 0.7])[:, None]
+    check(model, torch.rand(2, 600, 4) * 50, scores)
+
+
+@pytest.mark.parametrize("shape", [(0, 2, 5), (2, 0, 5), (2, 2, 0)])
+def test_non_max_suppression_of_nothing(shape):
+    model = parse(NMS.format("<int64 most={3}>", "(boxes, scores, most)"))
+    assert load(model)(torch.rand(shape[0], shape[2], 4), torch.rand(shape)).shape == (0, 3)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Identity(w)",
+        "y = Unsqueeze(w, zeros)",
+        "t = Transpose(w)  c = Cast<to=1>(t)  y = Sum(c)",
+        "s = Shape(w)  y = Expand(w, s)",
+        "c = Constant<value_floats=[1.0, 2.0]>()  y = Dropout(c)",
+        "both = SequenceConstruct(x, w)  y = SequenceAt(both, one)",
+        "y = custom.Second(x, w)",
+        """y = If(yes) <then_branch = a () => (float[] r) { r = Identity(w) },
+            else_branch = b () => (float[] r) { r = Neg(x) }>""",
+    ],
+)
+def test_editing_an_output_changes_no_weight(body):
+    constants = "<float[2] w={1,2}, int64[1] zeros={0}, int64 one={1}, bool yes={1}>"
+    model = parse(f"(float[] x) => (float[] y) {constants} {{ {body} }}")
+    module = load(model, {"custom::Second": lambda x, w: w})
+    for run in (module, torch.compile(module, backend="aot_eager", fullgraph=True)):
+        with torch.no_grad():
+            run(torch.zeros(2)).add_(10)
+        assert module(torch.zeros(2)).flatten().tolist() == [1, 2]
+
+
+def chain(node, links):
+    """`node`, with {0} for the value before, applied again and again to the input's shape."""
+    nodes = [f"v{i + 1} = {node.format(f'v{i}')}" for i in range(links)]
+    return parse(f"(float[n] x) => (int64[] v{links}) {{ v0 = Shape(x) {' '.join(nodes)} }}")
+
+
+def test_a_shape_of_over_64_elements_becomes_a_tensor():
+    module = load(chain("Concat<axis=0>({0}, {0})", 20))
+    with Results() as seen:
+        result = module(torch.ones(3))
+    assert len(seen.values) < 500  # not an operator for each element
+    assert torch.equal(result, torch.full((2**20,), 3))
+
+
+def test_a_broadcast_shape_of_over_64_elements_becomes_a_tensor():
+    model = parse("""(float[n] x) => (int64[] y) <int64[1] n={64}, int64[1] one={1}> {
+        s = Shape(x)  a = Expand(s, n)  b = Unsqueeze(a, one)  c = Unsqueeze(b, one)
+        y = Max(a, b, c) }""")
+    module = load(model)
+    with Results() as seen:
+        result = module(torch.ones(3))
+    assert len(seen.values) < 500
+    assert torch.equal(result, torch.full((64, 64, 64), 3))
+
+
+def test_shape_arithmetic_wraps_around_like_a_tensors():
+    result = load(chain("Mul({0}, {0})", 40))(torch.ones(3))
+    assert result.item() % 2**64 == pow(3, 2**40, 2**64)

@@ -13,20 +13,29 @@ from onnx import TensorProto
 from onnx.backend.test.loader import load_model_tests
 
 import ascend_ops.onnx
+from ascend_ops.onnx.definitions import is_defined
 from ascend_ops.onnx.nodes import CONVERTERS
 
 # torch has no tensor of these that it can convert or compute with.
 MISSING_DTYPES = {"STRING", "INT4", "UINT4", "INT2", "UINT2", "FLOAT4E2M1"}
 MISSING_DTYPES |= {"FLOAT6E2M3", "FLOAT6E3M2"}
-SUPPORTED = {"Constant", *CONVERTERS}
+SUPPORTED = {"Constant", "If", *CONVERTERS}
+# Their definitions need loops, quantization or random numbers.
+OUT_OF_SCOPE = {"Bernoulli", "DynamicQuantizeLinear", "LinearAttention", "LogCumSumExp"}
+OUT_OF_SCOPE |= {"SequenceMap"}
+
+
+def is_covered(model):
+    opset = next((entry.version for entry in model.opset_import if not entry.domain), 1)
+    return all(node.op_type in SUPPORTED or is_defined(node, opset) for node in model.graph.node)
+
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # the cases overflow on purpose as they are generated
     CASES = [
         case
         for case in load_model_tests(kind="node")
-        if {node.op_type for node in case.model.graph.node} <= SUPPORTED
-        and "_expanded" not in case.name  # other types, spelled in ours
+        if is_covered(case.model) and "_expanded" not in case.name  # other types, spelled in ours
     ]
 
 
@@ -35,6 +44,8 @@ def exclusion(case):
     for value in (*case.model.graph.input, *case.model.graph.output):
         if TensorProto.DataType.Name(value.type.tensor_type.elem_type) in MISSING_DTYPES:
             return "torch (lacks|has)"
+    if kinds := OUT_OF_SCOPE & {node.op_type for node in case.model.graph.node}:
+        return repr(kinds.pop())
     return "training_mode" if "training" in case.name else None
 
 
@@ -72,6 +83,8 @@ def compare(result, expected, case):
     assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
     if expected.is_floating_point():
         rtol = 2**-7 if expected.dtype == torch.bfloat16 else case.rtol
+        if "attention" in case.name and expected.element_size() == 2:
+            rtol = 2 * torch.finfo(expected.dtype).eps  # NumPy rounded each step of the softmax
         torch.testing.assert_close(
             result.double(), expected.double(), rtol=rtol, atol=case.atol, equal_nan=True
         )
@@ -98,13 +111,17 @@ def test_excluded_node_is_refused(case):
         run_case(case, case.model)
 
 
+UNTESTED_BY_ONNX = {"ConcatFromSequence", "MaxRoiPool", "Optional"}
+UNTESTED_BY_ONNX |= {"SequenceAt", "SequenceConstruct"}
+
+
 def test_every_type_has_node_tests():
     tested = {node.op_type for c in CASES if not exclusion(c) for node in c.model.graph.node}
-    assert SUPPORTED - tested == {"MaxRoiPool", "SequenceAt"}  # onnx ships none for these
+    assert SUPPORTED - tested == UNTESTED_BY_ONNX
 
 
 def test_the_manual_lists_exactly_the_supported_types():
-    manual = (Path(__file__).parents[2] / "docs" / "graphs.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "onnx-import.md").read_text()
     table = re.search(r"\| Group \| Types \|.*?\n\n", manual, re.S).group()
     assert set(re.findall(r"`(\w+)`", table)) == SUPPORTED
 

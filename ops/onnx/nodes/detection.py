@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from torch import Tensor
@@ -55,7 +55,6 @@ def non_max_suppression(
     *,
     center_point_box: Flag = 0,
 ) -> Tensor:
-    """Rows of (image, class, box): by image, then by class, then by falling score."""
     if (
         not boxes.dim() == scores.dim() == 3
         or guard_or_false(boxes.shape[0] != scores.shape[0])
@@ -66,28 +65,19 @@ def non_max_suppression(
             "NonMaxSuppression: boxes must be [images, boxes, 4] and scores "
             f"[images, classes, boxes], got {list(boxes.shape)} and {list(scores.shape)}"
         )
-    if max_output_boxes_per_class is None:
-        return torch.empty(0, 3, dtype=torch.int64, device=boxes.device)
 
-    first, second = boxes[..., :2], boxes[..., 2:]
-    if center_point_box:
-        corners = torch.cat([first - second / 2, first + second / 2], dim=-1)
-    else:  # any two opposite corners
-        corners = torch.cat([first.minimum(second), first.maximum(second)], dim=-1)
+    def on_host(number: Any, dtype: torch.dtype) -> Tensor | None:
+        return None if number is None else torch.ones((), dtype=dtype, device="cpu") * number
 
-    if score_threshold is None:
-        candidates = torch.ones_like(scores, dtype=torch.bool).nonzero()
-    else:
-        candidates = (scores > score_threshold).nonzero()
-    image, label, box = candidates.unbind(1)
-    group = image * scores.shape[1] + label
-    kept = ascend_ops.batched_nms(
-        corners[image, box], scores[image, label, box], group, iou_threshold or 0.0
+    limit = 0 if max_output_boxes_per_class is None else max_output_boxes_per_class
+    return torch.ops.ascend_ops_onnx.non_max_suppression(
+        boxes,
+        scores,
+        on_host(limit, torch.int64),
+        on_host(0.0 if iou_threshold is None else iou_threshold, torch.float32),
+        on_host(score_threshold, torch.float32),
+        center_point_box,
     )
-
-    group, order = group[kept].sort(stable=True)
-    place = torch.arange(group.shape[0], device=group.device) - torch.searchsorted(group, group)
-    return candidates[kept[order][place < max_output_boxes_per_class]]
 
 
 CONVERTERS: dict[str, Converter] = {

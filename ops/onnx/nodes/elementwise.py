@@ -46,6 +46,10 @@ def mod(a: Tensor, b: Tensor, *, fmod: Flag = 0) -> Tensor:
     return _arithmetic(torch.fmod if fmod else torch.remainder, a, b)
 
 
+def mean(*inputs: Tensor) -> Tensor:
+    return reduce(torch.add, inputs) / len(inputs)
+
+
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     return torch.pow(base, signed(exponent)).to(base.dtype)
 
@@ -66,41 +70,62 @@ def where(condition: Fixed, a: Tensor, b: Tensor) -> Tensor:
     return torch.where(condition, a, b)
 
 
+_UNARY: dict[str, Callable[[Tensor], Tensor]] = {
+    "Abs": torch.abs,
+    "Acos": torch.acos,
+    "Acosh": torch.acosh,
+    "Asin": torch.asin,
+    "Asinh": torch.asinh,
+    "Atan": torch.atan,
+    "Atanh": torch.atanh,
+    "Ceil": torch.ceil,
+    "Cos": torch.cos,
+    "Cosh": torch.cosh,
+    "Erf": torch.erf,
+    "Exp": torch.exp,
+    "Expm1": torch.expm1,
+    "Floor": torch.floor,
+    "HardSwish": F.hardswish,
+    "IsNaN": torch.isnan,
+    "Log": torch.log,
+    "Log1p": torch.log1p,
+    "Neg": torch.neg,
+    "Not": torch.logical_not,
+    "Reciprocal": torch.reciprocal,
+    "Relu": torch.relu,
+    "Round": torch.round,
+    "Sigmoid": torch.sigmoid,
+    "Sign": torch.sign,
+    "Sin": torch.sin,
+    "Sinh": torch.sinh,
+    "Softplus": F.softplus,
+    "Sqrt": torch.sqrt,
+    "Tan": torch.tan,
+    "Tanh": torch.tanh,
+}
+
 CONVERTERS: dict[str, Converter] = {
-    "Abs": partial(_unary, torch.abs),
+    **{kind: partial(_unary, function) for kind, function in _UNARY.items()},
     "Add": partial(_arithmetic, torch.add),
     "And": partial(_comparison, torch.logical_and),
-    "Ceil": partial(_unary, torch.ceil),
     "Clip": clip,
     "Div": div,
     "Equal": partial(_comparison, torch.eq),
-    "Erf": partial(_unary, torch.erf),
-    "Exp": partial(_unary, torch.exp),
-    "Floor": partial(_unary, torch.floor),
     "Greater": partial(_comparison, torch.gt),
     "GreaterOrEqual": partial(_comparison, torch.ge),
     "IsInf": is_inf,
-    "IsNaN": partial(_unary, torch.isnan),
     "LeakyRelu": leaky_relu,
     "Less": partial(_comparison, torch.lt),
     "LessOrEqual": partial(_comparison, torch.le),
-    "Log": partial(_unary, torch.log),
     "Max": partial(_extreme, torch.maximum),
+    "Mean": mean,
     "Min": partial(_extreme, torch.minimum),
     "Mod": mod,
     "Mul": partial(_arithmetic, torch.mul),
-    "Neg": partial(_unary, torch.neg),
-    "Not": partial(_unary, torch.logical_not),
     "Or": partial(_comparison, torch.logical_or),
     "Pow": power,
-    "Reciprocal": partial(_unary, torch.reciprocal),
-    "Relu": partial(_unary, torch.relu),
-    "Round": partial(_unary, torch.round),
-    "Sigmoid": partial(_unary, torch.sigmoid),
-    "Sqrt": partial(_unary, torch.sqrt),
     "Sub": partial(_arithmetic, torch.sub),
     "Sum": partial(_arithmetic, torch.add),
-    "Tanh": partial(_unary, torch.tanh),
     "Where": where,
     "Xor": partial(_comparison, torch.logical_xor),
 }

@@ -1,5 +1,6 @@
-"""Nodes that select elements or find their positions."""
+"""Nodes that select elements, replace them or find their positions."""
 
+import math
 from typing import Annotated, Any, Literal
 
 import torch
@@ -10,6 +11,9 @@ from ascend_ops.onnx.nodes.axes import slices, wrap
 from ascend_ops.onnx.nodes.unsigned import from_ordered, ordered, restored, signed
 from ascend_ops.onnx.signature import Converter, Fixed, Flag, Ints, Number, RequiredInts, Setting
 
+Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
+_REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean": "mean"}
+
 
 def gather(data: Tensor, indices: Fixed, *, axis: int = 0) -> Tensor:
     # Unlike index_select, this wraps negative indices; unlike data[...], it never reads a scalar.
@@ -18,8 +22,12 @@ def gather(data: Tensor, indices: Fixed, *, axis: int = 0) -> Tensor:
 
 
 def gather_elements(data: Tensor, indices: Fixed, *, axis: int = 0) -> Tensor:
+    return data.gather(axis, _from_start(indices, data.shape[axis]))
+
+
+def _from_start(indices: Tensor, length: int) -> Tensor:
     indices = indices.long()
-    return data.gather(axis, torch.where(indices < 0, indices + data.shape[axis], indices))
+    return torch.where(indices < 0, indices + length, indices)
 
 
 def gather_nd(data: Tensor, indices: Fixed, *, batch_dims: int = 0) -> Tensor:
@@ -28,6 +36,37 @@ def gather_nd(data: Tensor, indices: Fixed, *, batch_dims: int = 0) -> Tensor:
         for axis, n in enumerate(data.shape[:batch_dims])
     ]
     return torch.ops.aten.index(data, [*batches, *indices.long().unbind(-1)])
+
+
+def scatter_elements(
+    data: Tensor, indices: Fixed, updates: Tensor, *, axis: int = 0, reduction: Reduction = "none"
+) -> Tensor:
+    return _scatter(data, axis, _from_start(indices, data.shape[axis]), updates, reduction)
+
+
+def scatter_nd(
+    data: Tensor, indices: Fixed, updates: Tensor, *, reduction: Reduction = "none"
+) -> Tensor:
+    depth = indices.shape[-1]
+    count, width = math.prod(data.shape[:depth]), math.prod(data.shape[depth:])
+    # Looked up, not multiplied out, so that an index past one axis cannot land in the next row.
+    numbers = torch.arange(count, device=data.device).reshape(data.shape[:depth])
+    rows = gather_nd(numbers, indices) if depth else numbers.expand(indices.shape[:-1])
+    rows = rows.reshape(-1, 1).expand(-1, width)
+    table = _scatter(data.reshape(count, width), 0, rows, updates.reshape(rows.shape), reduction)
+    return table.reshape(data.shape)
+
+
+def _scatter(data: Tensor, axis: int, indices: Tensor, updates: Tensor, reduction: str) -> Tensor:
+    target, updates = signed(data), signed(updates.to(data.dtype))  # they differ under autocast
+    if reduction == "none":
+        return restored(target.scatter(axis, indices, updates), data.dtype)
+    result = target.scatter_reduce(axis, indices, updates, _REDUCTIONS[reduction])
+    return restored(result, data.dtype)
+
+
+def trilu(data: Tensor, k: Number = None, *, upper: Flag = 1) -> Tensor:
+    return data.triu(k or 0) if upper else data.tril(k or 0)
 
 
 def slice_(
@@ -80,6 +119,10 @@ CONVERTERS: dict[str, Converter] = {
     "GatherND": gather_nd,
     "NonZero": non_zero,
     "Range": range_,
+    "Scatter": scatter_elements,
+    "ScatterElements": scatter_elements,
+    "ScatterND": scatter_nd,
     "Slice": slice_,
     "TopK": top_k,
+    "Trilu": trilu,
 }

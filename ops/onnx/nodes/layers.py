@@ -1,5 +1,6 @@
 """Dense layers, normalization and dropout, all in inference mode."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 import torch
@@ -35,12 +36,33 @@ def gemm(
     return result.to(product.dtype)
 
 
+def einsum(*inputs: Tensor, equation: str) -> Tensor:
+    return torch.einsum(equation, *inputs).to(inputs[0].dtype)
+
+
 def softmax(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
+    return _along_axis(torch.softmax, x, axis, opset)
+
+
+def log_softmax(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
+    return _along_axis(_log_softmax, x, axis, opset)
+
+
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    """torch's rounds a log-probability of -1e-8 to 0, which ONNX's tests do not allow."""
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    largest, position = wide.max(axis, keepdim=True)
+    shifted = wide - largest
+    others = shifted.exp().scatter(axis, position, 0).sum(axis, keepdim=True)
+    return (shifted - others.log1p()).to(x.dtype)
+
+
+def _along_axis(function: Callable[..., Tensor], x: Tensor, axis: int | None, opset: int) -> Tensor:
     if opset >= 13:
-        return x.softmax(-1 if axis is None else axis)
+        return function(x, -1 if axis is None else axis)
     # Before opset 13, the axis and all that follow it are normalized together.
     axis = wrap("Softmax", 1 if axis is None else axis, x.dim())
-    return x.flatten(axis).softmax(axis).reshape(x.shape)
+    return function(x.flatten(axis), axis).reshape(x.shape)
 
 
 def batch_normalization(
@@ -64,6 +86,38 @@ def batch_normalization(
     scale, bias, mean, variance = (t.flatten().to(dtype) for t in (scale, bias, mean, variance))
     result = torch.batch_norm(rows, scale, bias, mean, variance, False, 0.0, epsilon, True)
     return result.reshape(x.shape)
+
+
+def instance_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
+) -> Tensor:
+    return torch.group_norm(x, x.shape[1], scale, bias, epsilon)
+
+
+def layer_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: Literal[1] = 1,
+    output_count: int,
+) -> Tensor | tuple[Tensor, Tensor, Tensor]:
+    """Not by ONNX's definition, whose E[x²] - E[x]² cancels to noise far from zero."""
+    sizes = x.shape[wrap("LayerNormalization", axis, x.dim()) :]
+    if output_count == 1 and scale.dim() == 1 == len(sizes) and (bias is None or bias.dim() == 1):
+        shift = None if bias is None else bias.expand(sizes)
+        return F.layer_norm(x, sizes, scale.expand(sizes), shift, epsilon)
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    normal, mean, inverse_deviation = torch.native_layer_norm(wide, sizes, None, None, epsilon)
+    result = normal.to(x.dtype) * scale
+    return result if bias is None else result + bias, mean.float(), inverse_deviation.float()
+
+
+def lp_normalization(x: Tensor, *, axis: int = -1, p: Literal[1, 2] = 2) -> Tensor:
+    norm = torch.linalg.vector_norm(x, p, axis, keepdim=True)
+    return x / norm.masked_fill(norm == 0, 1)
 
 
 def lrn(
@@ -103,8 +157,13 @@ def dropout(
 CONVERTERS: dict[str, Converter] = {
     "BatchNormalization": batch_normalization,
     "Dropout": dropout,
+    "Einsum": einsum,
     "Gemm": gemm,
+    "InstanceNormalization": instance_normalization,
     "LRN": lrn,
+    "LayerNormalization": layer_normalization,
+    "LogSoftmax": log_softmax,
+    "LpNormalization": lp_normalization,
     "MatMul": mat_mul,
     "Softmax": softmax,
 }

@@ -10,7 +10,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ascend_ops.onnx.nodes.axes import wrap
 from ascend_ops.onnx.nodes.unsigned import from_ordered, ordered, signed
-from ascend_ops.onnx.signature import Converter, Fixed, Flag, Ints
+from ascend_ops.onnx.signature import Converter, Fixed, Flag, Ints, Number
 
 
 def _reduce(
@@ -85,10 +85,25 @@ def global_average_pool(x: Tensor) -> Tensor:
     return _reduce(_mean, x, list(range(2, x.dim())), noop_with_empty_axes=1)
 
 
+def global_max_pool(x: Tensor) -> Tensor:
+    return _reduce(partial(_extreme, True), x, list(range(2, x.dim())), noop_with_empty_axes=1)
+
+
+def cum_sum(x: Tensor, axis: Number, *, exclusive: Flag = 0, reverse: Flag = 0) -> Tensor:
+    axis = wrap("CumSum", axis, x.dim())
+    terms = signed(x).flip(axis) if reverse else signed(x)
+    if exclusive:
+        terms = torch.constant_pad_nd(terms, [0, 0] * (x.dim() - 1 - axis) + [1, 0])
+    sums = terms.cumsum(axis).narrow(axis, 0, x.shape[axis])
+    return (sums.flip(axis) if reverse else sums).to(x.dtype)
+
+
 CONVERTERS: dict[str, Converter] = {
     "ArgMax": partial(_position, torch.argmax),
     "ArgMin": partial(_position, torch.argmin),
+    "CumSum": cum_sum,
     "GlobalAveragePool": global_average_pool,
+    "GlobalMaxPool": global_max_pool,
     "ReduceMax": partial(_reduce, partial(_extreme, True)),
     "ReduceMean": partial(_reduce, _mean),
     "ReduceMin": partial(_reduce, partial(_extreme, False)),

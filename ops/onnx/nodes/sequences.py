@@ -1,7 +1,8 @@
-"""The nodes that torch's exporter writes for ``unbind`` and ``split``. A sequence is a list."""
+"""The nodes that exporters write for lists of tensors. A sequence is a list."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
+import torch
 from torch import Tensor
 
 from ascend_ops.onnx.host import Value, as_list, as_number
@@ -28,4 +29,23 @@ def sequence_at(sequence: list[Tensor], position: Number) -> Tensor:
     return sequence[position]
 
 
-CONVERTERS: dict[str, Converter] = {"SequenceAt": sequence_at, "SplitToSequence": split_to_sequence}
+def sequence_construct(*tensors: Tensor) -> list[Tensor]:
+    return list(tensors)
+
+
+def concat_from_sequence(sequence: list[Tensor], *, axis: int, new_axis: Flag = 0) -> Tensor:
+    return torch.stack(sequence, axis) if new_axis else torch.cat(sequence, axis)
+
+
+def optional(value: Any = None, *, type: Any = None) -> Any:
+    """An optional is its value, or None, which needs no ``type``."""
+    return value
+
+
+CONVERTERS: dict[str, Converter] = {
+    "ConcatFromSequence": concat_from_sequence,
+    "Optional": optional,
+    "SequenceAt": sequence_at,
+    "SequenceConstruct": sequence_construct,
+    "SplitToSequence": split_to_sequence,
+}

@@ -19,7 +19,7 @@ from torch.fx.experimental.symbolic_shapes import (
 )
 
 from ascend_ops.onnx.dtypes import TORCH_DTYPES
-from ascend_ops.onnx.host import MAX_ITEMS, Host, is_index_dtype
+from ascend_ops.onnx.host import Host, fits, is_index_dtype
 from ascend_ops.onnx.nodes.axes import slices, squeezed, wrap
 from ascend_ops.onnx.signature import Converter, Fixed
 
@@ -35,11 +35,7 @@ def size(data: Fixed) -> Host:
 
 def _is_small(sizes: Any) -> bool:
     """Whether a list of sizes is constant and describes few enough elements for a Host."""
-    return (
-        isinstance(sizes, (list, tuple))
-        and all(has_static_value(n) and 0 <= n <= MAX_ITEMS for n in sizes)
-        and math.prod(sizes) <= MAX_ITEMS
-    )
+    return isinstance(sizes, (list, tuple)) and fits(sizes)
 
 
 def _offsets(data: Host) -> list[list[int]]:
@@ -75,7 +71,7 @@ def gather(data: Host, indices: Host, *, axis: int = 0) -> Host | None:
         )
     offsets[axis] = [offsets[axis][index] for index in indices.items]
     sizes = data.shape[:axis] + indices.shape + data.shape[axis + 1 :]
-    return Host(_pick(data, offsets).items, sizes, data.dtype)
+    return Host(_pick(data, offsets).items, sizes, data.dtype) if fits(sizes) else None
 
 
 def slice_(data: Host, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Host | None:
@@ -95,12 +91,15 @@ def concat(*inputs: Host, axis: int = 1) -> Host | None:
         x.shape[:axis] != before or x.shape[axis + 1 :] != after for x in inputs
     ):
         return None
+    sizes = (*before, sum(x.shape[axis] for x in inputs), *after)
+    if not fits(sizes):
+        return None
     items: list[Any] = []
     for row in range(math.prod(before)):
         for x in inputs:
             width = math.prod(x.shape[axis:])
             items += x.items[row * width : (row + 1) * width]
-    return Host(tuple(items), (*before, sum(x.shape[axis] for x in inputs), *after), first.dtype)
+    return Host(tuple(items), sizes, first.dtype)
 
 
 def unsqueeze(data: Host, axes: Sequence[int]) -> Host | None:
@@ -136,7 +135,8 @@ def transpose(data: Host, *, perm: Sequence[int] | None = None) -> Host | None:
 def expand(data: Host, shape: Any) -> Host | None:
     if not _is_small(shape):
         return None
-    return _broadcast(data, torch.broadcast_shapes(data.shape, tuple(shape)))
+    sizes = torch.broadcast_shapes(data.shape, tuple(shape))
+    return _broadcast(data, sizes) if fits(sizes) else None
 
 
 def constant_of_shape(shape: Any, *, value: Host | None = None) -> Host | None:
@@ -150,14 +150,20 @@ def reduce_prod(
 ) -> Host | None:
     if len(data.shape) != 1 or (list(axes) not in ([0], [-1]) if axes else noop_with_empty_axes):
         return None
-    return Host((reduce(operator.mul, data.items, 1),), (1,) if keepdims else (), data.dtype)
+    return _in_range((reduce(operator.mul, data.items, 1),), (1,) if keepdims else (), data.dtype)
+
+
+def _in_range(items: tuple[Any, ...], sizes: tuple[int, ...], dtype: torch.dtype) -> Host | None:
+    """Python's integers grow without end where a tensor's wrap around."""
+    limit = 2**31 if dtype == torch.int32 else 2**63
+    wraps = any(has_static_value(n) and not -limit <= n < limit for n in items)
+    return None if wraps else Host(items, sizes, dtype)
 
 
 def _convert(data: Host, dtype: torch.dtype) -> Host | None:
     if dtype == torch.bool:
         return Host(tuple(1 - _equal(n, 0) for n in data.items), data.shape, dtype)
-    wraps = dtype == torch.int32 and any(statically_known_true(abs(n) >= 2**31) for n in data.items)
-    return Host(data.items, data.shape, dtype) if is_index_dtype(dtype) and not wraps else None
+    return _in_range(data.items, data.shape, dtype) if is_index_dtype(dtype) else None
 
 
 def cast(data: Host, *, to: int, **float8_options: Any) -> Host | None:
@@ -168,17 +174,19 @@ def cast_like(data: Host, like: Host, **float8_options: Any) -> Host | None:
     return _convert(data, like.dtype)
 
 
-def _map(function: Callable[..., Any], inputs: Sequence[Host], dtype: torch.dtype) -> Host:
+def _map(function: Callable[..., Any], inputs: Sequence[Host], dtype: torch.dtype) -> Host | None:
     sizes = tuple(torch.broadcast_shapes(*[x.shape for x in inputs]))
+    if not fits(sizes):
+        return None
     columns = [_broadcast(x, sizes).items for x in inputs]
-    return Host(tuple(function(*row) for row in zip(*columns, strict=True)), sizes, dtype)
+    return _in_range(tuple(function(*row) for row in zip(*columns, strict=True)), sizes, dtype)
 
 
-def _arithmetic(function: Callable[..., Any], *inputs: Host) -> Host:
+def _arithmetic(function: Callable[..., Any], *inputs: Host) -> Host | None:
     return _map(function, inputs, inputs[-1].dtype)
 
 
-def _comparison(function: Callable[..., Any], a: Host, b: Host) -> Host:
+def _comparison(function: Callable[..., Any], a: Host, b: Host) -> Host | None:
     return _map(function, (a, b), torch.bool)
 
 
@@ -231,7 +239,7 @@ def _truncated_remainder(a: Any, b: Any) -> Any:
     return a - _divide(a, b) * b
 
 
-def mod(a: Host, b: Host, *, fmod: int = 0) -> Host:
+def mod(a: Host, b: Host, *, fmod: int = 0) -> Host | None:
     return _arithmetic(_truncated_remainder if fmod else operator.mod, a, b)
 
 

@@ -85,6 +85,15 @@ def _pad(x: Tensor, ends: list[tuple[Any, Any]], value: float) -> Tensor:
     return F.pad(x, [n for pair in reversed(ends) for n in pair], value=value)
 
 
+def _kernel(node: str, weight: Tensor, kernel_shape: Sequence[int]) -> tuple[int, ...]:
+    kernel = tuple(weight.shape[2:])
+    if kernel_shape and tuple(kernel_shape) != kernel:
+        raise ValueError(
+            f"{node}: kernel_shape must match the weight's {list(kernel)}, got {list(kernel_shape)}"
+        )
+    return kernel
+
+
 def conv(
     x: Tensor,
     weight: Tensor,
@@ -97,17 +106,49 @@ def conv(
     auto_pad: AutoPad = "NOTSET",
     group: int = 1,
 ) -> Tensor:
-    kernel = tuple(weight.shape[2:])
-    if kernel_shape and tuple(kernel_shape) != kernel:
-        raise ValueError(
-            f"Conv: kernel_shape must match the weight's {list(kernel)}, got {list(kernel_shape)}"
-        )
-    axes = _axes(x, kernel, strides, dilations, pads, auto_pad)
+    axes = _axes(x, _kernel("Conv", weight, kernel_shape), strides, dilations, pads, auto_pad)
     padding = [axis.before for axis in axes]
     if not all(axis.is_even() for axis in axes):
         x, padding = _pad(x, [(axis.before, axis.after) for axis in axes], 0), [0] * len(axes)
     convolve = (F.conv1d, F.conv2d, F.conv3d)[len(axes) - 1]
     return convolve(x, weight, bias, strides or 1, padding, dilations or 1, group)
+
+
+def conv_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    kernel_shape: PerAxis = (),
+    strides: PerAxis = (),
+    dilations: PerAxis = (),
+    pads: Pads = (),
+    output_padding: Pads = (),
+    output_shape: Pads = (),
+    auto_pad: AutoPad = "NOTSET",
+    group: int = 1,
+) -> Tensor:
+    kernel = _kernel("ConvTranspose", weight, kernel_shape)
+    axes = _axes(x, kernel, strides, dilations, pads, "VALID" if auto_pad == "VALID" else "NOTSET")
+    cuts = []  # from each end of the full result; a negative cut extends it
+    for i, axis in enumerate(axes):
+        extra = output_padding[i] if output_padding else 0
+        before, after = axis.before, axis.after
+        if output_shape or auto_pad in ("SAME_UPPER", "SAME_LOWER"):
+            total = extra + axis.span - axis.stride
+            if output_shape:
+                total += axis.length * axis.stride - output_shape[i - len(axes)]
+            before = torch.sym_max(total if auto_pad == "SAME_UPPER" else total + 1, 0) // 2
+            after = total - before
+        cuts.append((before, after - extra))
+
+    convolve = (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)[len(axes) - 1]
+    if all(statically_known_true(before == after) for before, after in cuts):
+        padding = [before for before, _ in cuts]
+        return convolve(x, weight, bias, strides or 1, padding, 0, group, dilations or 1)
+    full = convolve(x, weight, None, strides or 1, 0, 0, group, dilations or 1)
+    result = _pad(full, [(-before, -after) for before, after in cuts], 0)
+    return result if bias is None else result + bias.to(result.dtype).view(-1, *[1] * len(axes))
 
 
 def max_pool(
@@ -183,4 +224,9 @@ def _window_sums(x: Tensor, axes: list[_Axis], ceil_mode: int) -> Tensor:
     return x
 
 
-CONVERTERS: dict[str, Converter] = {"AveragePool": average_pool, "Conv": conv, "MaxPool": max_pool}
+CONVERTERS: dict[str, Converter] = {
+    "AveragePool": average_pool,
+    "Conv": conv,
+    "ConvTranspose": conv_transpose,
+    "MaxPool": max_pool,
+}

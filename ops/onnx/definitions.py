@@ -1,0 +1,70 @@
+"""The node types that ONNX itself defines in terms of others."""
+
+from collections.abc import Mapping
+
+import onnx
+import onnx.inliner
+from onnx import TensorProto, helper
+from onnx.defs import OpSchema
+
+_FLOAT = helper.make_tensor_type_proto(TensorProto.FLOAT, None)
+
+
+def _defining_schema(node: onnx.NodeProto, opset: int) -> OpSchema | None:
+    """ONNX often gave a type its definition later on. From opset 7, that serves the earlier too."""
+    if node.domain or opset < 7 or not onnx.defs.has(node.op_type, min(opset, 2**31 - 1)):
+        return None
+    later = range(opset, onnx.defs.onnx_opset_version() + 1)
+    schemas = (onnx.defs.get_schema(node.op_type, version) for version in later)
+    return next((s for s in schemas if s.has_function or s.has_context_dependent_function), None)
+
+
+def is_defined(node: onnx.NodeProto, opset: int) -> bool:
+    return _defining_schema(node, opset) is not None
+
+
+def definition(
+    node: onnx.NodeProto, opset: int, known: Mapping[str, onnx.TypeProto]
+) -> onnx.ModelProto:
+    """A model that computes what ``node`` does, with its inputs and outputs in the same order."""
+    schema = _defining_schema(node, opset)
+    assert schema is not None
+    inputs = [name and f"in{i}" for i, name in enumerate(node.input)]
+    outputs = [name and f"out{i}" for i, name in enumerate(node.output)]
+    call, before = helper.make_node(node.op_type, inputs, outputs), []
+    defaults = {name: a.default_value for name, a in schema.attributes.items()}
+    for name, attribute in (defaults | {a.name: a for a in node.attribute}).items():
+        if name not in schema.attributes:  # a reduction's axes, which became its last input
+            before.append(helper.make_node("Constant", [], [name], value_ints=attribute.ints))
+            call.input.append(name)
+        elif attribute.type:
+            call.attribute.append(attribute)
+
+    def version(available: list[int]) -> int:
+        return max((v for v in available if v <= opset), default=min(available))
+
+    types = [known.get(name, _FLOAT) if name else onnx.TypeProto() for name in node.input]
+    if schema.has_function:
+        body = schema.get_function_with_opset_version(version(schema.function_opset_versions))
+    else:
+        body = schema.get_context_dependent_function_with_opset_version(
+            version(schema.context_dependent_function_opset_versions),
+            call.SerializeToString(),
+            [each.SerializeToString() for each in types],
+        )
+    function = onnx.FunctionProto.FromString(body)
+    if not function.node:
+        raise ValueError(
+            f"onnx.load: ONNX cannot expand the {node.op_type!r} node {node.name!r}: "
+            "its attributes are invalid, or the file must declare its inputs' types and ranks"
+        )
+
+    call.domain = function.domain = "definition"
+    graph = helper.make_graph(
+        [*before, call],
+        node.op_type,
+        list(map(helper.make_value_info, inputs, types)),
+        [helper.make_empty_tensor_value_info(name) for name in outputs],
+    )
+    model = helper.make_model(graph, opset_imports=function.opset_import, functions=[function])
+    return onnx.inliner.inline_local_functions(model)

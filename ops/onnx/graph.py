@@ -1,0 +1,132 @@
+"""Brings a model's nodes, the branches of its Ifs and ONNX's definitions into one set of names."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, TensorProto, helper
+
+from ascend_ops.onnx.definitions import definition, is_defined
+from ascend_ops.onnx.reader import ModelFile, attribute_value, infer_types, qualified_type
+
+_CONSTANT_NUMBERS = {
+    "value_int": np.int64,
+    "value_ints": np.int64,
+    "value_float": np.float32,
+    "value_floats": np.float32,
+}
+
+
+@dataclass(frozen=True)
+class Node:
+    proto: onnx.NodeProto
+    opset: int
+    origin: str  # for messages: the node whose definition holds this one, if any
+    # An If's "then" and "else". Each ends in Identity nodes that give the If's outputs.
+    branches: tuple[tuple["Node", ...], ...] = ()
+
+    @property
+    def kind(self) -> str:
+        return qualified_type(self.proto.domain, self.proto.op_type)
+
+
+def walk(nodes: Iterable[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield node
+        for branch in node.branches:
+            yield from walk(branch)
+
+
+@dataclass(frozen=True)
+class _Scope:
+    names: Mapping[str, str]  # from the names in this part of the model to the graph's
+    opsets: Mapping[str, int]
+    types: Callable[[], Mapping[str, onnx.TypeProto]]  # inferred once, if a definition needs them
+    origin: str = ""
+
+
+class Graph:
+    """Nodes whose type is in ``converted`` stay. Others are expanded, where ONNX defines them."""
+
+    def __init__(self, file: ModelFile, converted: Collection[str], valid: bool) -> None:
+        self._converted, self._valid = converted, valid
+        self.initializers = dict(file.initializers)
+        self.constants = dict(file.initializers)  # and the values of Constant nodes
+        self._taken = {value.name for value in file.inputs} | set(file.initializers)
+        self._taken |= {name for node in file.nodes for name in node.output}
+        self._repeats = 0
+        scope = _Scope({}, file.opsets, cache(lambda: infer_types(file.typed_structure())))
+        self.nodes = tuple(self._read(file.nodes, scope))
+
+    def _read(self, protos: Iterable[onnx.NodeProto], scope: _Scope) -> Iterator[Node]:
+        for given in protos:
+            proto = onnx.NodeProto()
+            proto.CopyFrom(given)
+            proto.input[:] = [scope.names.get(name, name) for name in given.input]
+            proto.output[:] = [scope.names.get(name, name) for name in given.output]
+            node = Node(proto, scope.opsets.get(proto.domain, 1), scope.origin)
+            if _is_plain_constant(node):
+                self.constants[proto.output[0]] = _as_proto(proto.attribute[0])
+            elif node.kind == "If":
+                graphs = {attribute.name: attribute.g for attribute in proto.attribute}
+                branches = [graphs.get(f"{x}_branch", onnx.GraphProto()) for x in ("then", "else")]
+                bodies = tuple(self._body(branch, proto.output, scope) for branch in branches)
+                yield replace(node, branches=bodies)
+            elif node.kind in self._converted or not is_defined(proto, node.opset):
+                yield node
+            elif self._valid:  # else the checker's complaint is the error
+                body = definition(given, node.opset, scope.types())
+                inner = _Scope(
+                    dict(zip((value.name for value in body.graph.input), proto.input, strict=True)),
+                    {entry.domain: entry.version for entry in body.opset_import},
+                    cache(partial(infer_types, body)),
+                    scope.origin or f" in the definition of {node.kind!r}",
+                )
+                yield from self._body(body.graph, proto.output, inner)
+
+    def _body(
+        self, graph: onnx.GraphProto, outputs: Sequence[str], outer: _Scope
+    ) -> tuple[Node, ...]:
+        if self._valid and len(graph.output) != len(outputs):
+            raise ValueError(
+                f"onnx.load: a branch of If must give {len(outputs)} values, "
+                f"got {len(graph.output)}"
+            )
+        own = [tensor.name for tensor in graph.initializer]
+        own += [name for node in graph.node for name in node.output if name]
+        names = {**outer.names, **{name: self._unused(name) for name in own}}
+        for tensor in graph.initializer:
+            self.initializers[names[tensor.name]] = self.constants[names[tensor.name]] = tensor
+        handovers = [
+            helper.make_node("Identity", [names.get(value.name, value.name)], [name])
+            for value, name in zip(graph.output, outputs, strict=False)
+            if name
+        ]
+        inside = self._read(graph.node, replace(outer, names=names))
+        return (*inside, *(Node(proto, 1, outer.origin) for proto in handovers))
+
+    def _unused(self, name: str) -> str:
+        """Two branches, or two uses of a definition, may each have a value of this name."""
+        unique = name
+        while unique in self._taken:
+            self._repeats += 1
+            unique = f"{name}#{self._repeats}"
+        self._taken.add(unique)
+        return unique
+
+
+def _is_plain_constant(node: Node) -> bool:
+    return (
+        node.kind == "Constant"
+        and len(node.proto.output) == len(node.proto.attribute) == 1
+        and node.proto.attribute[0].name in ("value", *_CONSTANT_NUMBERS)
+    )
+
+
+def _as_proto(attribute: AttributeProto) -> TensorProto:
+    if attribute.name == "value":
+        return attribute.t
+    numbers = np.array(attribute_value(attribute), _CONSTANT_NUMBERS[attribute.name])
+    return onnx.numpy_helper.from_array(numbers)

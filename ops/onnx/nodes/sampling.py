@@ -1,0 +1,254 @@
+"""Resize, Upsample and GridSample. Where ONNX leaves the rounding open, it is ONNX Runtime's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import (
+    guard_or_false,
+    guard_or_true,
+    has_static_value,
+    statically_known_true,
+)
+
+from ascend_ops.onnx.host import as_list
+from ascend_ops.onnx.nodes.axes import wrap
+from ascend_ops.onnx.signature import Converter, Flag, Ints, Setting
+
+Floats = Annotated[Sequence[float] | None, Setting(as_list)]
+Transform = Literal[
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+    "tf_crop_and_resize",
+]
+_NEAR_TIE = 1e-6  # a position this close to halfway is halfway, but for rounding
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """``length`` cells become ``size``, at a scale of ``top / bottom``."""
+
+    dim: int
+    length: Any
+    size: Any
+    top: Any
+    bottom: Any
+    crop: Sequence[Any]
+
+    def has_scale(self, factor: int) -> bool:
+        return statically_known_true(self.top == self.bottom * factor)
+
+    def is_exact(self) -> bool:
+        """Whether the scale is the ratio of the two lengths."""
+        return statically_known_true(self.size * self.bottom == self.length * self.top)
+
+    def positions(self, transform: str, device: torch.device) -> Tensor:
+        """Where each new cell lies among the old ones. In float32, which decides the ties."""
+
+        def number(value: Any) -> Tensor:
+            return torch.ones((), dtype=torch.float32, device=device) * value
+
+        cell = torch.arange(self.size, dtype=torch.float32, device=device)
+        scale = number(self.top) / number(self.bottom)
+        last, gaps = self.length - 1, number(self.size - 1)
+        if transform == "asymmetric":
+            return cell / scale
+        if transform == "align_corners":
+            return cell * last / gaps.clamp(min=1)
+        if transform == "tf_crop_and_resize":
+            start, end = number(self.crop[0]), number(self.crop[1])
+            spread = start * last + cell * (end - start) * last / gaps
+            return spread.where(gaps > 0, (start + end) * last / 2)
+        centre = (cell + 0.5) / scale
+        if transform == "half_pixel_symmetric":
+            centre = centre + number(self.length) / 2 * (1 - self.size / (scale * self.length))
+        if transform == "pytorch_half_pixel":
+            return (centre - 0.5) * (gaps > 0)
+        return centre if transform == "tf_half_pixel_for_nn" else centre - 0.5
+
+
+def resize(
+    x: Tensor,
+    roi: Floats = None,
+    scales: Floats = None,
+    sizes: Ints = None,
+    *,
+    mode: Literal["nearest", "linear", "cubic"] = "nearest",
+    coordinate_transformation_mode: Transform = "half_pixel",
+    nearest_mode: Literal[
+        "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"
+    ] = "round_prefer_floor",
+    keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
+    axes: Ints = None,
+    antialias: Flag = 0,
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: Flag = 0,
+    extrapolation_value: float = 0.0,
+    opset: int,
+) -> Tensor:
+    """Upsample too. Before opset 11, the second input holds the scales."""
+    transform: str = coordinate_transformation_mode
+    if opset < 11:
+        scales, transform, nearest_mode = scales or roi, "asymmetric", "floor"
+    crops = transform == "tf_crop_and_resize"
+    changed = _axes(x, roi if crops else None, scales, sizes, axes, keep_aspect_ratio_policy)
+    if not changed:
+        return x
+    if x.is_floating_point() and x.dim() == 4 and all(a.dim >= 2 for a in changed):
+        size = [([a.size for a in changed if a.dim == d] or [x.shape[d]])[0] for d in (2, 3)]
+        if mode == "nearest" and _repeats_cells(changed, transform, nearest_mode):
+            return F.interpolate(x, size, mode="nearest")
+        if mode == "linear" and not antialias and _is_torchs_bilinear(changed, transform):
+            return F.interpolate(
+                x, size, mode="bilinear", align_corners=transform == "align_corners"
+            )
+
+    result = x if mode == "nearest" else x.to(torch.promote_types(x.dtype, torch.float32))
+    outside = []
+    for axis in reversed(changed):
+        position = axis.positions(transform, x.device)
+        if mode == "nearest":
+            shrinks = opset < 11 and guard_or_false(axis.top < axis.bottom)
+            cells = _rounded(position, "ceil" if shrinks else nearest_mode)
+            result = result.index_select(axis.dim, cells.clamp(0, axis.length - 1).long())
+        else:
+            cubic = cubic_coeff_a if mode == "cubic" else None
+            result = _interpolate(result, axis, position, cubic, antialias, exclude_outside)
+        if crops:
+            off = (position < 0) | (position > axis.length - 1)
+            outside.append(off.view(-1, *[1] * (x.dim() - 1 - axis.dim)))
+    for off in outside:
+        result = result.masked_fill(off, extrapolation_value)
+    if result.is_floating_point() and not x.is_floating_point():
+        result = result.round().clamp(torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max)
+    return result.to(x.dtype)
+
+
+def _axes(
+    x: Tensor, roi: Floats, scales: Floats, sizes: Ints, axes: Ints, policy: str
+) -> list[_Axis]:
+    """Those that change."""
+    dims = [wrap("Resize", axis, x.dim()) for axis in axes or range(x.dim())]
+    count, lengths = len(dims), [x.shape[dim] for dim in dims]
+    given: Sequence[Any] = sizes or scales or ()
+    roi = roi or [0] * count + [1] * count
+    if (
+        (sizes and scales)
+        or not len(given) == len(set(dims)) == count == len(roi) / 2
+        or any(guard_or_false(n < 0) if sizes else not _is_scale(n) for n in given)
+    ):
+        raise ValueError(
+            f"Resize: needs a positive scale or else a size for each of the distinct axes {dims}, "
+            f"got scales {scales}, sizes {sizes} and roi {roi}"
+        )
+    ratios = list(zip(given, lengths if sizes else [1] * count, strict=True))
+    if not sizes:
+        sizes = [_scaled(length, scale) for length, scale in zip(lengths, given, strict=True)]
+    elif policy != "stretch":
+        top, bottom = ratios[0]
+        for size, length in ratios[1:]:
+            if guard_or_false(size * bottom < top * length) == (policy == "not_larger"):
+                top, bottom = size, length
+        ratios = [(top, bottom)] * count
+        sizes = [(2 * top * length + bottom) // (2 * bottom) for length in lengths]
+
+    changed = []
+    for i, (dim, (top, bottom)) in enumerate(zip(dims, ratios, strict=True)):
+        axis = _Axis(dim, lengths[i], sizes[i], top, bottom, roi[i::count])
+        # A guard is free on the batch and the channels, whose sizes all but never change.
+        same = guard_or_false(top == bottom) if dim < 2 else axis.has_scale(1)
+        if not (same and guard_or_false(roi[i] == 0) and guard_or_false(roi[count + i] == 1)):
+            changed.append(axis)
+    return changed
+
+
+def _is_scale(scale: Any) -> bool:
+    return guard_or_true(scale > 0) and guard_or_true(scale < 2.0**63)
+
+
+def _scaled(length: Any, scale: Any) -> Any:
+    """``floor(length * scale)``, with the product in float32: 10 cells at 0.7 become 7."""
+    if has_static_value(scale):
+        top, bottom = float(scale).as_integer_ratio()
+        if bottom <= 256:
+            return length * top // bottom
+        # Rounding lifts the product by between these shares, and which of them rarely matters.
+        low, high = [torch.sym_int(length * (scale + scale * 2.0**-bits)) for bits in (25, 24)]
+        if guard_or_true(low == high):
+            return low
+    size = (torch.ones((), dtype=torch.float32, device="cpu") * scale * length).long().item()
+    torch._check(size >= 0)
+    return size
+
+
+def _repeats_cells(axes: list[_Axis], transform: str, rounding: str) -> bool:
+    """At these scales, torch's multiplication by the reciprocal is exact."""
+    centred = transform in ("half_pixel", "pytorch_half_pixel") and rounding.startswith("round")
+    return (centred or (transform, rounding) == ("asymmetric", "floor")) and all(
+        any(axis.has_scale(factor) for factor in (2, 4, 8)) for axis in axes
+    )
+
+
+def _is_torchs_bilinear(axes: list[_Axis], transform: str) -> bool:
+    least = 2 if transform == "pytorch_half_pixel" else 1
+    return transform in ("half_pixel", "pytorch_half_pixel", "align_corners") and all(
+        axis.is_exact() and guard_or_false(axis.size >= least) for axis in axes
+    )
+
+
+def _rounded(position: Tensor, rounding: str) -> Tensor:
+    if rounding == "round_prefer_floor":
+        return (position - 0.5 - _NEAR_TIE).ceil()
+    if rounding == "round_prefer_ceil":
+        return (position + 0.5 + _NEAR_TIE).floor()
+    return position.floor() if rounding == "floor" else position.ceil()
+
+
+def _interpolate(
+    x: Tensor, axis: _Axis, position: Tensor, a: float | None, antialias: int, exclude_outside: int
+) -> Tensor:
+    """Along one axis: linear, or with the cubic of coefficient ``a``."""
+    reach: Any = 1 if a is None else 2
+    squeeze: Any = 1
+    if antialias:  # when shrinking, the filter is as much wider
+        squeeze = (position.new_ones(()) * axis.top / axis.bottom).clamp(max=1)
+        reach = torch.sym_max(reach, torch.sym_int(reach * axis.bottom / axis.top) + 1)
+    cells = position.floor()[:, None] + torch.arange(1 - reach, reach + 1, device=x.device)
+    d = ((cells - position[:, None]) * squeeze).abs().to(x.dtype)
+    if a is None:
+        weights = (1 - d).clamp(min=0)
+    else:
+        near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (d - 1) * (d - 2) ** 2
+        weights = torch.where(d <= 1, near, far * (d < 2))
+    inside = cells.clamp(0, axis.length - 1)
+    if exclude_outside:
+        weights = weights * (cells == inside)
+    if exclude_outside or antialias:
+        total = weights.sum(1, keepdim=True)
+        weights = weights / total.masked_fill(total == 0, 1)
+    taps = x.index_select(axis.dim, inside.T.flatten().long()).unflatten(axis.dim, cells.T.shape)
+    return (taps * weights.T[(..., *[None] * (x.dim() - 1 - axis.dim))]).sum(axis.dim)
+
+
+def grid_sample(
+    x: Tensor,
+    grid: Tensor,
+    *,
+    align_corners: Flag = 0,
+    mode: Literal["linear", "bilinear", "nearest", "cubic", "bicubic"] = "linear",
+    padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
+) -> Tensor:
+    dtype = torch.promote_types(x.dtype, grid.dtype)
+    name = {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode)
+    result = F.grid_sample(x.to(dtype), grid.to(dtype), name, padding_mode, bool(align_corners))
+    return result.to(x.dtype)
+
+
+CONVERTERS: dict[str, Converter] = {"GridSample": grid_sample, "Resize": resize, "Upsample": resize}

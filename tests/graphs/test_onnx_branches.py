@@ -21,7 +21,7 @@ ON_SHAPES = parse("""(float[n,w] x) => (float[] y) <int64[1] five={5}, int64[1] 
 
 
 def test_an_if_on_shapes_stays_symbolic():
-    for sizes in ([(6, 3), (9, 4)], [(2, 7), (4, 3)]):
+    for sizes in ([(7, 3), (9, 4)], [(2, 7), (4, 3)]):
         torch.compiler.reset()
         samples = [(torch.randn(size),) for size in sizes]
         assert_shapes_stay_on_host(ON_SHAPES, *samples[0])

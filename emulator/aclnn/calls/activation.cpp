@@ -5,6 +5,7 @@
 #include <ATen/ops/gelu_backward.h>
 #include <ATen/ops/leaky_relu.h>
 #include <ATen/ops/log_sigmoid.h>
+#include <ATen/ops/silu_backward.h>
 
 #include "aclnn/calls/generator.h"
 #include "aclnn/shapes.h"
@@ -13,6 +14,7 @@ namespace emulator {
 namespace {
 
 constexpr Allowed kRectified = kCoreFloats | kIndex | kI8 | kU8;
+constexpr double kFastGeluScale = 1.702;
 
 Launch Gelu(const Tensor& self, const char* approximate, const Tensor& out) {
   return Elementwise(out, {self}, [=] { return at::gelu(Widened(self), approximate); });
@@ -127,6 +129,20 @@ ACLNN(aclnnGeluBackwardV2, "ops-nn/activation/gelu_grad_v2", In<kCoreFloats> gra
       In<kCoreFloats> self, String approximate, Out<kCoreFloats> out) {
   RequireArgument(approximate == "none" || approximate == "tanh", "approximate is ", approximate);
   return GeluBackward(grad, self, approximate, out);
+}
+
+// x * sigmoid(1.702 x), which torch_npu offers as npu_fast_gelu.
+ACLNN(aclnnFastGelu, "ops-nn/activation/fast_gelu", In<kCoreFloats> self, Out<kSame> out) {
+  return Elementwise(out, {self},
+                     [=] { return Widened(self).mul(kFastGeluScale).sigmoid().mul(self); });
+}
+
+ACLNN(aclnnFastGeluBackward, "ops-nn/activation/fast_gelu_grad", In<kCoreFloats> grad,
+      In<kSame> self, Out<kSame> out) {
+  RequireShape(grad, self.sizes());
+  return Elementwise(out, {self}, [=] {
+    return at::silu_backward(Widened(grad), Widened(self).mul(kFastGeluScale));
+  });
 }
 
 ROW(aclnnSigmoid, "ops-nn/activation/sigmoid", "sigmoid", In<kAny> self, Out<kInexact> out)

@@ -74,7 +74,15 @@ LAYERS = {
     "divisor": lambda: nn.AvgPool3d(2, divisor_override=3),
     "max pool": lambda: nn.MaxPool2d(3, 2, 1),
     "max pool 1x1": lambda: nn.MaxPool2d(1, 2),
+    "max pool 3-D": lambda: nn.MaxPool3d(2, (1, 2, 2), 1),
+    "adaptive max pool 3-D": lambda: nn.AdaptiveMaxPool3d((3, 2, 2)),
+    "reflection 3-D": lambda: nn.ReflectionPad3d((1, 2, 3, 0, 2, 1)),
+    "replication 3-D": lambda: nn.ReplicationPad3d((1, 2, 3, 0, 2, 1)),
     "nearest": lambda: nn.Upsample((9, 7)),
+    "nearest 3-D": lambda: lambda x: F.interpolate(x[None], scale_factor=1.5),
+    "nearest-exact": lambda: nn.Upsample((9, 3), mode="nearest-exact"),
+    "nearest-exact 3-D": lambda: lambda x: F.interpolate(x[None], None, 1.5, "nearest-exact"),
+    "antialiased bicubic": lambda: lambda x: F.interpolate(x, 3, mode="bicubic", antialias=True),
     "bilinear": lambda: nn.Upsample(scale_factor=1.7, mode="bilinear"),
     "bicubic": lambda: nn.Upsample((4, 9), mode="bicubic", align_corners=True),
     "antialiased": lambda: lambda x: F.interpolate(x, (3, 2), mode="bilinear", antialias=True),
@@ -119,6 +127,28 @@ def test_exact_gelu_is_approximated_on_an_a2():
     given = nn.GELU("none" if ON_950 else "tanh")
 
     assert_as_on_the_cpu(nn.GELU(), torch.linspace(-4, 4, 50), reference=given)
+
+
+def test_fast_gelu_is_a_scaled_silu():
+    def formula(x):
+        return x * torch.sigmoid(1.702 * x)
+
+    assert_as_on_the_cpu(torch_npu.npu_fast_gelu, torch.linspace(-4, 4, 50), reference=formula)
+
+
+def test_an_affine_grid_is_only_on_the_a2():
+    if ON_950:
+        refused("361001", "aclnnAffineGrid", npu(1, 2, 3), [1, 1, 2, 2], False, npu(1, 2, 2, 2))
+    else:
+        assert_as_on_the_cpu(lambda x: F.affine_grid(x, (2, 1, 4, 5), False), torch.randn(2, 2, 3))
+
+
+def test_an_embedding_shortens_the_rows_that_it_looks_up():
+    table = torch.tensor([[3.0, 4.0], [6.0, 8.0], [0.3, 0.4]]).npu()
+
+    F.embedding(torch.tensor([0, 2, 0]).npu(), table, max_norm=1.0)
+
+    torch.testing.assert_close(table.cpu(), torch.tensor([[0.6, 0.8], [6.0, 8.0], [0.3, 0.4]]))
 
 
 def test_bilinear_ignores_a_lone_scale_on_an_a2():
@@ -228,6 +258,7 @@ def test_calls_refuse_what_is_outside_their_contracts():
     group_norm = "aclnnGroupNorm", image, None, None, 1, 2, 81, 1
     layer_norm = "aclnnLayerNorm", narrow, [9], npu(9, dtype=torch.float16), None, eps
 
+    refused("make no window", "aclnnAvgPool3d", image, [2], [], [2], False, True, 0, image)
     refused("eps is 0", *group_norm, c_double(0), image, npu(1, 1), npu(1, 1))
     refused("out has dtype BFloat16", *group_norm, eps, narrow, npu(1, 1), npu(1, 1))
     refused("a parameter has dtype Half", *layer_norm, narrow, None, None)

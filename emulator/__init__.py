@@ -10,7 +10,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-__all__ = ["fail_next", "is_active", "live_handles", "record"]
+__all__ = ["fail_next", "is_active", "live_handles", "modelled_calls", "record"]
 
 _RUNTIME = "libascendcl.so"
 
@@ -50,6 +50,14 @@ def live_handles() -> int:
     runtime = _runtime()
     _drain_task_queue()
     return int(runtime.AscendEmulatorLiveHandles())
+
+
+def modelled_calls() -> list[str]:
+    """The names of the aclnn calls that are modelled, on either chip, in alphabetical order."""
+    _runtime()
+    names = ctypes.CDLL("libopapi.so").AscendEmulatorModelledCalls
+    names.restype = ctypes.c_char_p
+    return sorted(set(names().decode().split()))
 
 
 def _runtime() -> ctypes.CDLL:

@@ -63,7 +63,9 @@ def library_folder(installation: Installation, user_sources: Sequence[Path] = ()
             "cannot hold: set XDG_CACHE_HOME to another folder"
         )
     parts = {library.name: _read(library) for library in _LIBRARIES}
-    parts["opapi"][0].extend(read_sources(user_sources, [_ROOT]))
+    # The linker keeps the first definition, so a user's model of a call replaces ours.
+    parts["opapi"][0][:0] = read_sources(user_sources, [_ROOT])
+    options = ["-Wl,--no-undefined", *(["-Wl,--allow-multiple-definition"] if user_sources else [])]
     inputs = installation.identity(), Path(__file__).read_bytes()
 
     def build(folder: Path) -> None:
@@ -73,7 +75,7 @@ def library_folder(installation: Installation, user_sources: Sequence[Path] = ()
         for name, _, links in _LIBRARIES:
             objects = compiler.compile(*parts[name])
             objects += compiler.compile(read_sources(refusals.glob(f"{name}.cpp")))
-            compiler.link(folder / f"lib{name}.so", *objects, *links, "-Wl,--no-undefined")
+            compiler.link(folder / f"lib{name}.so", *objects, *links, *options)
         # torch_npu checks that a CANN installation has these.
         for name in ("compiler", "opp", "runtime"):
             (folder / name).mkdir()

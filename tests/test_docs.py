@@ -7,7 +7,13 @@ from documentation import ROOT, blocks, run_examples
 
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 # Other tests run these, each in its own environment.
-ELSEWHERE = ("docs/your-own-operator.md", "docs/npu.md", "docs/emulator.md", "docs/torchvision.md")
+ELSEWHERE = (
+    "docs/adding-a-call.md",
+    "docs/your-own-operator.md",
+    "docs/npu.md",
+    "docs/emulator.md",
+    "docs/torchvision.md",
+)
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if p not in ELSEWHERE and blocks("python", p)])

@@ -1,6 +1,7 @@
 #include "aclnn/call.h"
 
 #include <ATen/ops/from_blob.h>
+#include <c10/core/InferenceMode.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/util/accumulate.h>
 
@@ -14,10 +15,10 @@ namespace {
 constexpr uint64_t kWorkspaceBytes = 1024;
 
 // A body may run on the user's thread, whose autocast, autograd and modes are not the device's.
-struct PlainDispatch : c10::impl::ForceDispatchKeyGuard {
-  PlainDispatch()
-      : ForceDispatchKeyGuard(c10::default_included_set,
-                              c10::default_excluded_set | c10::autograd_dispatch_keyset) {}
+struct PlainDispatch {
+  c10::InferenceMode no_inference{false};
+  c10::impl::ForceDispatchKeyGuard keys{c10::default_included_set,
+                                        c10::default_excluded_set | c10::autograd_dispatch_keyset};
 };
 
 void RequireOnCurrentDevice(const void* start, size_t bytes, const std::string& what) {
@@ -205,7 +206,7 @@ void Executor::Run(const Call& call, void* workspace, uint64_t workspace_bytes,
     for (const auto& [name, tensor] : tensors) RequireInsideItsStorage(name, tensor);
     RequireOnCurrentDevice(workspace, workspace_bytes, "the workspace");
     std::memset(workspace, kPoison, workspace_bytes);
-    const PlainDispatch plain;
+    const PlainDispatch plain{};
     launch();
     return traffic;
   });
@@ -215,7 +216,7 @@ int PhaseOne(const Call& call, std::initializer_list<RawArgument> arguments,
              uint64_t* workspace_bytes, Executor** result) {
   return Entry(Text(call.name, "GetWorkspaceSize"), [&] {
     Require(workspace_bytes && result, kNullArgument, "workspaceSize or executor is null");
-    const PlainDispatch plain;
+    const PlainDispatch plain{};
     OpenHandle(*result = new Executor(call, arguments), Executor::kKind);
     *workspace_bytes = kWorkspaceBytes;
   });

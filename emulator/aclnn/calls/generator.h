@@ -9,7 +9,8 @@ namespace emulator {
 
 inline at::Generator GeneratorAt(uint64_t seed, uint64_t offset) {
   constexpr uint64_t kOddMultiplier = 0x9E3779B97F4A7C15;
-  return at::detail::createCPUGenerator(seed * kOddMultiplier + offset);
+  // Without the 1, seed 0 would repeat the numbers that the CPU draws from it.
+  return at::detail::createCPUGenerator((seed + 1) * kOddMultiplier + offset);
 }
 
 // In a captured graph the state comes in tensors, which only phase two may read.

@@ -16,7 +16,7 @@ import sys
 import warnings
 from pathlib import Path
 
-import tomllib
+import tomli
 import torch
 import torch_npu
 from torch.testing._internal.common_methods_invocations import op_db
@@ -35,7 +35,7 @@ def stated_causes():
     """The causes of each label: an entry's name, followed by the way unless that is forward."""
     causes = collections.defaultdict(list)
     for path in sorted(Path(__file__).with_name("opinfo_causes").glob("*.toml")):
-        for kind, stated in tomllib.loads(path.read_text()).items():
+        for kind, stated in tomli.loads(path.read_text()).items():
             for cause in stated:
                 assert cause["why"] and kind in KINDS
                 if cause.get("chip", CHIP) == CHIP:

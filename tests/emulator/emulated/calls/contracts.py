@@ -181,3 +181,39 @@ def test_an_injected_failure_strikes_once():
         call("aclnnNeg", npu(4), npu(4))
 
     call("aclnnNeg", npu(4), npu(4))
+
+
+@pytest.mark.parametrize("name", ["aclnnAbs", "aclnnTril"])
+def test_only_the_950_takes_complex32(name):
+    values = described(npu(0, 2), dtype=33)
+    arguments = (npu(0, 2, dtype=torch.half),) if name == "aclnnAbs" else (0, values)
+    with contextlib.nullcontext() if ON_950 else pytest.raises(Refused, match="dtype ComplexHalf"):
+        call(name, values, *arguments)
+
+
+def test_calls_take_dtypes_that_their_documents_leave_out():
+    doubles, flags = npu(2, dtype=torch.float64), torch.zeros(2, dtype=torch.bool).npu()
+    call("aclnnInplaceFillTensor", doubles, torch.tensor(3.0).npu())
+    call("aclnnIsFinite", torch.tensor([1, 2]).npu(), flags)
+
+    assert doubles.tolist() == [3, 3] and flags.tolist() == [True, True]
+
+
+def test_a_row_refuses_a_result_that_does_not_fit_its_output():
+    whole = torch.tensor([1, 2]).npu()
+    with pytest.raises(Refused, match=r"161002 .*dtype Float cannot be cast to Long"):
+        call("aclnnInplaceMul", whole, torch.tensor([0.5, 0.5]).npu())
+    with pytest.raises(Refused, match=r"161002 .*shape \[3, 2\] where \[2, 3\] is needed"):
+        call("aclnnFlip", npu(2, 3), [0], npu(3, 2))
+
+    assert whole.tolist() == [1, 2]
+
+
+def test_calls_that_this_torch_npu_passes_over():
+    x, out = torch.tensor([[1.0, 5.0, 3.0]]).npu(), npu(1, 3)
+    values, places = npu(1, 2), npu(1, 2, dtype=torch.int64)
+    call("aclnnTopk", x, 2, 1, True, True, values, places)
+    call("aclnnScatter", x, 1, places, values, 2, out)
+
+    assert values.tolist() == [[5, 3]] and places.tolist() == [[1, 2]]
+    assert out.tolist() == [[1, 25, 9]]

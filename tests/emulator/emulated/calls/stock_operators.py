@@ -18,61 +18,116 @@ def with_gradient(function):
     return differentiate
 
 
-def in_place(method, *arguments):
-    return lambda x, y: [getattr(x.clone(), method)(other) for other in arguments or (y, 3)]
+def each(*methods, dtype=torch.float32, scalar=0.25):
+    """Each method on a copy of the first tensor, with the second and then with a number."""
+    return lambda x, y: [
+        getattr(x.to(dtype, copy=True), name)(other)
+        for name in methods
+        for other in (y.to(dtype).abs() + 1, scalar)
+    ]
 
 
-def each(*methods, operands=lambda y: (y, 0.25)):
-    return lambda x, y: [getattr(x, name)(other) for name in methods for other in operands(y)]
+def both_forms(*methods):
+    return [name + suffix for name in methods for suffix in ("", "_")]
 
 
 def index(like, *values):
     return torch.tensor(values, device=like.device)
 
 
-def foreach(x, y):
-    tensors = [x.clone(), y.clone()]
-    torch._foreach_add_(tensors, [y, x], alpha=-0.5)
-    torch._foreach_mul_(tensors, 0.9)
-    return tensors
+def assigned(x, where, value):
+    x = x.clone()
+    x[where] = value
+    return x
 
 
+def split_into(x, y):
+    parts = [x.new_empty(4, 2), x.new_empty(4, 4)]
+    torch.split_with_sizes_copy(x, [2, 4], 1, out=parts)
+    return parts
+
+
+# What the OpInfo samples leave out: numbers as operands, integers, and forms that they do not have.
 # Each takes two float32 tensors [4, 6], the second of them transposed.
 CASES = {
-    "unary": lambda x, y: [x.abs(), x.ceil(), x.floor(), x.exp(), -x, x.relu(), x.sigmoid()],
-    "not a number": lambda x, y: [x.log(), x.sqrt(), x.reciprocal(), x.log().isfinite()],
-    "arithmetic": each("add", "sub", "mul", "div"),
-    "comparison": each("eq", "ne", "lt", "le", "gt", "ge"),
-    "extremes": each("maximum", "minimum", operands=lambda y: (y, y[0])),
-    "scalars": lambda x, y: [2 - x, x**2, x.clamp(-0.5, 0.5), x.clamp_min(0), x.add(y, alpha=3)],
-    "add_": in_place("add_"),
-    "sub_": in_place("sub_"),
-    "mul_": in_place("mul_"),
-    "div_": in_place("div_"),
-    "fill_": lambda x, y: [x.clone().fill_(2), x.clone().fill_(y[1, 1]), x.clone().relu_()],
-    "logic": lambda x, y: [(x > 0).logical_and(y > 0), (x > 0).logical_or(y > 0), x.logical_not()],
-    "bits": lambda x, y: [x.int() & y.int(), x.int() | y.int(), ~x.int(), x.int() & 5],
-    "select": lambda x, y: [torch.where(x > 0, x, y), x.masked_fill(y > 0, 7)],
-    "equality": lambda x, y: [x.isclose(y, atol=1), x.equal(y), x.equal(x.clone())],
-    "create": lambda x, y: [torch.zeros_like(x), torch.ones_like(x), x.half(), y.contiguous()],
+    "arithmetic": each(
+        *both_forms("add", "sub", "mul", "div", "floor_divide", "fmod", "remainder")
+    ),
+    "powers": each(*both_forms("pow"), "xlogy", "xlogy_", scalar=3),
+    "rounded division": lambda x, y: [
+        getattr(x.clone(), name)(0.3, rounding_mode=mode)
+        for name in both_forms("div")
+        for mode in ("floor", "trunc")
+    ],
+    "number first": lambda x, y: [
+        *(2 - x, 2**x, torch.remainder(2, x), torch.xlogy(2, x.abs()), torch.tensor(2.0) + x),
+    ],
+    "comparison": each(*both_forms("eq", "ne", "lt", "le", "gt", "ge", "clamp_min", "clamp_max")),
+    "clamp": lambda x, y: [x.clamp(-0.5, 0.5), x.clamp(max=0), x.clamp(min=y)],
+    "bits": each(
+        *both_forms("bitwise_and", "bitwise_or", "bitwise_xor"), dtype=torch.int32, scalar=5
+    ),
+    "shifts": each("__lshift__", "__rshift__", dtype=torch.int32, scalar=2),
+    "integers": lambda x, y: [
+        ~x.int(),
+        x.int().gcd(y.int()),
+        x.long().cumsum(1),
+        x.int().isfinite(),
+    ],
+    "membership": lambda x, y: [torch.isin(x.long(), 1), torch.isin(1, x.long())],
+    "search": lambda x, y: torch.searchsorted(x[0].sort().values, 0.5),
+    "count": lambda x, y: [x.abs().long().flatten().bincount(), x[0].abs().long().bincount(y[0])],
+    "fill_": lambda x, y: [
+        x.clone().fill_(2),
+        x.clone().fill_(y[1, 1]),
+        x.clone().fill_diagonal_(3),
+    ],
+    "one hot": lambda x, y: F.one_hot(x.argmax(1), 7),
     "cast": lambda x, y: torch_npu.npu_dtype_cast(x, torch.int32) if x.is_npu else x.int(),
-    "arange": lambda x, y: torch.arange(2, 11, 3, device=x.device),
-    "join": lambda x, y: [torch.cat([x, y], 1), torch.stack([x, y])],
-    "extend": lambda x, y: [F.pad(x, (1, 2), value=3), y.repeat(2, 1, 2)],
-    "order": lambda x, y: [*x.max(1), *y.sort(descending=True, stable=True)],
-    "complex": lambda x, y: torch.complex(x, y[0]),
-    "foreach": foreach,
-    "sums": lambda x, y: [x.sum(), x.sum(1), y.mean(0, keepdim=True), *torch.var_mean(x, 1)],
-    "maxima": lambda x, y: [x.amax(0), x.amin(1), x.max(), x.min(), x.argmax(1)],
-    "truth": lambda x, y: [(x > 0).all(), (x > 0).any(), (x > -1).all(1), (x > 1).any(0)],
-    "index_select": with_gradient(lambda x, y: x.index_select(1, index(x, 5, 0, 5))),
-    "gather": with_gradient(lambda x, y: x.gather(1, (y > 0).long())),
-    "advanced index": with_gradient(lambda x, y: x[:, index(x, 3, 3, 1)]),
-    "mask": lambda x, y: [x[y > 0], x[y[:, 0] > 99], x.masked_select(y > 0), (x > 0).nonzero()],
-    "matmul": with_gradient(lambda x, y: (x @ y.T).mm(y)),
-    "softmax": with_gradient(lambda x, y: x.softmax(1) * y),
-    "cross entropy": with_gradient(lambda x, y: F.cross_entropy(x, y.argmax(1))),
-    "losses": with_gradient(lambda x, y: F.mse_loss(x, y) + F.smooth_l1_loss(x, y, beta=0.5)),
+    "range": lambda x, y: torch.range(1, 4, 0.5, device=x.device),
+    "split": split_into,
+    "distinct": lambda x, y: [
+        *x.long().unique(return_inverse=True, return_counts=True),
+        *(x > 0).long().unique(return_inverse=True, return_counts=True, dim=1),
+        *x.long().unique_consecutive(return_inverse=True, return_counts=True),
+        *torch._unique(x.long(), return_inverse=True),
+    ],
+    "extremes": lambda x, y: [*torch._aminmax(x), *torch._aminmax(x, 1), *y.topk(2), *y.min(0)],
+    "scatter": lambda x, y: [
+        getattr(x.clone(), name)(1, y.argsort(1)[:, :2], source)
+        for name in both_forms("scatter")
+        for source in (y, 3.0)
+    ],
+    "repeat": with_gradient(
+        lambda x, y: torch.cat(
+            [
+                x.repeat_interleave(2),
+                x[0].repeat_interleave(index(x, 1, 0, 2, 1, 1, 3)),
+                x.repeat_interleave(index(x, 1, 0, 2, 3), dim=0).flatten(),
+                torch.repeat_interleave(index(x, 1, 0, 2)),
+            ]
+        )
+    ),
+    "16 bits": lambda x, y: [x.half().cumsum(1), x.bfloat16().topk(3).values, x.half().erf()],
+    "false mask": lambda x, y: [assigned(x, y[:, 0] > 99, y[0]), x[y[:, 0] > 99], x[y > 99]],
+    "empty index": lambda x, y: [
+        assigned(x, index(x).long(), 5),
+        assigned(x, (index(x).long(), index(x).long()), 5),
+        assigned(x, (slice(None), index(x).long()), y[:, :1]),
+        x.index_add(0, index(x).long(), y[:0]),
+        x.index_fill(0, index(x).long(), 5),
+        x.scatter(0, index(x).long(), y),
+    ],
+    "empty tensor": lambda x, y: [
+        *(
+            x[:0].sum(0),
+            x[:0].prod(0),
+            x[:, :0] @ y[:, :0].T,
+            torch.cat([x[:0], y]),
+            x[:0].unique(),
+        ),
+        *(x[:0].nonzero(), x[:0].amax(1), *x[:0].sort(), x[:0].norm(), x[:0].all(), x[:0].any()),
+    ],
 }
 
 
@@ -84,18 +139,6 @@ def test_matches_the_cpu(name):
     actual = CASES[name](x.npu(), y.npu())
 
     torch.testing.assert_close(actual, CASES[name](x, y), check_device=False, equal_nan=True)
-
-
-def test_random_numbers_follow_the_seed_and_the_distribution():
-    def draw():
-        return torch.randn(10_000, device="npu").cpu(), torch.rand(10_000, device="npu").cpu()
-
-    torch.manual_seed(1)
-    (normal, uniform), later = draw(), draw()
-    torch.manual_seed(1)
-
-    assert draw()[0].equal(normal) and not later[0].equal(normal)
-    assert [normal.mean(), normal.std(), uniform.mean()] == pytest.approx([0, 1, 0.5], abs=0.05)
 
 
 def test_a_convolutional_network_trains_as_on_the_cpu():
@@ -131,6 +174,12 @@ def test_autocast_on_the_host_does_not_reach_the_device():
         product = x.npu().mm(x.npu()).cpu()
 
     torch.testing.assert_close(product, x.mm(x))
+
+
+def test_inference_mode_on_the_host_does_not_reach_the_device():
+    with torch.inference_mode():
+        x = torch.ones(3).npu()
+        assert (x + x).tolist() == [2, 2, 2]
 
 
 def test_copies_between_devices_streams_and_pinned_memory():

@@ -1,4 +1,4 @@
-// The vendor's fused calls for transformers: RMS norm, rotary position embedding and SwiGLU.
+// Fused calls for transformers: RMS norm, rotary position embedding, SwiGLU and splitting heads.
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
@@ -7,6 +7,7 @@
 #include <ATen/ops/stack.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "aclnn/shapes.h"
 
@@ -155,6 +156,24 @@ ACLNN(aclnnSwiGluGrad, "ops-nn/activation/swi_glu_grad", In<kCoreFloats.Rank(1, 
     const Tensors halves = Widened(x).chunk(2, dim);
     return at::cat({at::silu_backward(dy * halves[1], halves[0]), dy * at::silu(halves[0])}, dim);
   });
+}
+
+ACLNN(aclnnTransformBiasRescaleQkv, "ops-math/math/transform_bias_rescale_qkv",
+      In<kCoreFloats.Rank(3)> qkv, In<kSame> bias, int64_t heads, Out<kSame> q, Out<kSame> k,
+      Out<kSame> v) {
+  RequireArgument(heads > 0 && qkv.size(2) % (3 * heads) == 0,
+                  "qkv does not split into three times ", heads, " heads");
+  RequireShape(bias, {qkv.size(2)});
+  const int64_t depth = qkv.size(2) / 3 / heads;
+  for (const Tensor& out : Tensors{q, k, v})
+    RequireShape(out, {qkv.size(0), heads, qkv.size(1), depth});
+  return [=] {
+    const Tensor parts =
+        (Widened(qkv) + bias).unflatten(2, {3, heads, depth}).permute({2, 0, 3, 1, 4});
+    Store(q, parts[0] / std::sqrt(depth));
+    Store(k, parts[1]);
+    Store(v, parts[2]);
+  };
 }
 
 }  // namespace emulator

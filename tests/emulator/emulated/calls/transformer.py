@@ -57,3 +57,18 @@ def test_rotary_mul(mode, dtype):
         [normal(2, 5, 3, 8), normal(1, 5, 1, 8), normal(1, 5, 1, 8).cos()],
         dtype,
     )
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("padded", [False, True])
+def test_multi_head_attention_on_its_path_for_inference(padded):
+    torch.manual_seed(0)
+    layer = torch.nn.MultiheadAttention(16, 4, batch_first=True).eval()
+    layer.in_proj_bias.normal_()
+
+    def attend(device):
+        x = normal(2, 5, 16).to(device)
+        padding = (torch.arange(10).view(2, 5) > 7).to(device) if padded else None
+        return layer.to(device)(x, x, x, key_padding_mask=padding)
+
+    torch.testing.assert_close(attend("npu"), attend("cpu"), check_device=False)

@@ -9,6 +9,7 @@ import torch_npu
 import ascend_ops
 from ascend_ops.library.aclnn import Aclnn
 from ascend_ops.testing import TABLE, checks, normal, verify_outputs
+from ascend_ops.testing.variants import dispatched
 from ascend_ops.testing.verify import differentiate, seeds_for, trainable
 
 NC1HWC0, FRACTAL_NZ = 3, 29
@@ -29,13 +30,16 @@ def private(tensor, format):
     return cast
 
 
-def stored(tensor, format, as_view=False):
-    """On the NPU, and in this format if it can be."""
-    if not tensor.is_floating_point() or tensor.dim() not in RANKS[format]:
-        return tensor.npu()
-    if as_view:
-        return private(torch.cat([tensor[:1], tensor]).mT.contiguous(), format).mT[1:]
+def whole(tensor, format):
     return private(tensor.contiguous(), format)
+
+
+def transposed(tensor, format):
+    return whole(tensor.mT, format).mT
+
+
+def sliced(tensor, format):
+    return transposed(torch.cat([tensor[:1], tensor]), format)[1:]
 
 
 @pytest.mark.filterwarnings("ignore:current tensor is running as_strided")
@@ -43,19 +47,28 @@ def stored(tensor, format, as_view=False):
 @pytest.mark.parametrize("format", RANKS)
 @pytest.mark.parametrize("check", checks(*TABLE, devices=["npu"], modes=["values"]), ids=str)
 def test_inputs_and_gradients(check, format, as_view):
+    """On such tensors stock operators take a legacy path, which the emulator mostly lacks.
+
+    So a view operator gets no slice, and a backward runs only if it is an operator of ours.
+    """
     row = check.row
+    store = whole if not as_view else transposed if row.view else sliced
+
+    def stored(tensor):
+        fits = tensor.is_floating_point() and tensor.dim() in RANKS[format]
+        return store(tensor, format) if fits else tensor.npu()
+
     for example in row.examples():
-        call = example.map(lambda tensor: stored(tensor, format, as_view))
+        call = example.map(stored)
         formats = list(map(torch_npu.get_npu_format, call.tensors))
         with check.using_kernel():
             verify_outputs(row, example, row.run(call))
             assert list(map(torch_npu.get_npu_format, call.tensors)) == formats
 
-            call, leaves = trainable(row, call)
-            if leaves:
+            if dispatched(row, example).keys() > dispatched(row, example, backward=False).keys():
+                call, leaves = trainable(row, call)
                 ends = [output for output in row.run(call) if output.requires_grad]
-                seeds = [stored(seed, format, as_view) for seed in seeds_for(ends)]
-                grads = torch.autograd.grad(ends, leaves, seeds)
+                grads = torch.autograd.grad(ends, leaves, list(map(stored, seeds_for(ends))))
                 assert_close(grads, differentiate(row, example)[1])
 
 

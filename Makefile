@@ -42,7 +42,7 @@ lint: .venv/has-test
 
 # A test's threads must sleep when idle, or they spin against the other worker's.
 test-main: .venv/has-test .venv/has-torch-npu .venv/has-torchvision arm-tools
-	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 ifeq ($(shell uname -m),x86_64)
 test-torchvision: .venv-torchvision/has-wheel

@@ -3,8 +3,11 @@
 import subprocess
 import sys
 
+import pytest
 import torch
 
+from ascend_ops.__main__ import main
+from ascend_ops.roi_pool import ROI_POOL
 from ascend_ops.testing import CPU_KERNELS, TABLE
 
 
@@ -12,23 +15,30 @@ def python(*arguments):
     return subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
 
 
-def test_check_names_versions_and_kernels():
-    done = python("-m", "ascend_ops", "check")
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert f"torch {torch.__version__}" in done.stdout
-    assert done.stdout.count(" passed") == len(TABLE)
-    assert f"passed  {', '.join(CPU_KERNELS)}" in done.stdout
+@pytest.fixture
+def check(monkeypatch, capsys):
+    """In this process. test_install.py runs it as a command."""
+
+    def run(*options):
+        monkeypatch.setattr(sys, "argv", ["ascend_ops", "check", *options])
+        return main(), capsys.readouterr().out
+
+    return run
 
 
-def test_check_fails_on_a_wrong_kernel():
-    done = python(
-        "-c",
-        "import runpy, sys; from ascend_ops.roi_pool import ROI_POOL;"
-        "ROI_POOL.cpu_kernel(lambda out, *args: out.zero_());"
-        "sys.argv[1:] = ['check']; runpy.run_module('ascend_ops', run_name='__main__')",
-    )
-    assert done.returncode == 1
-    assert "FAILED halves round away from zero" in done.stdout
+def test_check_names_versions_and_kernels(check):
+    status, report = check()
+    assert status == 0, report
+    assert f"torch {torch.__version__}" in report
+    assert report.count(" passed") == len(TABLE)
+    assert f"passed  {', '.join(CPU_KERNELS)}" in report
+
+
+def test_check_fails_on_a_wrong_kernel_in_the_modes_asked_for(check, monkeypatch):
+    monkeypatch.setattr(ROI_POOL, "_cpu_kernel", lambda out, *args: out.zero_())
+    status, report = check("--modes", "values", "vmap")
+    assert status == 1
+    assert "FAILED halves round away from zero" in report and "(roi_pool-vmap-cpu)" in report
 
 
 def test_eager_use_imports_no_optional_or_slow_library():

@@ -1,5 +1,6 @@
 """Runs the NPU tests in ``emulated/`` under the real torch_npu, on each emulated chip."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -49,4 +50,5 @@ def test_check_covers_the_npu_and_says_that_it_is_emulated():
     report = emulate_python("-m", "ascend_ops", "check").stdout
 
     assert "npu:1" in report and "no Ascend hardware" in report
-    assert "aclnnVarMean" in report and "CPU kernel, with one copy each way" in report
+    assert "aclnnVarMean" in report and re.search(r"var_mean .* passed  .*aclnn, stock", report)
+    assert re.search(r"\n  nms +host", report)

@@ -27,7 +27,11 @@ def test_row_converts_or_is_refused_by_name(row):
     first, *rest = row.examples()
     for call in [first, *(c for c in rest if all(t.is_floating_point() for t in c.tensors))]:
         torch.compiler.reset()
-        compiled, graphs = compile_to_ge(row.module(call), dynamic=False)
+        module = row.module(call)
+        # torchair leaves out a graph whose results are views of its inputs.
+        compiled, graphs = compile_to_ge(
+            lambda *tensors, module=module: module(-(-tensors[0]), *tensors[1:]), dynamic=False
+        )
         if "torchair" in row.refuses:
             with pytest.raises((BackendCompilerFailed, NotImplementedError), match=row.name):
                 compiled(*call.tensors)

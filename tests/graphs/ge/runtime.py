@@ -136,6 +136,7 @@ _NODES = {
     "Identity": lambda a, x: x,
     "Maximum": lambda a, x, y: np.maximum(x, y),
     "Mul": lambda a, x, y: x * y,
+    "Neg": lambda a, x: -x,
     "Pack": lambda a, *parts: np.stack(parts),
     "ROIAlign": _roi_align,
     "ROIPooling": _roi_pooling,

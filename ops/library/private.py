@@ -1,6 +1,7 @@
 """The private torch names that dispatch needs, in one place to check at each torch release."""
 
 import contextlib
+import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -56,11 +57,19 @@ def without_saved_tensor_hooks() -> Iterator[None]:
             autograd._push_saved_tensors_default_hooks(*hooks)
 
 
+_STEALS_REFERENCES = torch.__version__ < "2.12"
+
+
 def thread_value(key: str) -> Any:
     """A value of this thread, which autograd hands on to the threads that run its backward."""
     return torch._C._get_obj_in_tls(key) if torch._C._is_key_in_tls(key) else None
 
 
-set_thread_value = torch._C._stash_obj_in_tls
+def set_thread_value(key: str, value: str | None) -> None:
+    if _STEALS_REFERENCES:
+        # torch 2.10 takes over a reference that it was only lent, and would free a live object.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+    torch._C._stash_obj_in_tls(key, value)
+
 
 __all__ = ["SingleLevelFunction", "enable_single_level_autograd_function"]

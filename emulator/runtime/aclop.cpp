@@ -1,8 +1,10 @@
-// The legacy route through CANN's operator compiler. Only what torch_npu needs to copy tensors in
-// the private formats NC1HWC0 and NZ is modelled: the operators Identity and Transpose.
+// The legacy route through CANN's operator compiler. Three operators are modelled: Identity and
+// Transpose, which copy tensors in the private formats NC1HWC0 and NZ, and CdistGrad.
 #include <acl/acl.h>
 #include <acl/acl_op_compiler.h>
 
+#include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <functional>
 #include <map>
@@ -23,7 +25,9 @@ struct aclDataBuffer {
   size_t bytes;
 };
 
-struct aclopAttr {};
+struct aclopAttr {
+  std::map<std::string, float> floats;
+};
 
 namespace emulator {
 namespace {
@@ -94,6 +98,41 @@ void Rearrange(const aclTensorDesc& from, const aclDataBuffer& source, const int
   }
 }
 
+float* Floats(const aclTensorDesc& tensor, const aclDataBuffer& buffer,
+              const std::vector<int64_t>& shape) {
+  Require(tensor.dtype == ACL_FLOAT && tensor.storage_shape == tensor.shape, kNotModelled,
+          "the emulator models this operator only for float32 in a format that is not private");
+  Require(tensor.shape == shape, kBadArgument, "the shapes of its tensors do not agree");
+  RequireDeviceMemory(buffer.data, Count(shape) * sizeof(float), kBadArgument, "a tensor");
+  return reinterpret_cast<float*>(buffer.data);
+}
+
+// The derivative of a p-norm by one component. CANN writes an infinite p as -1.
+float NormSlope(float component, float norm, float p) {
+  if (component == 0 || norm == 0 || p == 0) return 0;
+  const float share = std::abs(component) / norm;
+  return std::copysign(p == -1 ? share == 1 : std::pow(share, p - 1), component);
+}
+
+// ops-math/math/cdist_grad. The gradient, both sets of vectors and the distances each come
+// broadcast to [..., first set, second set, width].
+void CdistGrad(const aclTensorDesc* const inputs[], const aclDataBuffer* const input_data[],
+               float p, const aclTensorDesc& output, const aclDataBuffer& output_data) {
+  const std::vector<int64_t>& shape = inputs[0]->shape;
+  Require(shape.size() >= 3, kBadArgument, "the inputs have rank ", shape.size());
+  const auto input = [&](int i) { return Floats(*inputs[i], *input_data[i], shape); };
+  const float *grad = input(0), *first = input(1), *second = input(2), *distance = input(3);
+  std::vector<int64_t> summed = shape;
+  summed.erase(summed.end() - 2);
+  float* const out = Floats(output, output_data, summed);
+  std::fill_n(out, Count(summed), 0);
+  const int64_t others = shape.end()[-2], width = shape.back();
+  for (int64_t i = 0, count = Count(shape); i < count; ++i) {
+    out[i / width / others * width + i % width] +=
+        grad[i] * NormSlope(first[i] - second[i], distance[i], p);
+  }
+}
+
 }  // namespace
 
 extern "C" {
@@ -102,7 +141,7 @@ aclError aclopCompileAndExecute(const char* type, int input_count,
                                 const aclTensorDesc* const inputs[],
                                 const aclDataBuffer* const input_data[], int output_count,
                                 const aclTensorDesc* const outputs[],
-                                aclDataBuffer* const output_data[], const aclopAttr*,
+                                aclDataBuffer* const output_data[], const aclopAttr* attributes,
                                 aclopEngineType, aclopCompileType, const char*,
                                 aclrtStream stream) {
   return Entry(__func__, [&] {
@@ -111,12 +150,17 @@ aclError aclopCompileAndExecute(const char* type, int input_count,
     const bool copies = std::string(type) == "Identity" && input_count == 1;
     const bool transposes =
         std::string(type) == "Transpose" && input_count == 2 && inputs[1]->dtype == ACL_INT64;
-    Require((copies || transposes) && output_count == 1, kNotModelled,
+    const bool differentiates = std::string(type) == "CdistGrad" && input_count == 4;
+    Require((copies || transposes || differentiates) && output_count == 1, kNotModelled,
             "the emulator does not model the operator ", type);
     const auto* order = transposes ? reinterpret_cast<int64_t*>(input_data[1]->data) : nullptr;
     Require(!IsCapturing(stream), kStreamIsCapturing, "a graph cannot hold the operator ", type);
     const std::string fields = StreamFields(stream);
-    Rearrange(*inputs[0], *input_data[0], order, *outputs[0], *output_data[0]);
+    if (differentiates) {
+      CdistGrad(inputs, input_data, attributes->floats.at("p"), *outputs[0], *output_data[0]);
+    } else {
+      Rearrange(*inputs[0], *input_data[0], order, *outputs[0], *output_data[0]);
+    }
     Trace("aclopCompileAndExecute", fields);
   });
 }
@@ -157,13 +201,18 @@ void aclDestroyTensorDesc(const aclTensorDesc* tensor) { delete tensor; }
 void aclSetTensorDescName(aclTensorDesc*, const char*) {}
 aclError aclSetTensorPlaceMent(aclTensorDesc*, aclMemType) { return kOk; }
 
-// Attributes are accepted and dropped, so that the refusal comes from the call that names the
-// operator.
 aclopAttr* aclopCreateAttr() { return new aclopAttr; }
 void aclopDestroyAttr(const aclopAttr* attributes) { delete attributes; }
+
+aclError aclopSetAttrFloat(aclopAttr* attributes, const char* name, float value) {
+  attributes->floats[name] = value;
+  return kOk;
+}
+
+// Other attributes are accepted and dropped, so that the refusal comes from the call that names
+// the operator.
 aclError aclopSetAttrBool(aclopAttr*, const char*, uint8_t) { return kOk; }
 aclError aclopSetAttrInt(aclopAttr*, const char*, int64_t) { return kOk; }
-aclError aclopSetAttrFloat(aclopAttr*, const char*, float) { return kOk; }
 aclError aclopSetAttrString(aclopAttr*, const char*, const char*) { return kOk; }
 aclError aclopSetAttrDataType(aclopAttr*, const char*, aclDataType) { return kOk; }
 aclError aclopSetAttrListInt(aclopAttr*, const char*, int, const int64_t*) { return kOk; }

@@ -151,6 +151,14 @@ def test_an_embedding_shortens_the_rows_that_it_looks_up():
     torch.testing.assert_close(table.cpu(), torch.tensor([[0.6, 0.8], [6.0, 8.0], [0.3, 0.4]]))
 
 
+@pytest.mark.parametrize("p", [0, 0.5, 1, 2, 3, float("inf")])
+def test_distances_and_their_backward_match_the_cpu(p):
+    x = torch.randn(2, 7, 4)
+    x[:, 0] = x[:, 6]
+
+    assert_as_on_the_cpu(lambda x: torch.cdist(x[:, :3].clone(), x[:, 3:].clone(), p), x)
+
+
 def test_bilinear_ignores_a_lone_scale_on_an_a2():
     def resize(scale):
         return lambda x: torch.ops.aten.upsample_bilinear2d(x, (8, 8), False, scale, None)

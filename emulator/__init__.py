@@ -10,7 +10,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-__all__ = ["fail_next", "is_active", "live_handles", "modelled_calls", "record"]
+from ascend_emulator._costs import Costs, costs
+
+__all__ = ["Costs", "costs", "fail_next", "is_active", "live_handles", "modelled_calls", "record"]
 
 _RUNTIME = "libascendcl.so"
 

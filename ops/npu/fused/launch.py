@@ -2,7 +2,7 @@
 
 import functools
 import importlib.metadata
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import torch
@@ -44,3 +44,12 @@ def launch(kernel: Any, items: int, first: Tensor, *args: Any, **constants: Any)
     if items > 0:
         with torch.get_device_module(first.device).device(first.device):
             kernel[(min(items, core_count(first.device)),)](first, *args, **constants)
+
+
+def concealed(values: Iterable[int]) -> tuple[int, ...]:
+    """Sizes or strides as one argument, for a kernel to read through `revealed`.
+
+    Triton compiles anew by whether each integer in a tuple is 1, fits 32 bits or divides by 16,
+    whatever `do_not_specialize` says. These all look alike to it.
+    """
+    return tuple((value + 2**32) << 4 for value in values)

@@ -103,6 +103,7 @@ float* Floats(const aclTensorDesc& tensor, const aclDataBuffer& buffer,
   Require(tensor.dtype == ACL_FLOAT && tensor.storage_shape == tensor.shape, kNotModelled,
           "the emulator models this operator only for float32 in a format that is not private");
   Require(tensor.shape == shape, kBadArgument, "the shapes of its tensors do not agree");
+  if (Count(shape) == 0) return nullptr;
   RequireDeviceMemory(buffer.data, Count(shape) * sizeof(float), kBadArgument, "a tensor");
   return reinterpret_cast<float*>(buffer.data);
 }

@@ -159,6 +159,14 @@ def test_distances_and_their_backward_match_the_cpu(p):
     assert_as_on_the_cpu(lambda x: torch.cdist(x[:, :3].clone(), x[:, 3:].clone(), p), x)
 
 
+def test_distances_to_nothing_have_no_gradient():
+    x = torch.randn(3, 4).npu().requires_grad_()
+
+    (gradient,) = torch.autograd.grad(torch.cdist(x, npu(0, 4), 1), x, npu(3, 0))
+
+    assert gradient.cpu().equal(torch.zeros(3, 4))
+
+
 def test_bilinear_ignores_a_lone_scale_on_an_a2():
     def resize(scale):
         return lambda x: torch.ops.aten.upsample_bilinear2d(x, (8, 8), False, scale, None)

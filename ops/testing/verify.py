@@ -9,7 +9,16 @@ import torch
 from torch import Tensor
 
 from ascend_ops.testing.compare import assert_same, to_numpy
-from ascend_ops.testing.table import BadCall, Call, Device, Row, copy_to, is_inexact, normal
+from ascend_ops.testing.table import (
+    BadCall,
+    Call,
+    Device,
+    Expected,
+    Row,
+    copy_to,
+    is_inexact,
+    normal,
+)
 
 
 def verify_sample(row: Row, sample: Call, device: Device = "cpu") -> None:
@@ -107,9 +116,10 @@ class _Answer:
         arrays = sample.map(to_numpy)
         self.exact = row.exact
         self.outputs, self.pull_back = row.oracle(*arrays.args, **arrays.kwargs)
-        self.magnitudes, self.pull_back_magnitudes = (
-            row.magnitudes(*arrays.args, **arrays.kwargs) if row.magnitudes else (None, None)
+        sizes: Expected = (
+            row.magnitudes(*arrays.args, **arrays.kwargs) if row.magnitudes else ([], None)
         )
+        self.magnitudes, self.pull_back_magnitudes = sizes
 
     def verify_outputs(self, outputs: Sequence[Tensor]) -> None:
         _assert_all_same(outputs, self.outputs, self.magnitudes, self.exact)

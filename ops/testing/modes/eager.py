@@ -24,8 +24,8 @@ def _laid_out(row: Row) -> Iterator[Call]:
 def verify_layout(row: Row, call: Call, device: Device) -> None:
     verify_sample(row, call, device)
     # The oracle may have no gradients to compare with.
-    packed = call.map(Tensor.contiguous)
-    assert_near(*(differentiate(row, each.to(device))[1] for each in (call, packed)))
+    packed = call.map(Tensor.contiguous).to(device)
+    assert_near(differentiate(row, call.to(device))[1], differentiate(row, packed)[1])
 
 
 @mode("inference_mode", lambda row: row.samples())

@@ -61,6 +61,7 @@ def _samples() -> Iterator[Call]:
     yield Call("nothing to reduce", normal(3, 0), 1)
     yield Call("no slices", normal(0, 3), 1)
     yield Call("constant", torch.full((3, 50), 0.1), 1)
+    yield Call("a long constant", torch.full((100_003,), 1000.1))
     yield Call("terms that cancel", torch.cat([large := 1e4 * normal(2, 500), -large], 1), 1)
     extreme = torch.zeros(3, 1000)
     extreme[0, 0], extreme[1, 500], extreme[2] = 1e20, -1e20, 3e38

@@ -30,7 +30,8 @@ def test_row_converts_or_is_refused_by_name(row):
         module = row.module(call)
         # torchair leaves out a graph whose results are views of its inputs.
         compiled, graphs = compile_to_ge(
-            lambda *tensors, module=module: module(-(-tensors[0]), *tensors[1:]), dynamic=False
+            lambda *tensors, module=module: module(tensors[0].neg().neg(), *tensors[1:]),
+            dynamic=False,
         )
         if "torchair" in row.refuses:
             with pytest.raises((BackendCompilerFailed, NotImplementedError), match=row.name):

@@ -39,7 +39,7 @@ def complex(real: Tensor, imag: Tensor) -> Tensor:
     shape, dtype = broadcast_shape(real.shape, imag.shape), COMPLEX_OF[real.dtype]
     for part in (real, imag):
         if _fills(part, shape):
-            return torch.empty_like(part, dtype=dtype)
+            return _empty_like(part, dtype)
     return real.new_empty(shape, dtype=dtype)
 
 
@@ -48,6 +48,14 @@ def ordered_sum(input: Tensor, dims: Sequence[int]) -> Tensor:
     check_dtype("ordered_sum", "input", input, FLOATS)
     dims = wrap_dims("ordered_sum", "dims", dims, input.dim())
     return input.new_empty([1 if d in dims else size for d, size in enumerate(input.shape)])
+
+
+def _empty_like(part: Tensor, dtype: torch.dtype) -> Tensor:
+    if part.is_cpu or part.is_meta or part.dim() < 2:
+        return torch.empty_like(part, dtype=dtype)
+    # In early releases of torch_npu, empty_like is always contiguous.
+    layout = torch.empty_like(torch.empty_strided(part.shape, part.stride(), device="meta"))
+    return part.new_empty_strided(part.shape, layout.stride(), dtype=dtype)
 
 
 def _fills(part: Tensor, shape: Sequence[int]) -> bool:

@@ -1,29 +1,35 @@
-"""DTensor and DDP on two local gloo processes, which start once and run all of `ranks.py`."""
+"""DTensor and DDP on two CPU processes and on two emulated NPUs. Each runs all of `ranks.py`."""
 
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from emulation import emulate_python
 from graphs import ranks
 
+TESTS = Path(__file__).parents[1]
 
-@pytest.fixture(scope="module")
-def failures_by_rank(tmp_path_factory):
+
+def on_cpu(*arguments):
+    subprocess.run([sys.executable, *arguments, "cpu", "gloo"], cwd=TESTS, check=True, timeout=900)
+
+
+def on_npu(*arguments):
+    emulate_python(*arguments, "npu", "hccl", cwd=TESTS, HCCL_EXEC_TIMEOUT="120")
+
+
+@pytest.fixture(scope="module", params=[on_cpu, on_npu])
+def failures_by_rank(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    processes = [
-        subprocess.Popen(
-            [sys.executable, "-m", ranks.__name__, str(rank), folder, "cpu", "gloo"],
-            cwd=Path(__file__).parents[1],
-        )
-        for rank in range(ranks.RANKS)
-    ]
-    try:
-        assert [process.wait(timeout=600) for process in processes] == [0] * ranks.RANKS
-    finally:
-        for process in processes:
-            process.kill()
+
+    def run(rank):
+        request.param("-m", ranks.__name__, str(rank), folder)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(run, range(ranks.RANKS)))
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(ranks.RANKS)]
 
 

@@ -1,6 +1,7 @@
 # Each target sets up what it needs, in virtual environments inside the checkout.
 PYTHON ?= python3
 TORCH := 2.13.0
+TRITON_ASCEND := 3.6.0.post4
 CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 OLDEST_TORCH := 2.10.0
 # torchvision's own kernels need PyPI's CUDA build of torch, so they live in a second environment.
@@ -41,7 +42,7 @@ lint: .venv/has-test
 	MYPYPATH=build/typing $(BIN)/mypy -p ascend_ops -p ascend_emulator -p ascend_builder
 
 # A test's threads must sleep when idle, or they spin against the other worker's.
-test-main: .venv/has-test .venv/has-torch-npu .venv/has-torchvision arm-tools
+test-main: .venv/has-test .venv/has-torch-npu .venv/has-triton-ascend .venv/has-torchvision arm-tools
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 ifeq ($(shell uname -m),x86_64)
@@ -90,6 +91,13 @@ demo: OR_ANY_BUILD = || $(BIN)/pip install -q torch==$(TORCH)
 .venv/has-torch-npu: .venv/has-torch
 	test -d .venv/torch-npu/torch_npu-$(TORCH).dist-info || \
 	$(BIN)/pip install -q --no-deps --upgrade --target .venv/torch-npu torch-npu==$(TORCH)
+	touch $@
+
+# So is Triton-Ascend. Its wheel is whole without the stock Triton that it asks for.
+.venv/has-triton-ascend: .venv/has-torch
+	test -d .venv/triton-ascend/triton_ascend-$(TRITON_ASCEND).dist-info || \
+	$(BIN)/pip install -q --no-deps --upgrade --target .venv/triton-ascend \
+		triton-ascend==$(TRITON_ASCEND) attrs decorator psutil pybind11 pyelftools
 	touch $@
 
 # So is the torchvision for this torch: until it is patched, it breaks transformers' imports.

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from ascend_emulator._build import library_folder
 from ascend_emulator._installation import EmulatorError, find_installation
+from ascend_emulator._toolkit import toolkit_variables
 
-SOC_NAMES = {"a2": "Ascend910B1", "950": "Ascend950PR_9599"}
+SOC_NAMES = {"a2": "Ascend910B1", "a3": "Ascend910_9391", "950": "Ascend950PR_9599"}
 
 
 def main() -> None:
@@ -40,13 +41,14 @@ def main() -> None:
         if arguments.trace:
             arguments.trace.write_text("")
             environment["ASCEND_EMULATOR_TRACE"] = str(arguments.trace.absolute())
-        folder = library_folder(find_installation(), arguments.calls)
+        installation = find_installation()
+        folder = library_folder(installation, arguments.calls)
+        environment |= toolkit_variables(folder, installation.torch_npu.folder)
     except (EmulatorError, OSError) as error:
         sys.exit(f"ascend-emulate: {error}")
     search_path = filter(None, [str(folder), os.getenv("LD_LIBRARY_PATH")])
     environment["LD_LIBRARY_PATH"] = os.pathsep.join(search_path)
-    # Through these, torch_npu would load a real CANN's operators ahead of the library path.
-    environment.update(ASCEND_HOME_PATH=str(folder), ASCEND_OPP_PATH=str(folder / "opp"))
+    # Through this, torch_npu would load a real CANN's operators ahead of the library path.
     environment.pop("ASCEND_CUSTOM_OPP_PATH", None)
 
     # Python ignores these, and the command would inherit that.

@@ -26,11 +26,13 @@ class _Library(NamedTuple):
     name: str
     folder: str | None = None  # of its sources, which a precompiled.h there precedes
     links: tuple[str, ...] = ("-lascendcl",)
+    optimized: str | None = None  # a further folder, whose loops are worth the longer build
 
 
 # In the order of linking. One without sources only passes look-ups on to the runtime library.
 _LIBRARIES = (
-    _Library("ascendcl", "runtime", ()),
+    _Library("ascendcl", "runtime", (), "kernels/machine"),
+    _Library("runtime"),
     _Library("opapi", "aclnn", _ATEN),
     _Library("hccl", "hccl"),
     _Library("hcomm", links=("-lhccl",)),
@@ -66,22 +68,26 @@ def library_folder(installation: Installation, user_sources: Sequence[Path] = ()
     # The linker keeps the first definition, so a user's model of a call replaces ours.
     parts["opapi"][0][:0] = read_sources(user_sources, [_ROOT])
     options = ["-Wl,--no-undefined", *(["-Wl,--allow-multiple-definition"] if user_sources else [])]
+    optimized = {
+        library.name: read_sources(_ROOT.glob(library.optimized), [_ROOT])
+        for library in _LIBRARIES
+        if library.optimized
+    }
     inputs = installation.identity(), Path(__file__).read_bytes()
 
     def build(folder: Path) -> None:
         compiler = Compiler(installation, "-ffp-contract=off")
+        optimizer = Compiler(installation, "-ffp-contract=off", "-O3")
         print(f"ascend-emulate: building what is not yet in {cache_folder()}", file=sys.stderr)
         refusals = cached("refusals", inputs, lambda to: _write_refusals(installation, to))
-        for name, _, links in _LIBRARIES:
+        for name, _, links, _ in _LIBRARIES:
             objects = compiler.compile(*parts[name])
+            objects += optimizer.compile(optimized.get(name, []))
             objects += compiler.compile(read_sources(refusals.glob(f"{name}.cpp")))
             compiler.link(folder / f"lib{name}.so", *objects, *links, *options)
-        # torch_npu checks that a CANN installation has these.
-        for name in ("compiler", "opp", "runtime"):
-            (folder / name).mkdir()
 
     try:
-        return cached("emulator", (inputs, parts), build)
+        return cached("emulator", (inputs, parts, optimized), build)
     except BuildError as error:
         raise EmulatorError(f"the build failed: {error}") from None
 

@@ -9,15 +9,20 @@ from pathlib import Path
 TORCH_NPU = Path(sys.prefix) / "torch-npu"
 # So is torchvision, which fails to import until it is patched, and takes transformers with it.
 TORCHVISION = Path(sys.prefix) / "torchvision"
+# And Triton-Ascend, which would replace Triton for the CPU too.
+TRITON_ASCEND = Path(sys.prefix) / "triton-ascend"
 CHIPS = ("a2", "950")
 
 
-def emulate(*arguments, check=True, cwd=None, **variables):
+def emulate(*arguments, check=True, cwd=None, triton=False, **variables):
     """Run ``ascend-emulate ARGUMENTS`` with extra environment variables.
 
     torch_npu's fallback to the CPU is off. With `check`, a failure shows the command's output.
+    With `triton`, Triton-Ascend is installed.
     """
-    search_path = filter(None, [str(TORCH_NPU), os.environ.get("PYTHONPATH")])
+    search_path = filter(
+        None, [str(TORCH_NPU), triton and str(TRITON_ASCEND), os.environ.get("PYTHONPATH")]
+    )
     environment = {
         **os.environ,
         "PYTHONPATH": os.pathsep.join(search_path),

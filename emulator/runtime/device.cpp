@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "runtime/cores.h"
 #include "runtime/runtime.h"
 
 namespace emulator {
@@ -70,9 +71,11 @@ aclError aclrtGetDeviceCount(uint32_t* count) {
   return kOk;
 }
 
-// Core counts and the cache size. The emulator has one of each and claims no card's figures.
-aclError aclGetDeviceCapability(uint32_t, aclDeviceInfo, int64_t* value) {
-  *value = 1;
+// Kernels divide their work by the number of cores. The cache's size means nothing here.
+aclError aclGetDeviceCapability(uint32_t, aclDeviceInfo what, int64_t* value) {
+  *value = what == ACL_DEVICE_INFO_VECTOR_CORE_NUM ? VectorCores()
+           : what == ACL_DEVICE_INFO_AI_CORE_NUM   ? VectorCores() / 2
+                                                   : 1;
   return kOk;
 }
 

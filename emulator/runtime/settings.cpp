@@ -47,5 +47,12 @@ aclError aclrtSetStreamAttribute(aclrtStream, aclrtStreamAttr, aclrtStreamAttrVa
 void aclAppLog(aclLogLevel, const char*, const char*, uint32_t, const char*, ...) {}
 int MsprofRegisterCallback(uint32_t, void*) { return kOk; }
 
+// Triton's launcher links to these, and calls them only once the profiler has called back.
+int MsprofReportApi() { return kOk; }
+int MsprofReportCompactInfo() { return kOk; }
+int MsprofReportAdditionalInfo() { return kOk; }
+uint64_t MsprofGetHashId() { return 0; }
+uint64_t MsprofSysCycleTime() { return 0; }
+
 }  // extern "C"
 }  // namespace emulator

@@ -1,0 +1,65 @@
+"""A stand-in for CANN's installation folder, and the settings that lead Triton-Ascend to it."""
+
+import importlib.util
+import os
+import platform
+import sys
+from pathlib import Path
+
+from ascend_builder import cache_folder, cached
+
+_TOOL = """#!/bin/sh
+[ "$1" = -print-targets ] && exec echo hiipu64
+exec "$ASCEND_EMULATOR_PYTHON" -m ascend_emulator.kernels.toolchain "${0##*/}" "$@"
+"""
+_FILES = {
+    # torch_npu checks that an installation has these three folders.
+    "compiler/bin/bisheng": _TOOL,
+    "compiler/bin/ld.lld": _TOOL,
+    "compiler/bin/ccec": _TOOL,
+    "opp/version.info": "",
+    "runtime/version.info": "",
+    f"{platform.machine()}-linux/ascend_toolkit_install.info": "version=9.1.0\n",
+    # Triton-Ascend's launcher takes only the profiler's types from this, and torch_npu has most.
+    "include/runtime/runtime/rt.h": """#include <profiling/prof_api.h>
+enum { MSPROF_GE_TASK_TYPE_AIV = 2, MSPROF_GE_TASK_TYPE_MIX_AIC = 4, MSPROF_GE_TASK_TYPE_MIX_AIV };
+""",
+}
+
+
+def toolkit_variables(libraries: Path, torch_npu: Path) -> dict[str, str]:
+    """The environment in which torch_npu and any Triton-Ascend find no real CANN."""
+
+    def fill(folder: Path) -> None:
+        for name, text in _FILES.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(text)
+            (folder / name).chmod(0o755 if text is _TOOL else 0o644)
+        for name in ("acl", "profiling"):
+            (folder / "include" / name).symlink_to(torch_npu / "include/third_party/acl/inc" / name)
+
+    # Apart from the libraries, because Triton rebuilds its launcher whenever this path changes.
+    toolkit = cached("toolkit", (_FILES, torch_npu), fill)
+    variables = {"ASCEND_HOME_PATH": str(toolkit), "ASCEND_OPP_PATH": str(toolkit / "opp")}
+    triton = importlib.util.find_spec("triton")
+    if not (
+        triton
+        and triton.origin
+        and Path(triton.origin).with_name("backends").joinpath("ascend").exists()
+    ):
+        return variables
+
+    # A card must never find the emulator's binaries, or tuning by the host's time, in its caches.
+    for variable, name in ("TRITON_CACHE_DIR", "triton"), ("TORCHINDUCTOR_CACHE_DIR", "inductor"):
+        chosen = os.environ.get(variable)
+        variables[variable] = str(
+            Path(chosen, "ascend-emulate") if chosen else cache_folder() / name
+        )
+    return variables | {
+        "ASCEND_EMULATOR_PYTHON": sys.executable,
+        "BISHENG_INSTALL_PATH": str(toolkit / "compiler/bin"),
+        "TRITON_NPU_COMPILER_PATH": str(toolkit / "compiler/bin"),
+        "TRITON_CACHE_MANAGER": "ascend_emulator.kernels.hooks:FileCacheManager",
+        "ENABLE_PRINT_UB_BITS": "1",
+        "LIBRARY_PATH": os.pathsep.join(filter(None, [str(libraries), os.getenv("LIBRARY_PATH")])),
+    }

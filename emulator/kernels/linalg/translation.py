@@ -1,0 +1,76 @@
+"""Walks MLIR, and hands each operation to the function that is registered for it."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from ascend_emulator.kernels.mlir import Block, Type
+from ascend_emulator.kernels.program import Array, Index, Program, Unmodelled, Value
+
+# It takes the translation, the operation and its operands, and returns its result or a list.
+Handler = Callable[..., Any]
+AnyHandler = TypeVar("AnyHandler", bound=Handler)
+HANDLERS: dict[str, Handler] = {}
+
+
+def handles(*names: str) -> Callable[[AnyHandler], AnyHandler]:
+    """A name is an operation's, or a whole dialect's."""
+
+    def register(handler: AnyHandler) -> AnyHandler:
+        HANDLERS.update(dict.fromkeys(names, handler))
+        return handler
+
+    return register
+
+
+class Translation:
+    """A tensor is an array that nothing writes to once it is made."""
+
+    def __init__(self, program: Program, module: Block) -> None:
+        self.program = program
+        self.functions = {
+            each.attribute("sym_name", r'"(.*?)"'): each for each in module.operations
+        }
+        self.values: dict[str, Value] = {}
+        # In a structured operation's body, which is translated for all of its elements at once.
+        self.domain: tuple[Index, ...] = ()
+        # Tensors with memory of their own, made in the current block, whose only use is there.
+        self._reusable: set[str] = set()
+
+    def run(
+        self, block: Block, arguments: Sequence[Value] = (), owned: bool = False
+    ) -> list[Value]:
+        """Translate all but the terminator, and return that one's operands.
+
+        With ``owned``, the block may write to its arguments.
+        """
+        self.values.update(zip(block.arguments, arguments, strict=True))
+        uses = Counter(name for each in block.walk() for name in each.operands)
+        outer, self._reusable = (
+            self._reusable,
+            {name for name in block.arguments if owned and uses[name] == 1},
+        )
+        *operations, terminator = block.operations
+        for operation in operations:
+            handler = HANDLERS.get(operation.name) or HANDLERS.get(operation.name.split(".")[0])
+            if handler is None:
+                raise Unmodelled(operation.name)
+            results = handler(self, operation, *(self.values[name] for name in operation.operands))
+            if operation.results:
+                results = results if isinstance(results, list) else [results]
+                self.values.update(zip(operation.results, results, strict=True))
+            if operation.name.startswith(("tensor.insert", "scf.for")):
+                self._reusable.update(name for name in operation.results if uses[name] == 1)
+        self._reusable = outer
+        return [self.values[name] for name in terminator.operands]
+
+    def may_overwrite(self, name: str) -> bool:
+        return name in self._reusable
+
+    def allocate(self, type: Type, dynamic_sizes: Sequence[Index] = ()) -> Array:
+        if type.shape.count(None) != len(dynamic_sizes):
+            raise Unmodelled("a tensor whose size changes")
+        given = iter(dynamic_sizes)
+        return self.program.allocate(
+            type.element, [next(given) if size is None else size for size in type.shape]
+        )

@@ -1,0 +1,43 @@
+// Moves elements between strided memory and dense lanes.
+#pragma once
+
+#include <array>
+#include <utility>
+
+#include "kernels/machine/program.h"
+
+namespace emulator::kernels {
+
+struct Shape {
+  int rank = 0;
+  std::array<int64_t, kMostDims> sizes;
+
+  int64_t Count(int first, int end) const;
+  int64_t Count() const { return Count(0, rank); }
+};
+
+// Offsets and strides count elements. No dimension is empty.
+struct View {
+  Type type;
+  char* start;  // null if each element is its own offset
+  int64_t offset;
+  Shape shape = {};
+  std::array<int64_t, kMostDims> strides;
+
+  // Adds an innermost dimension, merged with the one before it if that gives the same elements.
+  void Append(int64_t size, int64_t stride);
+  // The first byte that it reaches and the one after the last, from `start`.
+  std::pair<int64_t, int64_t> Reach() const;
+  // How many runs of adjacent elements it has.
+  int64_t Runs() const;
+};
+
+int Width(Type type);
+inline bool IsReal(Type type) { return type >= Type::kF16; }
+
+void Read(const View& view, Lane* lanes);
+void Write(const View& view, const Lane* lanes);
+// Rounds or wraps each lane, as storing it would.
+void Narrow(Type type, Lane* lanes, int64_t count);
+
+}  // namespace emulator::kernels

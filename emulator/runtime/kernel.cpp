@@ -1,0 +1,168 @@
+// Loading and launching kernels. A binary is what kernels/toolchain.py writes: the kernel's IR.
+#include <acl/acl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string_view>
+#include <thread>
+#include <utility>
+
+#include "kernels/machine/machine.h"
+#include "runtime/runtime.h"
+
+namespace emulator {
+namespace {
+
+constexpr std::string_view kBinaryStart = "{\"ascend-emulate\"";
+constexpr uint32_t kMostBlocks = 65535;
+
+// In another process, because this thread must never wait for Python's lock.
+kernels::Program Translate(const std::string& binary) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> input(
+      fdopen(memfd_create("kernel", MFD_CLOEXEC), "w"), fclose);
+  Require(input && fputs(binary.c_str(), input.get()) >= 0 && fflush(input.get()) == 0,
+          kInternalError, "cannot write it to a file in memory");
+  const std::string command = Text("\"$ASCEND_EMULATOR_PYTHON\" -m ascend_emulator.kernels /proc/",
+                                   getpid(), "/fd/", fileno(input.get()));
+  FILE* pipe = popen(command.c_str(), "re");
+  Require(pipe != nullptr, kInternalError, "cannot start its translation");
+  std::string output;
+  for (int letter; (letter = getc(pipe)) != EOF;) output += static_cast<char>(letter);
+  Require(pclose(pipe) == 0, kNotModelled, output.empty() ? "its translation failed" : output);
+  return kernels::Program(output);
+}
+
+class Kernel {
+ public:
+  Kernel(std::string name, std::string binary) : name(name), binary_(std::move(binary)) {}
+
+  // Made at the first launch, since an autotuner loads many kernels that it never launches.
+  const kernels::Program& program() {
+    std::lock_guard lock(mutex_);
+    if (!program_) program_.emplace(Translate(binary_));
+    return *program_;
+  }
+
+  const std::string name;
+
+ private:
+  std::mutex mutex_;
+  std::string binary_;
+  std::optional<kernels::Program> program_;
+};
+
+// What a function handle stands for.
+struct Launchable {
+  std::shared_ptr<Kernel> kernel;
+  // kernels/hooks.py makes a handle for one launch, with what only Python knows.
+  std::optional<std::thread::id> described_by = {};
+  std::vector<kernels::Storage> storages = {};
+  std::string fields = {};
+};
+
+struct Loaded {
+  std::mutex mutex;
+  std::map<void*, std::string> binaries;
+  std::map<void*, Launchable> functions;
+  uintptr_t created = 0;
+
+  template <typename Item>
+  void* Add(std::map<void*, Item>& items, Item item) {
+    std::lock_guard lock(mutex);
+    return items.emplace(reinterpret_cast<void*>(++created), std::move(item)).first->first;
+  }
+
+  template <typename Item>
+  Item Find(const std::map<void*, Item>& items, void* handle) {
+    std::lock_guard lock(mutex);
+    Require(items.contains(handle), kBadRuntimeArgument, handle, " was not loaded");
+    return items.at(handle);
+  }
+};
+
+Loaded& loaded = *new Loaded;
+thread_local bool failure_for_python = false;
+
+}  // namespace
+
+extern "C" {
+
+aclError aclrtBinaryLoadFromData(const void* data, size_t bytes, const aclrtBinaryLoadOptions*,
+                                 aclrtBinHandle* handle) {
+  return Entry(__func__, [&] {
+    const std::string binary(static_cast<const char*>(data), bytes);
+    Require(binary.starts_with(kBinaryStart), kNotModelled,
+            "the emulator runs only Triton kernels that were compiled under it");
+    *handle = loaded.Add(loaded.binaries, binary);
+  });
+}
+
+aclError aclrtBinaryGetFunction(const aclrtBinHandle binary, const char* name,
+                                aclrtFuncHandle* handle) {
+  return Entry(__func__, [&] {
+    const auto kernel = std::make_shared<Kernel>(name, loaded.Find(loaded.binaries, binary));
+    *handle = loaded.Add(loaded.functions, {kernel});
+  });
+}
+
+aclError AscendEmulatorDescribeLaunch(aclrtFuncHandle* handle, const char* fields, size_t count,
+                                      const char* const* names, const int64_t* starts,
+                                      const int64_t* sizes) {
+  return Entry(__func__, [&] {
+    Launchable launch{
+        loaded.Find(loaded.functions, *handle).kernel, std::this_thread::get_id(), {}, fields};
+    for (size_t i = 0; i < count; ++i) launch.storages.push_back({names[i], starts[i], sizes[i]});
+    *handle = loaded.Add(loaded.functions, launch);
+  });
+}
+
+aclError aclrtLaunchKernelWithHostArgs(aclrtFuncHandle handle, uint32_t blocks, aclrtStream stream,
+                                       aclrtLaunchKernelCfg*, void* arguments, size_t bytes,
+                                       aclrtPlaceHolderInfo*, size_t placeholders) {
+  bool python_waits = false;
+  const int status = Entry(__func__, [&] {
+    const Launchable function = loaded.Find(loaded.functions, handle);
+    python_waits = function.described_by == std::this_thread::get_id();
+    if (std::lock_guard lock(loaded.mutex); function.described_by) loaded.functions.erase(handle);
+    Require(placeholders == 0, kNotModelled, "the emulator does not model placeholders");
+    const kernels::KernelLaunch launch{
+        {static_cast<char*>(arguments), bytes}, blocks, function.storages};
+    const auto named = [kernel = function.kernel](const auto& step) {
+      try {
+        return step();
+      } catch (const Refusal& refusal) {
+        throw Refusal(refusal.status, Text("kernel ", kernel->name, ": ", refusal.what()));
+      }
+    };
+    const std::string fields = named([&] {
+      Require(blocks >= 1 && blocks <= kMostBlocks, kBadRuntimeArgument, blocks,
+              " blocks are not between 1 and ", kMostBlocks);
+      return Text(", \"kernel\": \"", function.kernel->name, "\", \"stage\": \"",
+                  function.kernel->program().stage, "\", \"blocks\": ", blocks, function.fields);
+    });
+    Issue("aclrtLaunchKernelWithHostArgs", stream, [=, kernel = function.kernel] {
+      return fields + named([&] { return kernels::Run(kernel->program(), launch); });
+    });
+  });
+  // Without its queue, torch_npu crashes on a failed launch: it throws with Python's lock released.
+  failure_for_python = python_waits && status != kOk;
+  return python_waits ? kOk : status;
+}
+
+const char* AscendEmulatorLaunchFailure() {
+  return std::exchange(failure_for_python, false) ? aclGetRecentErrMsg() : nullptr;
+}
+
+// Cores signal each other through this, and the emulator runs one at a time.
+aclError aclrtGetHardwareSyncAddr(void** address) {
+  *address = nullptr;
+  return kOk;
+}
+
+}  // extern "C"
+}  // namespace emulator

@@ -8,5 +8,5 @@ from emulation import CHIPS, emulate_pytest
 
 @pytest.mark.parametrize("chip", CHIPS)
 def test_models(chip):
-    folder = Path(__file__).with_name("emulated")
-    emulate_pytest(folder / "detectors.py", folder / "pretrained.py", chip=chip)
+    files = sorted(Path(__file__).with_name("emulated").glob("*.py"))
+    emulate_pytest(*(file for file in files if file.stem != "conftest"), chip=chip)

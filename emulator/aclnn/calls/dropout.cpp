@@ -27,6 +27,15 @@ Tensor Dropped(const Tensor& self, const Tensor& mask, double probability) {
   return Widened(self).div(1 - probability).masked_fill(dropped.bitwise_or(probability == 1), 0);
 }
 
+Launch DrawAndDrop(const Tensor& input, double probability, const Tensor& out, const Tensor& mask,
+                   std::function<at::Generator()> generator) {
+  const Launch draw = Draw(input.sizes().vec(), probability, mask, generator);
+  return Produce(out, input.sizes(), [=] {
+    if (probability > 0 && probability < 1) draw();
+    return Dropped(input, mask, probability);
+  });
+}
+
 }  // namespace
 
 ACLNN(aclnnDropoutGenMask, "ops-math/random/dsa_gen_bit_mask", Ints shape, double prob,
@@ -54,12 +63,14 @@ ACLNN(aclnnDropoutDoMask, "ops-math/random/drop_out_do_mask", In<kCoreFloats> se
 ACLNN(aclnnDropoutV3, Only950("ops-math/random/drop_out_v3"), In<kCoreFloats> input,
       In<kI64.Optional()> /*noise_shape*/, double p, int64_t seed, int64_t offset,
       Out<kCoreFloats> out, Out<kU8.Rank(1)> mask) {
-  CheckMask(mask, input.numel(), p);
   RequireArgument(offset % 4 == 0, "the offset ", offset, " is no multiple of 4");
-  return Produce(out, input.sizes(), [=] {
-    if (p > 0 && p < 1) Store(mask, DrawMask(input.numel(), p, GeneratorAt(seed, offset)));
-    return Dropped(input, mask, p);
-  });
+  return DrawAndDrop(input, p, out, mask, [=] { return GeneratorAt(seed, offset); });
+}
+
+ACLNN(aclnnDropoutV3Tensor, Only950("ops-math/random/drop_out_v3"), In<kCoreFloats> input,
+      In<kI64.Optional()> /*noise_shape*/, double p, In<kI64> seed, In<kI64> offset,
+      int64_t further, Out<kCoreFloats> out, Out<kU8.Rank(1)> mask) {
+  return DrawAndDrop(input, p, out, mask, [=] { return GeneratorAt(seed, offset, further); });
 }
 
 ACLNN(aclnnDropoutV3Grad, Only950("ops-math/random/drop_out_v3_grad"), In<kCoreFloats> grad,

@@ -32,3 +32,14 @@ def test_the_mask_has_a_bit_for_each_element_lowest_first():
 def test_a_mask_drawn_alone():
     mask = torch_npu.npu_dropout_gen_mask([128, 100], 0.25, device="npu")
     assert np.unpackbits(mask.cpu().numpy()).mean() == pytest.approx(0.75, abs=0.02)
+
+
+def test_each_replay_of_a_graph_draws_anew():
+    x, graph = torch.ones(1000).npu(), torch.npu.NPUGraph()
+    with torch.npu.graph(graph):
+        out = F.dropout(x, 0.5)
+    draws = []
+    for _ in range(2):
+        graph.replay()
+        draws.append(out.tolist())
+    assert set(draws[0]) == {0, 2} and draws[0] != draws[1]

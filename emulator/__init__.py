@@ -6,6 +6,7 @@ process look at the runtime and make it fail.
 
 import contextlib
 import ctypes
+import importlib
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -57,6 +58,7 @@ def live_handles() -> int:
 def modelled_calls() -> list[str]:
     """The names of the aclnn calls that are modelled, on either chip, in alphabetical order."""
     _runtime()
+    importlib.import_module("torch")  # loads the libraries that libopapi links to
     names = ctypes.CDLL("libopapi.so").AscendEmulatorModelledCalls
     names.restype = ctypes.c_char_p
     return sorted(set(names().decode().split()))

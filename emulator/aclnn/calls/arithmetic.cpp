@@ -118,6 +118,10 @@ ROW(aclnnLerps, "ops-math/math/lerp", "lerp.Scalar", In<kCoreFloats> self, In<kS
     Scalar weight, Out<kFloats> out)
 ROW(aclnnInplaceLerps, "ops-math/math/lerp", "lerp.Scalar", InOut<kCoreFloats> self, In<kSame> end,
     Scalar weight)
+ROW(aclnnAddRelu, "ops-nn/activation/relu", "_add_relu.Tensor", In<kCoreFloats | kInts> self,
+    In<kCoreFloats | kInts> other, Scalar alpha, Out<kNumbers> out)
+ROW(aclnnInplaceAddRelu, "ops-nn/activation/relu", "_add_relu.Tensor",
+    InOut<kCoreFloats | kInts> self, In<kCoreFloats | kInts> other, Scalar alpha)
 ROW(aclnnPolar, "ops-math/math/polar", "polar", In<kF32> abs, In<kSame> angle, Out<kC64> out)
 
 ACLNN(aclnnDivMod, "ops-math/math/div", In<kAny> self, In<kAny> other, int mode, Out<kAny> out) {

@@ -1,4 +1,5 @@
 // Calls that fill, copy, join or rearrange.
+#include <ATen/ScalarOps.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/eye.h>
@@ -10,6 +11,14 @@
 #include "aclnn/shapes.h"
 
 namespace emulator {
+namespace {
+
+// CANN converts a value without ATen's check for overflow.
+Tensor Converted(const Scalar& value, const Tensor& like) {
+  return at::scalar_to_tensor(value).to(like.scalar_type());
+}
+
+}  // namespace
 
 ACLNN(aclnnInplaceCopy, "ops-math/conversion/view_copy", InOut<kAny | kWideUnsigned> self,
       In<kAny | kWideUnsigned> src) {
@@ -31,13 +40,13 @@ ACLNN(aclnnInplaceOne, "ops-math/math/ones_like", InOut<kReals> self) {
 }
 
 ACLNN(aclnnInplaceFillScalar, "ops-math/conversion/fill", InOut<kAny> self, Scalar value) {
-  return [=] { self.fill_(value); };
+  return [=] { self.fill_(Converted(value, self)); };
 }
 
 ACLNN(aclnnInplaceFillTensor, "ops-math/conversion/fill", InOut<kAny> self,
       In<kAny.Rank(0, 1)> value) {
   RequireArgument(value.numel() == 1, "value has ", value.numel(), " elements");
-  return [=] { self.fill_(value.item()); };
+  return [=] { self.copy_(value.clone().squeeze()); };
 }
 
 ACLNN(aclnnInplaceFillDiagonal, "ops-math/conversion/fill_diagonal_v2",
@@ -47,8 +56,12 @@ ACLNN(aclnnInplaceFillDiagonal, "ops-math/conversion/fill_diagonal_v2",
 
 constexpr Allowed kMaskable = kCoreFloats | kIndex | kI8 | kBool;
 
-ROW(aclnnInplaceMaskedFillScalar, "ops-math/conversion/masked_fill", "masked_fill.Scalar",
-    InOut<kMaskable> self, In<kBool> mask, Scalar value)
+ACLNN(aclnnInplaceMaskedFillScalar, "ops-math/conversion/masked_fill", InOut<kMaskable> self,
+      In<kBool> mask, Scalar value) {
+  return Elementwise(self, {self, mask},
+                     [=] { return at::where(mask, Converted(value, self), self); });
+}
+
 ROW(aclnnInplaceMaskedFillTensor, "ops-math/conversion/masked_fill", "masked_fill.Tensor",
     InOut<kMaskable> self, In<kBool> mask, In<kMaskable.Rank(0)> value)
 

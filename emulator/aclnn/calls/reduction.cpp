@@ -81,8 +81,8 @@ ACLNN(aclnnAminmax, "ops-math/math/reduce_min", In<kReals> self, Ints dims, bool
   };
 }
 
-ROW(aclnnCumsum, "ops-math/math/cumsum", "cumsum", In<kNumbers | kComplex> self, int64_t dim,
-    ScalarType dtype, Out<kNumbers | kComplex> out)
+ROW(aclnnCumsum, "ops-math/math/cumsum", "cumsum", In<kAny> self, int64_t dim, ScalarType dtype,
+    Out<kNumbers | kComplex> out)
 ROW(aclnnCumprod, "ops-math/math/cumprod", "cumprod", In<kNumbers | kWideUnsigned> self, Scalar dim,
     ScalarType dtype, Out<kNumbers | kWideUnsigned> out)
 ROW(aclnnCummax, "ops-math/math/cummax", "cummax", In<kReals> self, int64_t dim, Out<kReals> values,

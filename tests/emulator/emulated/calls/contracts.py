@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch_npu
 from c_interface import (
+    DTYPES,
     FRACTAL_NZ,
     NCHW,
     ND,
@@ -16,6 +17,7 @@ from c_interface import (
     checked,
     described,
     npu,
+    opapi,
     runtime,
 )
 
@@ -217,3 +219,32 @@ def test_calls_that_this_torch_npu_passes_over():
 
     assert values.tolist() == [[5, 3]] and places.tolist() == [[1, 2]]
     assert out.tolist() == [[1, 25, 9]]
+
+
+def test_index_fill_by_an_array_in_place():
+    x, value = torch.zeros(3).npu(), c_double(7)
+    opapi.aclCreateScalar.restype = c_void_p
+    scalar = c_void_p(opapi.aclCreateScalar(byref(value), DTYPES[torch.float64]))
+    call("aclnnInplaceIndexFillTensor", x, 0, [0, 2], scalar)
+    checked(opapi.aclDestroyScalar(scalar))
+
+    assert x.tolist() == [7, 0, 7]
+
+
+def test_rfft_gives_pairs_of_floats():
+    x, out, forward = torch.tensor([1.0, 2.0, 0.0, 1.0]).npu(), npu(3, 2), 2
+    call("aclRfft1D", x, 4, 0, forward, out)
+
+    assert out.tolist() == [[1, 0], [0.25, -0.25], [-0.5, 0]]
+    with pytest.raises(Refused, match=r"161002 .*norm is 4"):
+        call("aclRfft1D", x, 4, 0, 4, out)
+
+
+def test_roi_aligns_backward_spreads_a_bin_over_the_cells_around_its_sample():
+    grad, out = torch.full((1, 1, 1, 1), 4.0).npu(), npu(1, 1, 2, 2)
+    boxes = torch.tensor([[0.0, 0, 0, 2, 2]]).npu()
+    arguments = described(grad, NCHW), boxes, [1, 1, 2, 2], 1, 1, 1.0, 1, True, described(out, NCHW)
+
+    with pytest.raises(Refused, match="361001") if ON_950 else contextlib.nullcontext():
+        call("aclnnRoiAlignV2Backward", *arguments)
+        assert out.flatten().tolist() == [1, 1, 1, 1]

@@ -42,8 +42,9 @@ def assigned(x, where, value):
 
 
 def split_into(x, y):
-    parts = [x.new_empty(4, 2), x.new_empty(4, 4)]
-    torch.split_with_sizes_copy(x, [2, 4], 1, out=parts)
+    # torch_npu has one call for it only at about this size.
+    parts = [x.new_empty(4, 1800) for _ in range(40)]
+    torch.split_with_sizes_copy(x.repeat(1, 12_000), [1800] * 40, 1, out=parts)
     return parts
 
 
@@ -82,6 +83,9 @@ CASES = {
         x.clone().fill_(y[1, 1]),
         x.clone().fill_diagonal_(3),
     ],
+    "bools": lambda x, y: [(x > 0).cumsum(0), (x > 0).cumsum(1, dtype=x.dtype), (x > 0).sum(1)],
+    "add_relu": lambda x, y: [torch._add_relu(x, y, alpha=2), torch._add_relu_(x.clone(), y)],
+    "square matrices": lambda x, y: [x[:, :4].inverse(), *x[:, :4].slogdet()],
     "one hot": lambda x, y: F.one_hot(x.argmax(1), 7),
     "cast": lambda x, y: torch_npu.npu_dtype_cast(x, torch.int32) if x.is_npu else x.int(),
     "range": lambda x, y: torch.range(1, 4, 0.5, device=x.device),
@@ -174,6 +178,13 @@ def test_autocast_on_the_host_does_not_reach_the_device():
         product = x.npu().mm(x.npu()).cpu()
 
     torch.testing.assert_close(product, x.mm(x))
+
+
+def test_a_fill_that_overflows_gives_infinity():
+    x = torch.zeros(2, dtype=torch.half).npu()
+
+    assert x.masked_fill(torch.tensor([True, False]).npu(), -1e9).tolist() == [-torch.inf, 0]
+    assert x.fill_(1e9).tolist() == [torch.inf] * 2
 
 
 def test_inference_mode_on_the_host_does_not_reach_the_device():

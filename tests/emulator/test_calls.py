@@ -13,7 +13,7 @@ from emulation import CHIPS, emulate, emulate_pytest, emulate_python
 EMULATED = Path(__file__).with_name("emulated")
 GUIDE = "docs/adding-a-call.md"
 # Floors, so that samples cannot drop out unseen. The docs give the counts.
-EQUAL = {"forward": 470, "backward": 400, "in place": 110, "empty": 97}
+EQUAL = {"forward": 500, "backward": 420, "in place": 115, "empty": 100}
 
 
 @pytest.fixture(scope="module")

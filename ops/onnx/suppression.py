@@ -1,7 +1,7 @@
 """ONNX's NonMaxSuppression as one operator, which loaded modules call.
 
-It loops over the classes to stop each at its limit. As an operator, the loop stays out of compiled
-graphs, which would otherwise unroll it and serve one number of images and classes only.
+How much work stops each class at its limit depends on the data. As an operator, that choice stays
+out of compiled graphs, which then serve any number of images and classes.
 """
 
 import numpy as np
@@ -11,6 +11,8 @@ from torch import Tensor
 from ascend_ops.nms import batched_nms, nms
 
 NAME = "ascend_ops_onnx::non_max_suppression"
+_SAMPLED = 16  # how many of a row's best few a sample should hold
+
 torch.library.define(
     NAME,
     "(Tensor boxes, Tensor scores, Tensor limit, Tensor iou_threshold, Tensor? score_threshold,"
@@ -33,34 +35,43 @@ def _select(
 ) -> Tensor:
     """Rows of (image, class, box): by image, then by class, then by falling score."""
     most, overlap = max(int(limit), 0), float(iou_threshold)
+    least = None if score_threshold is None else float(score_threshold)
     images, classes, count = scores.shape
     corners = _corners(_on_host(boxes), center_point_box)
     table = _on_host(scores).reshape(images * classes, count)  # a row for each image and class
-    passed = np.full(table.shape, most > 0)
-    if most and score_threshold is not None:
-        passed = table > float(score_threshold)
 
-    # A crowded row gets a call of its own, which stops at the limit. The others cannot reach it,
-    # and share one call. Candidates are positions in the flattened table.
-    selected, uncrowded = [], [np.empty(0, np.int64)]
-    for row in np.flatnonzero(passed.any(1)):
-        box = np.flatnonzero(passed[row])
-        if len(box) <= most:
-            uncrowded.append(row * count + box)
-            continue
-        given = corners[row // classes], table[row]
-        if len(box) < count:
-            given = given[0].take(box, 0), given[1].take(box)
-        kept = nms(torch.from_numpy(given[0]), torch.from_numpy(given[1]), overlap, max_output=most)
-        selected.append(row * count + box[kept.numpy()])
-    candidates = np.concatenate(uncrowded)
-    rows, box = np.divmod(candidates, count)
-    shared = map(torch.from_numpy, (corners[rows // classes, box], table[rows, box], rows))
-    selected.append(candidates[batched_nms(*shared, overlap).numpy()])
+    # One call takes the best few of every row, which are enough for most to reach the limit.
+    passed, shortened = _best_few(table, 2 * most + 32, least)
+    rows, box = np.divmod(np.flatnonzero(passed), count)
+    given = corners.reshape(-1, 4).take(rows // classes * count + box, 0), table[rows, box], rows
+    kept = batched_nms(*map(torch.from_numpy, given), overlap).numpy()
+    kept = kept[rows[kept].argsort(kind="stable")]
+    lengths = np.bincount(rows[kept], minlength=len(table))
+    selected = [row[:most] for row in np.split(box[kept], lengths.cumsum())]
 
-    rows, box = np.divmod(np.concatenate(selected), count)
-    result = np.stack([*np.divmod(rows, classes), box], axis=1)[rows.argsort(kind="stable")]
+    for row in np.flatnonzero(shortened & (lengths < most)):
+        box = np.arange(count) if least is None else np.flatnonzero(table[row] > least)
+        values = map(torch.from_numpy, (corners[row // classes].take(box, 0), table[row].take(box)))
+        selected[row] = box[nms(*values, overlap, max_output=most).numpy()]
+
+    rows = np.repeat(np.arange(len(selected)), list(map(len, selected)))
+    result = np.stack([*np.divmod(rows, classes), np.concatenate(selected)], axis=1)
     return torch.from_numpy(result).to(boxes.device)
+
+
+def _best_few(table: np.ndarray, depth: int, least: float | None) -> tuple[np.ndarray, np.ndarray]:
+    """Which scores are above ``least`` and roughly among their row's ``depth`` highest.
+
+    Also gives the rows in which others may be above ``least``.
+    """
+    if table.shape[1] <= 2 * depth:
+        passed = np.full(table.shape, True) if least is None else table > least
+        return passed, np.full(len(table), False)
+    # The bar is judged from a sample: a poor one costs time, but never changes the result.
+    bar = np.partition(table[:, :: depth // _SAMPLED], -_SAMPLED)[:, -_SAMPLED, None]
+    if least is None:
+        return ~(table <= bar), np.full(len(table), True)  # NaN is the highest score
+    return table > np.fmax(bar, least), bar[:, 0] > least
 
 
 def _on_host(values: Tensor) -> np.ndarray:

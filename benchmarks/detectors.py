@@ -17,7 +17,7 @@ def detector_case(name: str, training: bool) -> Case:
     """One image through a model with random weights and its full counts of boxes."""
     model = getattr(detection, name)(weights_backbone=None, num_classes=CLASSES)
     image = torch.rand(3, HEIGHT, WIDTH)
-    _fit_batch_norm(model, image)
+    fit_batch_norm(model, image)
     model.train(training)
     target = {
         "boxes": random_boxes(OBJECTS, HEIGHT, WIDTH, (32, 512)),
@@ -46,7 +46,7 @@ def detector_case(name: str, training: bool) -> Case:
     return Case(name, mode, patched_step, {"unpatched": step}, tolerance=1e-3)
 
 
-def _fit_batch_norm(model: torch.nn.Module, image: Tensor) -> None:
+def fit_batch_norm(model: torch.nn.Module, image: Tensor) -> None:
     # With no trained weights, activations stay in range only if batch norm learns their scale.
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):

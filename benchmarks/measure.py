@@ -31,6 +31,7 @@ class Case:
     # The least speed relative to a yardstick, or to "peer", the fastest of them.
     targets: dict[str, float] = field(default_factory=dict)
     tolerance: float = 0.0
+    must_win: bool = True  # not where the time goes to torch's own kernels
 
 
 @dataclass

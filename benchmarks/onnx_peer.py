@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 import torch
-from onnx import TensorProto, helper
+from onnx import ModelProto, TensorProto, helper
 from torch import Tensor
 
 
@@ -23,9 +23,13 @@ def onnx_node(
         [node], kind, declared, [helper.make_tensor_value_info("out", result, None)]
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 16)], ir_version=8)
+    session = onnx_session(model)
+    return lambda: session.run(None, feed)[0]
+
+
+def onnx_session(model: ModelProto) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     # Its idle threads would spin through the next contender's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    return lambda: session.run(None, feed)[0]
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)

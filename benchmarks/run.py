@@ -18,7 +18,7 @@ from ascend_ops.library import cpu
 
 CALL_OVERHEAD = 15e-6  # the most that any call may take over its peer's time
 MOST_GROWTH = 12  # of time and memory, for ten times the work
-SECTIONS = ("headline", "tiny", "cliffs", "one-thread", "growth", "detector")
+SECTIONS = ("headline", "tiny", "cliffs", "one-thread", "growth", "detector", "onnx")
 
 
 def main() -> None:
@@ -70,7 +70,7 @@ def report(cases: Iterable[Case]) -> list[Result]:
         speed = {name: time / seconds[OURS] for name, time in seconds.items()}
         speed["peer"] = speed[peer]
         missed = [f"{low}x {name}" for name, low in case.targets.items() if speed[name] < low]
-        if seconds[OURS] > seconds[peer] + CALL_OVERHEAD:
+        if case.must_win and seconds[OURS] > seconds[peer] + CALL_OVERHEAD:
             missed.append("peer + 15 µs")
         print_row(
             case.operator,
@@ -80,7 +80,7 @@ def report(cases: Iterable[Case]) -> list[Result]:
             f"{speed['peer']:.1f}x",
             ", ".join(f"{speed[name]:.2f}x {name}" for name in case.yardsticks),
             f"{peak_bytes(case.ours) / 2**20:.0f} / {peak_bytes(case.peers[peer]) / 2**20:.0f}",
-            f"MISSED {', '.join(missed)}" if missed else "met",
+            f"MISSED {', '.join(missed)}" if missed else "met" if case.must_win else "none",
         )
         results.append(Result(f"{case.operator}, {case.name}", seconds, peer))
     return results

@@ -7,6 +7,7 @@ from typing import Any
 
 from detectors import detector_case
 from measure import Case
+from onnx_files import onnx_cases
 
 from ascend_ops.testing import TABLE
 
@@ -31,6 +32,10 @@ def detector() -> Iterator[Case]:
     for model in ("fasterrcnn_mobilenet_v3_large_fpn", "maskrcnn_resnet50_fpn"):
         yield detector_case(model, training=False)
         yield detector_case(model, training=True)
+
+
+def onnx() -> Iterator[Case]:
+    return onnx_cases()
 
 
 def tiny() -> Iterator[Case]:

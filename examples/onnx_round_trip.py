@@ -21,6 +21,7 @@ def export(classifier: torch.nn.Module, image: torch.Tensor, path: Path) -> None
         (image, regions.windows(image)),
         path,
         dynamo=True,
+        opset_version=18,  # the newest that CANN's importer takes
         custom_translation_table=ascend_ops.onnx.translations(),
         dynamic_shapes={"image": {2: free, 3: free}, "boxes": {0: free}},
         verbose=False,

@@ -46,6 +46,26 @@ def onnx_runtime(model):
     return run
 
 
+def export(function, *inputs, opset=18, dynamic=True, **options):
+    """With `dynamic`, every size that the function does not fix stays so."""
+    sizes = tuple(dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO) for x in inputs)
+    program = torch.onnx.export(
+        function if isinstance(function, torch.nn.Module) else Call(function),
+        inputs,
+        dynamo=True,
+        dynamic_shapes=(sizes,) if dynamic else None,
+        opset_version=opset,
+        custom_translation_table=ascend_ops.onnx.translations(),
+        verbose=False,
+        **options,
+    )
+    model = program.model_proto
+    onnx.checker.check_model(model, full_check=True)
+    assert program.model.opset_imports[""] == opset
+    assert {node.domain for node in model.graph.node} == {""}
+    return model
+
+
 def check(model, *inputs, **tolerance):
     expected = onnx_runtime(model)(*inputs)
     torch.testing.assert_close(
@@ -65,6 +85,14 @@ def check_one_compiled_graph(model, samples, backend="aot_eager", **tolerance):
         torch.testing.assert_close(as_tuple(compiled(*inputs)), expected, **tolerance)
     assert counter.frame_count == 1
     return counter.graphs[0].graph
+
+
+def check_both_ways(function, model, samples, **tolerance):
+    for run in (onnx_runtime(model), ascend_ops.onnx.load(model)):
+        for inputs in samples:
+            torch.testing.assert_close(
+                as_tuple(run(*inputs)), as_tuple(function(*inputs)), equal_nan=True, **tolerance
+            )
 
 
 class Results(TorchDispatchMode):

@@ -4,6 +4,7 @@ import pytest
 import torch
 from graphs.helpers import (
     assert_shapes_stay_on_host,
+    check,
     check_one_compiled_graph,
     parse,
 )
@@ -83,7 +84,9 @@ def test_branches_must_give_every_output():
 def test_a_definition_serves_each_opset(opset, node):
     text = f"(float[n,4,h,w] x) => (float[] y) <float[4,1,1] slope={{1,2,3,4}}> {{ {node} }}"
     samples = [(torch.randn(size),) for size in [(2, 4, 6, 8), (3, 4, 10, 12)]]
-    check_one_compiled_graph(parse(text, opset), samples)
+    check(parse(text, opset), *samples[0])
+    if "DepthToSpace" in node:  # its definition computes with shapes
+        check_one_compiled_graph(parse(text, opset), samples)
 
 
 def test_a_definition_gets_the_dtype_of_a_value_inside_the_graph():

@@ -3,44 +3,25 @@
 import math
 
 import numpy as np
-import onnx
 import pytest
 import torch
-from graphs.helpers import Call, as_tuple, onnx_runtime, random_boxes, random_corners
-from torch.export import Dim
+from graphs.helpers import (
+    Call,
+    as_tuple,
+    check_both_ways,
+    export,
+    onnx_runtime,
+    random_boxes,
+    random_corners,
+)
 
 import ascend_ops
 
 EXACT = {"rtol": 0, "atol": 0}
 
 
-def export(function, *inputs, **options):
-    """Every size that the function does not fix stays dynamic."""
-    program = torch.onnx.export(
-        function if isinstance(function, torch.nn.Module) else Call(function),
-        inputs,
-        dynamo=True,
-        dynamic_shapes=(tuple(dict.fromkeys(range(x.dim()), Dim.AUTO) for x in inputs),),
-        custom_translation_table=ascend_ops.onnx.translations(),
-        verbose=False,
-        **options,
-    )
-    model = program.model_proto
-    onnx.checker.check_model(model, full_check=True)
-    assert {node.domain for node in model.graph.node} == {""}
-    return model
-
-
 def node_types(model):
     return [node.op_type for node in model.graph.node]
-
-
-def check_both_ways(function, model, samples, **tolerance):
-    for run in (onnx_runtime(model), ascend_ops.onnx.load(model)):
-        for inputs in samples:
-            torch.testing.assert_close(
-                as_tuple(run(*inputs)), as_tuple(function(*inputs)), equal_nan=True, **tolerance
-            )
 
 
 def roi_samples(dtype=torch.float32):
@@ -50,11 +31,33 @@ def roi_samples(dtype=torch.float32):
     ]
 
 
-def test_roi_pool_is_one_node():
+def hostile_samples():
+    """Values and boxes that ONNX leaves to the runtime."""
+    x, most = torch.randn(2, 3, 8, 8), torch.finfo().max
+    x[0, 0, 5, 5], x[0, 1, 0, 0], x[1, 0, 0, 0] = math.nan, math.nan, math.inf
+    x[0, 2, :4], x[0, 2, 4:, 4:], x[1, 1, 4:] = -math.inf, math.inf, -0.0
+    boxes = [[0, 0, 0, 31, 31], [1, 1, 1, 30, 30], [0, 17, 17, 90, 90], [1, -90, -90, -60, -60]]
+    boxes += [[1, -1e10, -1e10, 1e10, 1e10], [1, 9, 9, 1e10, 1e10], [1, -most, 9, most, 20]]
+    boxes += [[0, bad, 1, 9, 9] for bad in (math.nan, math.inf, -math.inf)]
+    extremes = x.nan_to_num()
+    extremes[:, :, ::2, ::2] = x[:, :, ::2, ::2]
+    return [(x, torch.tensor(boxes)), (extremes, torch.tensor(boxes))]
+
+
+def check_bad_image_indices(model):
+    x, boxes = torch.ones(2, 3, 8, 8), torch.tensor([[1.0, 4, 4, 14, 14]] * 6)
+    boxes[1:, 0] = torch.tensor([2, -1, 0.5, math.nan, 1e20])
+    for run in (onnx_runtime(model), ascend_ops.onnx.load(model)):
+        (pooled,) = as_tuple(run(x, boxes))
+        assert pooled[0].allclose(torch.tensor(1.0)) and pooled[1:].isnan().all()
+
+
+def test_roi_pool_is_one_node_with_our_answer():
     pool, samples = Call(ascend_ops.RoIPool((2, 3), 0.25)), roi_samples()
     model = export(pool, *samples[0])
     assert node_types(model).count("MaxRoiPool") == 1
-    check_both_ways(pool, model, samples, **EXACT)
+    check_both_ways(pool, model, samples + hostile_samples(), **EXACT)
+    check_bad_image_indices(model)
 
 
 @pytest.mark.parametrize("optimize", [True, False])
@@ -95,7 +98,12 @@ def test_float64_roi_pool_keeps_its_dtype_and_float32_geometry():
 def test_roi_align(scale, ratio, aligned, dtype):
     align, samples = Call(ascend_ops.RoIAlign((2, 3), scale, ratio, aligned)), roi_samples(dtype)
     samples[0][1][:2] = torch.tensor([[0, 30, 2, 3, 25], [1, 30, 25, 3, 2]])  # inverted
-    check_both_ways(align, export(align, *samples[0]), samples)
+    model = export(align, *samples[0], opset=20)
+    assert node_types(model).count("RoiAlign") == 1
+    if dtype == torch.float32:
+        samples.append(hostile_samples()[0])
+        check_bad_image_indices(model)
+    check_both_ways(align, model, samples)
 
 
 def test_boxes_as_a_list():
@@ -178,6 +186,15 @@ def test_var_mean_options(shapes, dim, correction, keepdim, dtype):
     check_both_ways(function, export(function, *samples[0]), samples)
 
 
+def test_float64_var_mean_does_not_overflow():
+    rows = [[1e308, 1e308], [9e153, -9e153], [-1.7e308, 1.7e308], [1e-150, 3e-150], [math.inf, 1]]
+    x = torch.tensor(rows, dtype=torch.float64)
+    model = export(lambda x: ascend_ops.var_mean(x, 1, correction=0), x)
+    variance, mean = [0, 8.1e307, math.inf, 1e-300, math.nan], [1e308, 0, 0, 2e-150, math.inf]
+    expected = x.new_tensor(variance), x.new_tensor(mean)
+    check_both_ways(lambda x: expected, model, [(x,)], rtol=1e-14, atol=0)
+
+
 def test_var_mean_trains_after_the_round_trip():
     x = torch.randn(4, 6, requires_grad=True)
     loaded = ascend_ops.onnx.load(export(lambda x: ascend_ops.var_mean(x, 1), x.detach()))
@@ -187,13 +204,15 @@ def test_var_mean_trains_after_the_round_trip():
 
 
 def nms_samples():
-    """Tied scores, inverted and far-off boxes, and categories that no offset could separate."""
+    """Tied and NaN scores, bad and far-off boxes, and categories that no offset could separate."""
     samples = []
     for count in (200, 37, 1, 0):
         boxes = random_corners(count, 30) - 10
         boxes[::7] = boxes[::7].roll(2, 1)
         categories = torch.tensor([-5, 0, 2**40, 2**40 + 1])[torch.randint(4, (count,))]
-        samples.append((boxes, torch.randint(-9, 9, (count,)) / 4, categories))
+        scores = torch.randint(-9, 9, (count,)) / 4
+        scores[3::19], scores[2::17], boxes[5::11, 0] = math.nan, math.inf, math.nan
+        samples.append((boxes, scores, categories))
     return samples
 
 

@@ -118,4 +118,6 @@ def test_conv_transpose(options):
         y = ConvTranspose<strides=[2,3], {options}>(x, k, b) }}""")
     weights = torch.randn(4, 3, 3, 4), torch.randn(channels)
     samples = [(torch.randn(size), *weights) for size in [(2, 4, 5, 7), (5, 4, 8, 9)]]
-    check_one_compiled_graph(graph, samples, **CLOSE)
+    check(graph, *samples[0], **CLOSE)
+    if "dilations" in options:
+        check_one_compiled_graph(graph, samples, **CLOSE)

@@ -48,6 +48,11 @@ def cut(value: Value, axis: int, start: int | Value, end: int | Value) -> Value:
     return op.Slice(value, start, end, constant([axis]))
 
 
+def columns(matrix: Value, *which: int) -> Value:
+    """Not Slice: torch's optimizer makes two of those one Split of opset 18, in any opset."""
+    return op.Gather(matrix, constant(which), axis=1)
+
+
 def finite_rows(matrix: Value, dtype: DataType) -> Value:
     """[K, 1]: whether all of a row is finite."""
     return op.Equal(op.ReduceSum(op.Sub(matrix, matrix), constant([1])), constant(0, dtype))
@@ -55,5 +60,5 @@ def finite_rows(matrix: Value, dtype: DataType) -> Value:
 
 def upright(corners: Value) -> Value:
     """[K, 4] corners, with each inverted side collapsed to length 0."""
-    low, high = cut(corners, 1, 0, 2), cut(corners, 1, 2, 4)
+    low, high = columns(corners, 0, 1), columns(corners, 2, 3)
     return op.Concat(low, op.Max(low, high), axis=1)

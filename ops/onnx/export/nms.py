@@ -87,9 +87,10 @@ def _padded(
         zero,
     )
 
-    # Only here does a size depend on the data. The padding points just past the last box.
-    kept = op.Concat(op.Gather(selected, constant(2), axis=1), op.Expand(total, room), axis=0)
-    kept = op.TopK(kept, room, largest=False)[0]
+    # Only these two nodes see a size that depends on the data. Unused places point past the boxes.
+    kept = op.Gather(selected, constant(2), axis=1)
+    places = op.ScatterElements(op.Expand(total, op.Max(total, room)), kept, kept)
+    kept = op.TopK(places, room, largest=False)[0]
     count = op.ReduceSum(op.Cast(op.Less(kept, total), to=DataType.INT64), constant([0]))
     return op.Gather(op.Concat(order, constant([-1]), axis=0), kept), count
 

@@ -7,6 +7,7 @@ from ascend_ops.onnx.export._nodes import (
     DataType,
     Value,
     cast,
+    columns,
     compute_dtype,
     constant,
     cut,
@@ -34,14 +35,14 @@ def _roi_align(
     images, corners, good, poison = safe_boxes(input, boxes, spatial_scale, dtype)
     if aligned and sampling_ratio <= 0:  # ONNX Runtime fails on a negative number of samples
         corners = upright(corners)
-    sides = op.Sub(cut(corners, 1, 2, 4), cut(corners, 1, 0, 2))
+    sides = op.Sub(columns(corners, 2, 3), columns(corners, 0, 1))
     sampled = op.And(good, finite_rows(sides, dtype))  # which may have overflowed
     if sampling_ratio <= 0:
         # Runtimes list every sample. Where the map is under 2^-24 of a bin, 0 is the rounded mean.
         plane = op.Cast(op.Add(shape_of(input, [3, 2]), constant(1)), to=dtype)
         excess = op.Div(sides, op.Mul(plane, constant([width, height], dtype)))
         excess = op.Max(excess, constant(1, dtype))
-        excess = op.Mul(cut(excess, 1, 0, 1), cut(excess, 1, 1, 2))
+        excess = op.Mul(columns(excess, 0), columns(excess, 1))
         sampled = op.And(sampled, op.Less(excess, constant(2**24, dtype)))
     images = op.Cast(op.Squeeze(images, constant([1])), to=DataType.INT64)
     values, set_aside = _without_first_cell(input)

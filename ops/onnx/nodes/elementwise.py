@@ -42,7 +42,8 @@ def mod(a: Tensor, b: Tensor, *, fmod: Flag = 0) -> Tensor:
     if a.dtype == torch.uint64:
         return restored(signed(a) - signed(divide_uint64(a, b)) * signed(b), a.dtype)
     if a.is_floating_point() and not fmod:
-        return torch.remainder(a, b).copysign(b)  # also for a zero
+        result = torch.remainder(a, b)
+        return result.where(result != 0, b.sign() * 0)  # a zero has the sign of b too
     return _arithmetic(torch.fmod if fmod else torch.remainder, a, b)
 
 

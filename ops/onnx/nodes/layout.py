@@ -65,6 +65,8 @@ def split(
 
 
 def expand(data: Tensor, shape: RequiredInts) -> Tensor:
+    for size in shape:
+        torch._check(size >= 0)
     return data.expand(torch.broadcast_shapes(data.shape, tuple(shape)))
 
 

@@ -61,5 +61,7 @@ def toolkit_variables(libraries: Path, torch_npu: Path) -> dict[str, str]:
         "TRITON_NPU_COMPILER_PATH": str(toolkit / "compiler/bin"),
         "TRITON_CACHE_MANAGER": "ascend_emulator.kernels.hooks:FileCacheManager",
         "ENABLE_PRINT_UB_BITS": "1",
+        # Inductor would compile dozens of tilings of each kernel, to choose by the host's time.
+        "FAST_RUN_WITH_MAX_TILING_NUM": os.getenv("FAST_RUN_WITH_MAX_TILING_NUM", "1"),
         "LIBRARY_PATH": os.pathsep.join(filter(None, [str(libraries), os.getenv("LIBRARY_PATH")])),
     }

@@ -1,20 +1,12 @@
-"""The emulator's two changes to Triton-Ascend.
-
-The first tells the runtime what the launcher does not pass on: the tensors behind pointers.
-
-torch_npu carves many tensors from one allocation, so a pointer alone gives no useful bounds. The
-second keeps a kernel for the 950 in one piece, which would else become a cube half and a vector
-half that wait for each other.
-
-Triton imports this module because ``ascend-emulate`` names its class in TRITON_CACHE_MANAGER.
-"""
+"""The emulator's changes to Triton-Ascend, which imports them by way of TRITON_CACHE_MANAGER."""
 
 import ctypes
+import os
 from collections.abc import Iterator
 from typing import Any
 
 import torch
-from triton.backends.ascend.compiler import AscendBackend
+from triton.backends.ascend import compiler
 from triton.backends.ascend.driver import NPULauncher
 from triton.runtime.cache import FileCacheManager
 
@@ -22,7 +14,9 @@ __all__ = ["FileCacheManager"]
 
 _runtime = ctypes.CDLL("libascendcl.so")
 _runtime.AscendEmulatorLaunchFailure.restype = ctypes.c_char_p
-_launch, _parse_options = NPULauncher.__call__, AscendBackend.parse_options
+_launch = NPULauncher.__call__
+_parse_options = compiler.AscendBackend.parse_options
+_compile = compiler._run_vendor_npubin
 # The launcher takes the grid, the stream, the function and four more before the kernel's arguments.
 _FUNCTION, _ARGUMENTS = 4, 9
 
@@ -38,6 +32,7 @@ def _tensors(value: Any) -> Iterator[torch.Tensor]:
 
 
 def _launch_with_bounds(launcher: Any, *arguments: Any, **options: Any) -> None:
+    """A pointer alone gives no useful bounds: torch_npu carves many tensors from one allocation."""
     names = (
         [launcher.src.fn.arg_names[index] for index in launcher.signature]
         if hasattr(launcher.src, "fn")
@@ -64,9 +59,17 @@ def _launch_with_bounds(launcher: Any, *arguments: Any, **options: Any) -> None:
 
 
 def _options_in_one_piece(backend: Any, given: dict[str, Any]) -> Any:
+    """For the 950, a kernel may else become a cube half and a vector half that run side by side."""
     options = _parse_options(backend, given)
     object.__setattr__(options, "enable_dynamic_cv_pipeline", False)  # The class is frozen.
     return options
 
 
-NPULauncher.__call__, AscendBackend.parse_options = _launch_with_bounds, _options_in_one_piece
+def _compile_in_its_folder(command: list[str], *arguments: Any, **options: Any) -> Any:
+    """Asked for the buffer's use, the compiler leaves a report in its working folder."""
+    return _compile(["env", "-C", os.path.dirname(command[1]), *command], *arguments, **options)
+
+
+NPULauncher.__call__ = _launch_with_bounds
+compiler.AscendBackend.parse_options = _options_in_one_piece
+compiler._run_vendor_npubin = _compile_in_its_folder

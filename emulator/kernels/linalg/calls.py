@@ -1,6 +1,7 @@
 """The functions that Triton-Ascend leaves for the chip's compiler to supply."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ascend_emulator.kernels import arithmetic
@@ -11,6 +12,8 @@ from ascend_emulator.kernels.mlir import Operation
 from ascend_emulator.kernels.program import (
     VECTOR_ELEMENTS,
     Array,
+    Index,
+    Program,
     Unmodelled,
     Value,
     as_array,
@@ -116,6 +119,48 @@ def _indirect_load(
     program, out = translation.program, _result(translation, operation)
     program.emit("gather", "same", out, program.element(base), offsets, mask, other)
     return out
+
+
+def _strided(
+    program: Program, base: Array, offset: Index, block: Array, layout: Sequence[Index]
+) -> tuple[Array, Array]:
+    """The part of memory, and of the block, that a stride and a count for each dimension give."""
+    rank = len(block.sizes)
+    counts = (program.scalar("smax", "i64", count, 0) for count in layout[rank:])
+    sizes = tuple(
+        program.scalar("smin", "i64", *pair) for pair in zip(counts, block.sizes, strict=True)
+    )
+    far = replace(
+        base, offset=program.add(base.offset, offset), sizes=sizes, strides=tuple(layout[:rank])
+    )
+    return far, replace(block, sizes=sizes)
+
+
+@handles("triton_stride_load")
+def _strided_load(
+    translation: Translation,
+    operation: Operation,
+    base: Array,
+    offset: Index,
+    other: Value,
+    *layout: Index,
+) -> Array:
+    out = translation.program.copy(_result(translation, operation), other)
+    far, near = _strided(translation.program, base, offset, out, layout)
+    translation.program.copy(near, far)
+    return out
+
+
+@handles("triton_stride_store")
+def _strided_store(
+    translation: Translation,
+    operation: Operation,
+    base: Array,
+    block: Array,
+    offset: Index,
+    *layout: Index,
+) -> None:
+    translation.program.copy(*_strided(translation.program, base, offset, block, layout))
 
 
 def _scatter(

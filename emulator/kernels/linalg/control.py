@@ -111,6 +111,16 @@ def _if(translation: Translation, operation: Operation, condition: Index) -> lis
     return results.values
 
 
+def select(translation: Translation, type: Type, condition: Any, yes: Value, no: Value) -> Value:
+    """Choose between two memrefs."""
+    done, chosen = translation.program.label(), Variables(translation, [type])
+    chosen.assign([yes])
+    translation.program.jump(done, condition)
+    chosen.assign([no])
+    translation.program.place(done)
+    return chosen.values[0]
+
+
 @handles("scope.scope", "scf.execute_region")
 def _scope(translation: Translation, operation: Operation) -> list[Value]:
     return _run_region(translation, operation.regions[0], [])

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 from ascend_emulator.kernels import arithmetic
+from ascend_emulator.kernels.linalg import control
 from ascend_emulator.kernels.linalg.translation import Translation, handles
 from ascend_emulator.kernels.mlir import Operation
 from ascend_emulator.kernels.program import (
@@ -41,7 +42,7 @@ def _elementwise(
     program, name = translation.program, operation.name.split(".")[1]
     type, source = operation.result_types[0], operation.operand_types[0].element
     if type.kind == "memref":
-        raise Unmodelled(f"{operation.name} of pointers")
+        return control.select(translation, type, *inputs)
     for array in [each for each in inputs if isinstance(each, Array)][:1]:
         program.count(VECTOR_ELEMENTS, program.multiply(*array.sizes))
 

@@ -220,8 +220,8 @@ def _update(program: Program, kind: str, target: Array, *inputs: Array) -> None:
 def _copy(
     translation: Translation, operation: Operation, source: Array, target: Array, *mask: Array
 ) -> Array:
-    if mask:
-        raise Unmodelled(f"{operation.name} with a mask")
+    if mask:  # of an exchange
+        source = as_array(translation.program.apply("select", target.type, *mask, source, target))
     if operation.operand_types[1].kind == "tensor":
         return source
     kind = "xchg" if operation.name.endswith("xchg") else operation.choice("atomic_kind")

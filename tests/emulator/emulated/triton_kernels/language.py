@@ -336,6 +336,52 @@ def test_block_pointers_on_a_grid_of_two_dimensions():
 
 
 @triton.jit
+def strided(x, out, count, step):
+    i = tl.arange(0, 16)
+    tl.store(out + 3 * i, tl.load(x + 2 + 5 * i, i < count, -1.0), i < 12)
+    tl.store(out + 1 + step * i, tl.load(x + step * i, i < count, -2.0), i < 12)
+
+
+def test_strides():
+    x = torch.randn(50)
+    columns = F.pad(x[2::5], (0, 2), value=-1), F.pad(x[:30:3], (0, 2), value=-2), torch.zeros(12)
+    check(strided, (1,), [x], [torch.stack(columns, 1)], 10, 3, start=0)
+
+
+@triton.jit(noinline=True)
+def tripled(value):
+    return 3 * value
+
+
+@triton.jit
+def pointers(x, y, out):
+    i, row = tl.arange(0, 8), tl.program_id(0) + 2 * tl.program_id(2)
+    source = (x if tl.program_id(0) == 0 else y).to(tl.pointer_type(tl.int32)) + i
+    total = tl.zeros((8,), tl.float32)
+    for _ in range(tl.program_id(2) + 1):
+        total += tl.load(source).to(tl.float32, bitcast=True)
+        source += 8
+    tl.store(out + row * 8 + i, total + tripled(tl.num_programs(2)))
+
+
+def test_pointers_that_are_chosen_cast_and_advanced():
+    x, y = torch.randn(2, 3, 8)
+    check(pointers, (2, 1, 3), [x, y], [torch.stack([x, y], 1).cumsum(0) + 9])
+
+
+@triton.jit
+def described(x, out):
+    source = tl.make_tensor_descriptor(x, [10, 16], [16, 1], [8, 16])
+    target = tl.make_tensor_descriptor(out, [10, 16], [16, 1], [8, 16])
+    target.store([8 * tl.program_id(0), 0], source.load([8 * tl.program_id(0), 0]) + 1)
+
+
+def test_tensor_descriptors():
+    x = torch.randn(10, 16)
+    check(described, (2,), [x], [x + 1])
+
+
+@triton.jit
 def ragged(x, ends, sums, steps):
     row, i = tl.program_id(0), tl.arange(0, 8)
     start, end = tl.load(ends + row), tl.load(ends + row + 1)
@@ -376,6 +422,18 @@ def matmul(a, b, out, m, n, k, BLOCK: tl.constexpr):
 def test_matmul(dtype):
     a, b = torch.randn(40, 70).to(dtype), torch.randn(70, 50).to(dtype)
     check(matmul, (2, 2), [a, b], [(a.float() @ b.float()).relu()], 40, 50, 70, 32, final=False)
+
+
+@triton.jit
+def batches(a, b, out):
+    i = tl.arange(0, 32)
+    where = tl.arange(0, 2)[:, None, None] * 1024 + i[None, :, None] * 32 + i[None, None, :]
+    tl.store(out + where, tl.dot(tl.load(a + where), tl.load(b + where)))
+
+
+def test_batches_of_integer_products():
+    a, b = torch.randint(-99, 99, (2, 2, 32, 32), dtype=torch.int8)
+    check(batches, (1,), [a, b], [a.int() @ b.int()], final=False)
 
 
 @triton.jit

@@ -93,6 +93,16 @@ def test_a_kernel_that_overflows_the_buffer_does_not_compile():
         double[(1,)](x, x, 1, 1, 0, BLOCK=2**16)
 
 
+def test_compiling_leaves_nothing_in_the_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TRITON_ALWAYS_COMPILE", "1")
+    x = torch.ones(8).npu()
+
+    double[(1,)](x, x, 8, 8, 0, BLOCK=8)
+
+    assert x.tolist() == [2] * 8 and not list(tmp_path.iterdir())
+
+
 @triton.jit
 def wait_for(flag):
     while tl.load(flag, volatile=True) == 0:

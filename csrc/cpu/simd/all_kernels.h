@@ -40,6 +40,7 @@ namespace {
 #include "simd/vec.h"
 #include "simd/convert.h"
 #include "simd/copy_matrix.h"
+#include "simd/bilinear.h"
 #include "simd/complex.h"
 #include "simd/moments.h"
 #include "simd/var_mean_slices.h"

@@ -118,6 +118,18 @@ ALWAYS_INLINE inline Vec<double> multiply_add(Vec<double> a, Vec<double> b, Vec<
 #endif
 }
 
+ALWAYS_INLINE inline Vec<float> multiply_add(Vec<float> a, Vec<float> b, Vec<float> c) {
+#if VECTOR_BYTES == 64
+  return _mm512_fmadd_ps(a, b, c);
+#elif VECTOR_BYTES == 32
+  return _mm256_fmadd_ps(a, b, c);
+#elif defined(__aarch64__)
+  return vfmaq_f32(c, a, b);
+#else
+  return a * b + c;
+#endif
+}
+
 // `b` when the two are equal or unordered.
 template <class V>
 ALWAYS_INLINE inline V larger(V a, V b) {

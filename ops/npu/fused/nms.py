@@ -1,0 +1,127 @@
+"""The fused routes of nms, batched_nms and padded_nms."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ascend_ops.meta.checks import INTEGERS
+from ascend_ops.nms import NMS, PADDED_NMS
+from ascend_ops.npu.fused.launch import DTYPES, fused_route, launch
+from ascend_ops.npu.fused.sweep import suppress
+
+MAX_BOXES = 2**21  # each takes 72 bytes of scratch, and more in the sort
+
+_PREPARED_AT_ONCE = 128
+_COMPARED_AT_ONCE = 1024
+
+
+def _declines(boxes: Tensor, scores: Tensor) -> str | None:
+    if scores.dtype is torch.float64:
+        return "it has no float64"
+    return f"it takes at most {MAX_BOXES} boxes" if len(boxes) > MAX_BOXES else None
+
+
+@fused_route(NMS, DTYPES + INTEGERS, _declines)
+def _fused(
+    out: Tensor,
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor | None,
+    iou_threshold: float,
+    max_output: int | None,
+) -> None:
+    if len(out) > 0:
+        count = out.new_empty(())
+        _fill(out, count, boxes, scores, idxs, iou_threshold)
+        out.resize_(int(count))
+
+
+@fused_route(PADDED_NMS, DTYPES + INTEGERS, _declines)
+def _padded_fused(
+    out: tuple[Tensor, Tensor],
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor | None,
+    iou_threshold: float,
+    max_output: int,
+) -> None:
+    indices, count = out
+    if len(boxes) > 0 and max_output > 0:
+        _fill(indices, count, boxes, scores, idxs, iou_threshold)
+    else:
+        indices.fill_(-1)
+        count.zero_()
+
+
+def _fill(
+    kept: Tensor, count: Tensor, boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou: float
+) -> None:
+    from ascend_ops.npu.fused.kernels import nms as kernels
+
+    length = len(boxes)
+    boxes = boxes if boxes.is_floating_point() else boxes.float()
+    table = boxes.new_empty(7, length, dtype=torch.float32)
+    keys = boxes.new_empty(length, dtype=torch.float32)
+    words = table.t() if idxs is None else _as_words(idxs)
+    launch(
+        kernels.prepare,
+        math.ceil(length / _PREPARED_AT_ONCE),
+        *(boxes, scores, words, table, keys, length),
+        *(
+            *boxes.stride(),
+            scores.stride(0),
+            words.stride(0),
+            0 if idxs is None else words.shape[1],
+        ),
+        TILE=_PREPARED_AT_ONCE,
+    )
+    order = keys.sort(descending=True, stable=True).indices
+    bits = table.view(torch.int32)
+    negative_zero = None if idxs is None else -(2**31) * idxs.is_floating_point()
+    suppress(
+        *(kept, count, order, kernels.mark_overlaps),
+        *(bits, bits.index_select(1, order), length, negative_zero, *Threshold.of(iou)),
+        TILE=_COMPARED_AT_ONCE,
+    )
+
+
+def _as_words(idxs: Tensor) -> Tensor:
+    """A view of each category as a row of one or two values, which float32 tells apart."""
+    column = idxs.as_strided((len(idxs), 1), (idxs.stride(0), 1))
+    if idxs.element_size() >= 4:
+        return column.view(torch.float32)  # whose bits are only moved
+    signed = {1: torch.int8, 2: torch.int16}[idxs.element_size()]
+    return column if idxs.is_floating_point() else column.view(signed)
+
+
+class Threshold(NamedTuple):
+    """An IoU threshold, in float32 values that let a kernel compare with it and never divide.
+
+    A float32 exceeds the threshold if it exceeds `below`; `above` is the next float32. A quotient
+    rounds to one or the other from their midpoint, which is `(head + middle + tail) / lift ** 2`.
+    """
+
+    below: float
+    above: float
+    lift: float
+    head: float
+    middle: float
+    tail: float
+
+    @classmethod
+    def of(cls, threshold: float) -> "Threshold":
+        if threshold < 0:  # every IoU but NaN exceeds it
+            return cls(math.inf, -1.0, 1.0, 0.0, 0.0, 0.0)
+        below = np.float32(min(threshold, 2.0))
+        if float(below) > threshold:
+            below = np.nextafter(below, np.float32(0))
+        above = np.nextafter(below, np.float32(3))
+        fraction, exponent = math.frexp((float(below) + float(above)) / 2)
+        lifts = -exponent // 2
+        unit = 2.0 ** (exponent + 2 * lifts - 25)
+        bits = int(fraction * 2**25)
+        pieces = (unit * (bits & mask) for mask in (0xFFF << 13, 0xFFF << 1, 1))
+        return cls(float(below), float(above), 2.0**lifts, *pieces)

@@ -201,7 +201,9 @@ void Executor::Run(const Call& call, void* workspace, uint64_t workspace_bytes,
   }
   Require(workspace != nullptr, kNullArgument, "the workspace is null");
   Require(workspace_bytes >= kWorkspaceBytes, kBadArgument, "the workspace is too small");
-  const std::string traffic = Text(", \"read\": ", bytes_read_, ", \"written\": ", bytes_written_);
+  std::string traffic = Text(", \"read\": ", bytes_read_, ", \"written\": ", bytes_written_);
+  if (!tensors.empty())
+    traffic += Text(", \"dtype\": \"", ToScalarType(tensors.front().second.dtype), '"');
   Issue(call.name, stream, [=, launch = launch_] {
     for (const auto& [name, tensor] : tensors) RequireInsideItsStorage(name, tensor);
     RequireOnCurrentDevice(workspace, workspace_bytes, "the workspace");

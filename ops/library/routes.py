@@ -114,6 +114,11 @@ def preferred() -> str | None:
     return name
 
 
+def may_be_fused(operator: "Operator") -> bool:
+    """Whether any call of it might take the fused route now. This looks at no size."""
+    return preferred() == "fused"
+
+
 def choose(operator: "Operator", call: Call) -> Route:
     """The preferred route if it can take the call, or else the first that can."""
     wanted = preferred()

@@ -6,11 +6,13 @@ and one reduction serve them all. Blocks, tiles and gathers are sized to bound t
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from ascend_ops.npu.transfers import upload
 
 # Bytes of one tensor of values. A few of each live at once, and together stay under 256 MiB.
 TABLE_BYTES = 32 * 2**20
@@ -54,6 +56,7 @@ class Gather(NamedTuple):
     bins: slice  # of the tile's bins, sorted by length
     rows: Tensor  # [bins, length]
     weights: Tensor  # [bins, length, 1], or [bins, length, 0] if the axes have none
+    continues: bool  # whether these lists go on from the gather before; only weighted ones may
 
 
 class Tile(NamedTuple):
@@ -62,37 +65,40 @@ class Tile(NamedTuple):
     boxes: slice | Tensor  # indexes the K boxes on the device
     first_rows: Tensor  # on the host: the table row at which each box's image starts
     order: Tensor  # on the host: sorts the bins, flattened from [boxes, PH, PW], by length
-    gathers: list[Gather]
+    gathers: Iterable[Gather]  # to be walked once
 
 
-def blocks(geometry: Geometry, input_size: Sequence[int], itemsize: int) -> Iterator[Block]:
-    """Blocks that cover every image which has a box."""
+def blocks(
+    geometry: Geometry, input_size: Sequence[int], itemsize: int, chosen: Tensor | None = None
+) -> Iterator[Block]:
+    """Blocks that cover every box, or those whose indices are `chosen`."""
     _, channels, height, width = input_size
-    if channels == 0:
+    if channels == 0 or (chosen is not None and len(chosen) == 0):
         return
     plane, bins = max(height * width, 1), math.prod(_bin_counts(geometry))
     channel_step = max(min(TABLE_BYTES // plane, TILE_BYTES // bins) // itemsize, 1)
     image_step = max(TABLE_BYTES // (plane * channels * itemsize), 1)
-    groups, boxes = (geometry.images // image_step).sort(stable=True)
-    for members in boxes.split(groups.unique_consecutive(return_counts=True)[1].tolist()):
+    chosen = torch.arange(len(geometry.images), device="cpu") if chosen is None else chosen
+    groups, order = (geometry.images[chosen] // image_step).sort(stable=True)
+    for members in chosen[order].split(groups.unique_consecutive(return_counts=True)[1].tolist()):
         used = geometry.images[members]
         images = slice(int(used.min()), int(used.max()) + 1)
         for start in range(0, channels, channel_step):
             yield Block(images, slice(start, min(start + channel_step, channels)), members)
 
 
-def new_table(map: Tensor, block: Block, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """An empty table for a block, and its cells viewed in the shape of the block."""
-    images, channels, height, width = map[block.images, block.channels].shape
-    table = map.new_empty(1 + images * height * width, channels, dtype=dtype)
-    return table, table[1:].view(images, height, width, channels).permute(0, 3, 1, 2)
-
-
 def table_of(map: Tensor, block: Block, dtype: torch.dtype) -> Tensor:
-    table, cells = new_table(map, block, dtype)
+    part = map[block.images, block.channels]
+    table = map.new_empty(1 + len(part) * math.prod(map.shape[2:]), part.shape[1], dtype=dtype)
     table[PADDING_ROW].zero_()
-    cells.copy_(map[block.images, block.channels])
+    cells_of(table, part.shape).copy_(part)
     return table
+
+
+def cells_of(table: Tensor, shape: Sequence[int]) -> Tensor:
+    """A view of a table in the shape of its block."""
+    images, channels, height, width = shape
+    return table[1:].view(images, height, width, channels).permute(0, 3, 1, 2)
 
 
 def tiles(geometry: Geometry, block: Block, plane: Sequence[int], table: Tensor) -> Iterator[Tile]:
@@ -112,14 +118,14 @@ def tiles(geometry: Geometry, block: Block, plane: Sequence[int], table: Tensor)
 
 def in_bin_order(tile: Tile, by_length: Tensor, bins: Sequence[int]) -> Tensor:
     """Results [bins by length, C] as [boxes, PH, PW, C]."""
-    places = tile.order.argsort().int().to(by_length.device)
+    places = upload(tile.order.argsort().int(), by_length)
     return by_length.index_select(0, places).view(-1, *bins, by_length.shape[1])
 
 
 def fill_with_nan(out: Tensor, finite: Tensor) -> None:
     """Marks the results of the boxes that are not `finite`, a mask on the host."""
     if not finite.all():
-        out[(~finite).view(-1).nonzero().view(-1).to(out.device)] = out.new_full((), math.nan)
+        out[upload((~finite).view(-1).nonzero().view(-1), out)] = out.new_full((), math.nan)
 
 
 def _bin_counts(geometry: Geometry) -> tuple[int, int]:
@@ -134,23 +140,28 @@ def _tile(
     lengths, order = _LENGTHS[torch.searchsorted(_LENGTHS, counts.flatten())].sort(stable=True)
     rows, weights = _slots(geometry, boxes, first_rows, order, lengths, plane[1])
 
-    # One upload for the whole tile, since each waits for the device.
-    rows, weights = rows.to(table.device), weights.to(table.device)
-    gathers, bin, slot = [], 0, 0
+    first, last = int(boxes[0]), int(boxes[-1])
+    is_a_run = last - first + 1 == len(boxes)
+    index = slice(first, last + 1) if is_a_run else upload(boxes, table)
+    return Tile(index, first_rows, order, _gathers(rows, weights, lengths, table))
+
+
+def _gathers(rows: Tensor, weights: Tensor, lengths: Tensor, table: Tensor) -> Iterator[Gather]:
+    if len(rows) <= TILE_SLOTS:  # or else it is one huge box, whose lists go up in parts
+        rows, weights = upload(rows, table), upload(weights, table)
+    most = max(min(GATHER_BYTES // (table.shape[1] * table.itemsize), TILE_SLOTS), 1)
+    bin, slot = 0, 0
     distinct, members = lengths.unique_consecutive(return_counts=True)
     for length, count in zip(distinct.tolist(), members.tolist(), strict=True):
-        step = max(GATHER_BYTES // (length * table.shape[1] * table.itemsize), 1)
+        step, piece = max(most // length, 1), most if weights.shape[1] else length
         for done in range(0, count, step):
             size = min(step, count - done)
             slots = slice(slot, slot + size * length)
             lists = rows[slots].view(size, length), weights[slots].unflatten(0, (size, length))
-            gathers.append(Gather(slice(bin, bin + size), *lists))
+            for start in range(0, length, piece):
+                part, shares = (upload(each[:, start : start + piece], table) for each in lists)
+                yield Gather(slice(bin, bin + size), part, shares, start > 0)
             bin, slot = bin + size, slots.stop
-
-    first, last = int(boxes[0]), int(boxes[-1])
-    is_a_run = last - first + 1 == len(boxes)
-    index = slice(first, last + 1) if is_a_run else boxes.to(table.device)
-    return Tile(index, first_rows, order, gathers)
 
 
 def _slots(

@@ -1,7 +1,8 @@
-"""roi_align on the NPU: CANN's own call within its published contract, else stock operators."""
+"""roi_align on the NPU: CANN's own call for the boxes that it gets right, else stock operators."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -9,9 +10,11 @@ from torch import Tensor
 
 from ascend_ops.library import Aclnn
 from ascend_ops.library.precision import compute_dtype, widened
+from ascend_ops.library.routes import may_be_fused
 from ascend_ops.meta.checks import FLOATS
 from ascend_ops.npu import gather_plan as plan
 from ascend_ops.npu.chips import ALL_BUT_310B
+from ascend_ops.npu.transfers import upload
 from ascend_ops.roi_align import ROI_ALIGN, ROI_ALIGN_BACKWARD, axis_taps
 from ascend_ops.roi_shared.taps import finite_boxes, image_indices
 
@@ -24,125 +27,171 @@ _BACKWARD = Aclnn(
     f"Tensor(NCHW) grad, Tensor boxes, int[] input_size, {_SAMPLING}, Tensor(NCHW) out",
 )
 _UP_TO_FLOAT32 = (torch.float16, torch.bfloat16, torch.float32)
+_MOST_SAMPLES = 64  # CANN adds a bin's samples one by one, and more would lose accuracy
 
 
-@ROI_ALIGN.route("aclnn", chips=("910", "A2", "A3", "310P"), dtypes=_UP_TO_FLOAT32, uses=_FORWARD)
-def _by_aclnn(
-    out: Tensor,
-    input: Tensor,
-    boxes: Tensor,
-    output_size: Sequence[int],
-    spatial_scale: Sequence[float],
-    sampling_ratio: int,
-    aligned: bool,
-) -> None:
-    boxes = boxes.cpu()
-    scaled, _ = _on_the_map("roi_align", boxes, len(input), spatial_scale, torch.float32)
-    if _within_contract(scaled, input):
-        _call_aclnn(
-            _FORWARD, out, input, scaled, *output_size, 1.0, max(sampling_ratio, 0), aligned
+class _Regions:
+    """A call's boxes, on the host and in cells, and how they are sampled."""
+
+    def __init__(
+        self,
+        op: str,
+        map: Tensor,
+        pooled: Tensor,
+        boxes: Tensor,
+        spatial_scale: Sequence[float],
+        sampling_ratio: int,
+        aligned: bool,
+        **_: Any,
+    ) -> None:
+        self.plane, self.bins, self.dtype = (
+            map.shape[2:],
+            pooled.shape[2:],
+            compute_dtype(map.dtype),
         )
-    else:
-        _by_gathers(out, input, boxes, spatial_scale, sampling_ratio, aligned)
+        self.ratio, self.aligned = max(sampling_ratio, 0), aligned
+        boxes = boxes.cpu()
+        self.images = image_indices(op, boxes, len(map))
+        self.finite = finite_boxes(boxes, self.dtype)
+        corners = widened(boxes[:, 1:]).to(self.dtype)
+        corners = corners * corners.new_tensor([spatial_scale[1], spatial_scale[0]] * 2)
+        self.corners = torch.where(self.finite.view(-1, 1), corners, math.nan)
+
+    def suit_aclnn(self) -> Tensor:
+        """Which boxes are ordered, inside the map, and get the right few samples from CANN."""
+        low, high = self.corners[:, :2], self.corners[:, 2:]
+        size, bins = (low.new_tensor(list(reversed(sides))) for sides in (self.plane, self.bins))
+        suits = ((low >= 0) & (low <= high) & (high <= size)).all(1)
+        if self.ratio > 0:
+            return suits
+        length = (high - 0.5) - (low - 0.5) if self.aligned else (high - low).clamp(min=1)
+        samples = (length / bins).ceil()
+        # It multiplies by a reciprocal, which can add a sample. Without samples it writes nothing.
+        counts_right = ((length * (1 / bins)).ceil() == samples) & (samples > 0)
+        return suits & counts_right.all(1) & (samples.prod(1) <= _MOST_SAMPLES)
+
+    def cropped(self, map: Tensor, chosen: Tensor | None) -> tuple[Tensor, plan.Geometry]:
+        """The part of `map` that the chosen boxes touch, and their taps in it."""
+        corners = self.corners
+        if chosen is not None:
+            corners = torch.full_like(corners, math.nan).index_copy_(0, chosen, corners[chosen])
+        axes = []
+        for dim, edges in (0, corners[:, 1::2]), (1, corners[:, ::2]):
+            axis = _axis(edges, self.bins[dim], self.plane[dim], self.ratio, self.aligned)
+            first, last = axis.cells.aminmax() if len(axis.cells) else (0, -1)
+            map = map.narrow(2 + dim, int(first), int(last - first + 1))
+            axes.append(axis._replace(cells=axis.cells - first))
+        return map, plan.Geometry(self.images, *axes)
+
+
+def _declines(sampling_ratio: int) -> str | None:
+    return (
+        f"it would add over {_MOST_SAMPLES} samples a bin"
+        if max(sampling_ratio, 0) ** 2 > _MOST_SAMPLES
+        else None
+    )
+
+
+@ROI_ALIGN.route(
+    "aclnn",
+    chips=("910", "A2", "A3", "310P"),
+    dtypes=_UP_TO_FLOAT32,
+    uses=_FORWARD,
+    declines=_declines,
+)
+def _by_aclnn(out: Tensor, input: Tensor, **arguments: Any) -> None:
+    regions = _Regions("roi_align", input, out, **arguments)
+    suited = regions.suit_aclnn() & (input.numel() > 0)
+    if suited.any():
+        # The others get a harmless box here, and their true values below.
+        corners = regions.corners.where(suited[:, None], regions.corners.new_tensor([0, 0, 1, 1]))
+        with _in_float32(out) as result:
+            _call_aclnn(_FORWARD, result, input, regions, regions.images, corners)
+    if not suited.all():
+        _gather(out, input, regions, (~suited).nonzero().view(-1))
 
 
 @ROI_ALIGN.route("stock", chips=ALL_BUT_310B, dtypes=FLOATS)
-def _by_gathers(
-    out: Tensor,
-    input: Tensor,
-    boxes: Tensor,
-    spatial_scale: Sequence[float],
-    sampling_ratio: int,
-    aligned: bool,
-) -> None:
-    dtype, bins = compute_dtype(input.dtype), out.shape[2:]
-    scaled, finite = _on_the_map("roi_align", boxes, len(input), spatial_scale, dtype)
-    geometry = _geometry(scaled, input.shape[2:], bins, sampling_ratio, aligned)
-    for block in plan.blocks(geometry, input.shape, dtype.itemsize):
-        table = plan.table_of(input, block, dtype)
-        for tile in plan.tiles(geometry, block, input.shape[2:], table):
-            means = plan.in_bin_order(tile, _weighted_sums(table, tile), bins)
-            out[tile.boxes, block.channels] = means.to(out.dtype).permute(0, 3, 1, 2)
-    plan.fill_with_nan(out, finite)
+def _by_gathers(out: Tensor, input: Tensor, **arguments: Any) -> None:
+    _gather(out, input, _Regions("roi_align", input, out, **arguments))
 
 
-@ROI_ALIGN_BACKWARD.route("aclnn", chips=("910", "A2", "A3"), dtypes=_UP_TO_FLOAT32, uses=_BACKWARD)
-def _backward_by_aclnn(
-    out: Tensor,
-    grad: Tensor,
-    boxes: Tensor,
-    spatial_scale: Sequence[float],
-    sampling_ratio: int,
-    aligned: bool,
-) -> None:
-    boxes = boxes.cpu()
-    scaled, _ = _on_the_map("roi_align_backward", boxes, len(out), spatial_scale, torch.float32)
-    if _within_contract(scaled, out):
-        sampling = *grad.shape[2:], 1.0, max(sampling_ratio, 0), aligned
-        _call_aclnn(_BACKWARD, out, grad, scaled, out.shape, *sampling)
-    else:
-        _backward_by_scatters(out, grad, boxes, spatial_scale, sampling_ratio, aligned)
+@ROI_ALIGN_BACKWARD.route(
+    "aclnn", chips=("910", "A2", "A3"), dtypes=_UP_TO_FLOAT32, uses=_BACKWARD, declines=_declines
+)
+def _backward_by_aclnn(out: Tensor, grad: Tensor, **arguments: Any) -> None:
+    regions = _Regions("roi_align_backward", out, grad, **arguments)
+    suited = regions.suit_aclnn() & (out.numel() > 0)
+    if not suited.any():
+        return _scatter(out.zero_(), grad, regions)
+    corners = regions.corners[suited]
+    shares = grad if suited.all() else grad.index_select(0, upload(suited.nonzero().view(-1), grad))
+    with _in_float32(out) as sums:
+        _call_aclnn(_BACKWARD, sums, shares, regions, regions.images[suited], corners, out.shape)
+        del shares  # or it would add to the scratch below
+        if not suited.all():
+            _scatter(sums, grad, regions, (~suited).nonzero().view(-1))
 
 
 @ROI_ALIGN_BACKWARD.route("stock", chips=ALL_BUT_310B, dtypes=FLOATS)
-def _backward_by_scatters(
+def _backward_by_scatters(out: Tensor, grad: Tensor, **arguments: Any) -> None:
+    _scatter(out.zero_(), grad, _Regions("roi_align_backward", out, grad, **arguments))
+
+
+def _with_boxes_on_the_host(boxes: Tensor, **arguments: Any) -> Any:
+    """Both ways need them there, so autograd keeps the forward's copy for the backward."""
+    return ROI_ALIGN.op(boxes=boxes.detach().cpu(), **arguments)
+
+
+def _will_read_boxes(boxes: Tensor) -> bool:
+    is_plain = boxes.device.type == "npu" and not hasattr(boxes, "device_mesh")
+    return is_plain and not may_be_fused(ROI_ALIGN)
+
+
+ROI_ALIGN.differentiate_as(_with_boxes_on_the_host, when=_will_read_boxes)
+
+
+def _call_aclnn(
+    call: Aclnn,
     out: Tensor,
-    grad: Tensor,
-    boxes: Tensor,
-    spatial_scale: Sequence[float],
-    sampling_ratio: int,
-    aligned: bool,
+    values: Tensor,
+    regions: _Regions,
+    images: Tensor,
+    corners: Tensor,
+    *shape: Any,
 ) -> None:
-    dtype = compute_dtype(grad.dtype)
-    scaled, _ = _on_the_map("roi_align_backward", boxes, len(out), spatial_scale, dtype)
-    out.zero_()
-    geometry = _geometry(scaled, out.shape[2:], grad.shape[2:], sampling_ratio, aligned)
-    for block in plan.blocks(geometry, out.shape, dtype.itemsize):
-        sums, cells = plan.new_table(out, block, dtype)
-        sums.zero_()
-        for tile in plan.tiles(geometry, block, out.shape[2:], sums):
-            _spread(sums, tile, grad[tile.boxes, block.channels])
-        out[block.images, block.channels] = cells
+    boxes = upload(torch.cat([images[:, None].float(), corners], dim=1), out)
+    call(values.float(), boxes, *shape, *regions.bins, 1.0, regions.ratio, regions.aligned, out)
 
 
-def _on_the_map(
-    op: str, boxes: Tensor, images: int, scale: Sequence[float], dtype: torch.dtype
-) -> tuple[Tensor, Tensor]:
-    """On the host: the boxes in cells, and which are finite. The others are NaN all through."""
-    boxes = boxes.cpu()
-    index = image_indices(op, boxes, images)
-    finite = finite_boxes(boxes, dtype)
-    corners = widened(boxes[:, 1:]).to(dtype)
-    corners = corners * corners.new_tensor([scale[1], scale[0]] * 2)
-    corners = torch.where(finite.view(-1, 1), corners, math.nan)
-    return torch.cat([index[:, None].to(dtype), corners], dim=1), finite
-
-
-def _within_contract(scaled: Tensor, map: Tensor) -> bool:
-    """aclnnRoiAlignV2 is defined only for ordered boxes inside the image."""
-    if map.numel() == 0 or len(scaled) == 0:
-        return False
-    low, high = scaled[:, 1:3], scaled[:, 3:]
-    size = scaled.new_tensor([map.shape[3], map.shape[2]])
-    return bool(((low >= 0) & (low <= high) & (high <= size)).all())
-
-
-def _call_aclnn(call: Aclnn, out: Tensor, values: Tensor, scaled: Tensor, *settings: Any) -> None:
-    # Always in float32: the float16 form wants float16 boxes, which would move the samples.
+@contextlib.contextmanager
+def _in_float32(out: Tensor) -> Iterator[Tensor]:
+    """The float16 form of the calls wants float16 boxes, which would move the samples."""
     result = out if out.dtype is torch.float32 else out.new_empty(out.shape, dtype=torch.float32)
-    call(values.float(), scaled.to(out.device), *settings, result)
+    yield result
     if result is not out:
         out.copy_(result)
 
 
-def _geometry(
-    scaled: Tensor, plane: Sequence[int], bins: Sequence[int], ratio: int, aligned: bool
-) -> plan.Geometry:
-    return plan.Geometry(
-        scaled[:, 0].long(),
-        _axis(scaled[:, 2::2], bins[0], plane[0], ratio, aligned),
-        _axis(scaled[:, 1::2], bins[1], plane[1], ratio, aligned),
-    )
+def _gather(out: Tensor, input: Tensor, regions: _Regions, chosen: Tensor | None = None) -> None:
+    input, geometry = regions.cropped(input, chosen)
+    for block in plan.blocks(geometry, input.shape, regions.dtype.itemsize, chosen):
+        table = plan.table_of(input, block, regions.dtype)
+        for tile in plan.tiles(geometry, block, input.shape[2:], table):
+            means = plan.in_bin_order(tile, _weighted_sums(table, tile), regions.bins)
+            out[tile.boxes, block.channels] = means.to(out.dtype).permute(0, 3, 1, 2)
+    plan.fill_with_nan(out, regions.finite)
+
+
+def _scatter(out: Tensor, grad: Tensor, regions: _Regions, chosen: Tensor | None = None) -> None:
+    """Adds the boxes' gradients to `out`."""
+    out, geometry = regions.cropped(out, chosen)
+    for block in plan.blocks(geometry, out.shape, regions.dtype.itemsize, chosen):
+        sums = plan.table_of(out, block, regions.dtype)
+        for tile in plan.tiles(geometry, block, out.shape[2:], sums):
+            _spread(sums, tile, grad[tile.boxes, block.channels])
+        part = out[block.images, block.channels]
+        part.copy_(plan.cells_of(sums, part.shape))
 
 
 def _axis(edges: Tensor, bins: int, size: int, ratio: int, aligned: bool) -> plan.Axis:
@@ -156,9 +205,12 @@ def _axis(edges: Tensor, bins: int, size: int, ratio: int, aligned: bool) -> pla
 def _weighted_sums(table: Tensor, tile: plan.Tile) -> Tensor:
     """[bins by length, C]."""
     sums = table.new_empty(len(tile.order), table.shape[1])
-    for bins, rows, weights in tile.gathers:
+    for bins, rows, weights, continues in tile.gathers:
         cells = table.index_select(0, rows.view(-1)).view(*rows.shape, -1)
-        torch.sum(cells.mul_(weights), 1, out=sums[bins])
+        if continues:
+            sums[bins].add_(cells.mul_(weights).sum(1))
+        else:
+            torch.sum(cells.mul_(weights), 1, out=sums[bins])
         del cells  # or two gathers would live at once
     return sums
 
@@ -167,6 +219,6 @@ def _spread(sums: Tensor, tile: plan.Tile, grad: Tensor) -> None:
     """The transpose of `_weighted_sums`, added to `sums`."""
     channels = sums.shape[1]
     by_bin = grad.permute(0, 2, 3, 1).reshape(-1, channels)
-    by_length = by_bin.index_select(0, tile.order.int().to(sums.device))[:, None]
-    for bins, rows, weights in tile.gathers:
+    by_length = by_bin.index_select(0, upload(tile.order.int(), sums))[:, None]
+    for bins, rows, weights, _ in tile.gathers:
         sums.index_add_(0, rows.view(-1), (by_length[bins] * weights).view(-1, channels))

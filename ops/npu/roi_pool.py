@@ -11,22 +11,30 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ascend_ops.library.chips import current_chip
 from ascend_ops.library.precision import compute_dtype
 from ascend_ops.meta.checks import FLOATS
 from ascend_ops.npu import gather_plan as plan
 from ascend_ops.npu.chips import ALL_BUT_310B
+from ascend_ops.npu.transfers import upload
 from ascend_ops.roi_pool import ROI_POOL, ROI_POOL_BACKWARD, ROI_POOL_WITH_ARGMAX, bin_spans
 from ascend_ops.roi_shared.taps import finite_boxes, image_indices
 
 _BITS = {torch.float32: torch.int32, torch.float64: torch.int64}
 
 
-@ROI_POOL.route("stock", chips=ALL_BUT_310B, dtypes=FLOATS)
+def _rounds_cells(input: Tensor) -> str | None:
+    if current_chip().name in ("910", "310P") and math.prod(input.shape[2:]) >= 2**24:
+        return "this chip selects integers as float32, so a plane must have under 2^24 cells"
+    return None
+
+
+@ROI_POOL.route("stock", chips=ALL_BUT_310B, dtypes=FLOATS, declines=_rounds_cells)
 def _by_gathers(out: Tensor, **arguments: Any) -> None:
     _with_argmax_by_gathers((out, None), **arguments)
 
 
-@ROI_POOL_WITH_ARGMAX.route("stock", chips=ALL_BUT_310B, dtypes=FLOATS)
+@ROI_POOL_WITH_ARGMAX.route("stock", chips=ALL_BUT_310B, dtypes=FLOATS, declines=_rounds_cells)
 def _with_argmax_by_gathers(
     outs: tuple[Tensor, Tensor | None],
     input: Tensor,
@@ -58,7 +66,7 @@ def _pool_block(
     for tile in plan.tiles(geometry, block, input.shape[2:], table):
         rows = plan.in_bin_order(tile, _first_maxima(keys, tile), out.shape[2:])
         if argmax is not None:
-            first_rows = tile.first_rows.int().view(-1, 1, 1, 1).to(rows.device)
+            first_rows = upload(tile.first_rows.int().view(-1, 1, 1, 1), rows)
             # The padding row comes before every image, so an empty bin gets -1.
             argmax[tile.boxes, block.channels] = (
                 (rows - first_rows).clamp(min=-1).permute(0, 3, 1, 2)
@@ -74,9 +82,10 @@ def _keys(table: Tensor) -> Tensor:
     bits = table.view(_BITS[table.dtype])
     integers = torch.iinfo(bits.dtype)
     infinity = int(torch.tensor(math.inf, dtype=table.dtype, device="cpu").view(bits.dtype))
-    magnitude = bits & integers.max
-    keys = torch.where(bits < 0, -magnitude, magnitude)
-    keys.masked_fill_(magnitude > infinity, infinity + 1)
+    # Arithmetic alone, since the 910 and 310P select integers as float32. The constants are
+    # tensors, since a Python integer would widen int32 to int64 before the 950.
+    magnitude = (bits & bits.new_full((), integers.max)).clamp_(max=infinity + 1)
+    keys = (table < 0).to(bits.dtype).mul_(-2).add_(1).mul_(magnitude)
     keys[plan.PADDING_ROW].fill_(-infinity - 1)
     return keys
 
@@ -84,13 +93,13 @@ def _keys(table: Tensor) -> Tensor:
 def _first_maxima(keys: Tensor, tile: plan.Tile) -> Tensor:
     """[bins by length, C]: the lowest row among those with the highest key."""
     winners = keys.new_empty(len(tile.order), keys.shape[1], dtype=torch.int32)
-    no_row = winners.new_full((), torch.iinfo(torch.int32).max)
+    no_row = winners.new_full((), 2**31 - 128)  # float32 holds it too
 
     def reaches_maximum(rows: Tensor) -> Tensor:
         candidates = keys.index_select(0, rows.view(-1)).view(*rows.shape, -1)
         return candidates == candidates.amax(1, keepdim=True)
 
-    for bins, rows, _ in tile.gathers:
+    for bins, rows, *_ in tile.gathers:
         if rows.shape[1] == 1:
             winners[bins] = rows
         else:
@@ -112,9 +121,11 @@ def _backward_by_scatter(out: Tensor, grad: Tensor, boxes: Tensor, argmax: Tenso
         return
     cells, bins = images * height * width, math.prod(grad.shape[2:])
     dtype = compute_dtype(grad.dtype)
-    image = boxes[:, 0].long().to(out.device).view(-1, 1, 1, 1)
-    # The sums have a last row for whatever has no cell.
-    first_rows = (image * (height * width)).masked_fill_((image < 0) | (image >= images), cells)
+    # Rows are masked by multiplying, in int32 where they fit: filling int64 takes the AI CPU.
+    image = upload(boxes[:, 0], out).to(torch.int32 if cells < 2**31 - 1 else torch.int64)
+    image = image.view(-1, 1, 1, 1)
+    has_image = image.clamp(0, images - 1) == image
+    first_rows = image * (height * width) + 1  # row 0 of the sums takes whatever has no cell
 
     # The widest tensors here are the int64 rows.
     channel_step = max(min(plan.TABLE_BYTES // cells, plan.TILE_BYTES // bins) // 8, 1)
@@ -124,10 +135,10 @@ def _backward_by_scatter(out: Tensor, grad: Tensor, boxes: Tensor, argmax: Tenso
         box_step = max(plan.TILE_BYTES // (8 * len(sums) * bins), 1)
         for tile in (slice(start, start + box_step) for start in range(0, len(grad), box_step)):
             cell = argmax[tile, block]
-            has_no_cell = (cell < 0) | (cell >= height * width)
-            rows = (cell + first_rows[tile]).clamp(max=cells).masked_fill_(has_no_cell, cells)
-            sums.scatter_add_(1, _by_channel(rows), _by_channel(grad[tile, block]).to(dtype))
-        out[:, block] = sums[:, :-1].view(-1, images, height, width).transpose(0, 1)
+            has_cell = (cell.clamp(0, height * width - 1) == cell) & has_image[tile]
+            rows = _by_channel((cell + first_rows[tile]).mul_(has_cell)).long()
+            sums.scatter_add_(1, rows, _by_channel(grad[tile, block]).to(dtype))
+        out[:, block] = sums[:, 1:].view(-1, images, height, width).transpose(0, 1)
 
 
 def _by_channel(pooled: Tensor) -> Tensor:

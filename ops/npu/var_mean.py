@@ -58,18 +58,26 @@ def _fill(out: Moments, input: Tensor, dim: Sequence[int], correction: float, co
 
 
 def _moments(values: Tensor, dims: list[int], correction: float, core: Core) -> Moments:
-    # Slices whose sums could overflow float32 are scaled down meanwhile, by a power of two.
-    peak = values.abs().amax(dims, keepdim=True)
-    scale = torch.ones_like(peak).masked_fill_(peak > 2.0**44, 2.0**-68)
-    values = values * scale
+    low, high = _extremes(values, dims)
     # The chip subtracts a mean rounded to float32, which would give constant data a variance and
-    # spoil that of data far from 0. Differences from one of the values have neither trouble.
-    first = values[tuple(slice(1) if d in dims else slice(None) for d in range(values.dim()))]
-    first, mean = first.clone(), values.mean(dims, keepdim=True)
-    variance, offset = core(values.sub_(first), dims, correction)
-    # `first + offset` would cancel if the first value is an outlier, so it serves only when exact.
-    mean = torch.where(offset == 0, first, mean)
-    return variance.div_(scale).div_(scale), mean.div_(scale)
+    # spoil that of data far from 0. Differences from a first guess have neither trouble.
+    guess = torch.where(low == high, low, values.mean(dims, keepdim=True))
+    guess = torch.where(guess.isfinite(), guess, 0)
+    # Slices whose sums could overflow float32 are scaled down meanwhile, by a power of two.
+    scale = torch.ones_like(guess).masked_fill_(torch.maximum(high, -low) > 2.0**44, 2.0**-68)
+    origin = guess.mul_(scale)
+    variance, offset = core(torch.addcmul(-origin, values, scale), dims, correction)
+    mean = offset.add_(origin).div_(scale)
+    # With an infinity in the slice, the mean is what its extremes add up to.
+    is_unbounded = (low == -math.inf) | (high == math.inf)
+    return variance.div_(scale).div_(scale), torch.where(is_unbounded, low + high, mean)
+
+
+def _extremes(values: Tensor, dims: list[int]) -> tuple[Tensor, Tensor]:
+    """In one pass over the values. `aminmax` takes a single dimension."""
+    *others, longest = sorted(dims, key=values.size)
+    low, high = values.aminmax(dim=longest, keepdim=True)
+    return (low.amin(others, True), high.amax(others, True)) if others else (low, high)
 
 
 def _aclnn_moments(values: Tensor, dims: list[int], correction: float) -> Moments:

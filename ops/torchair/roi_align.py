@@ -1,12 +1,16 @@
-"""roi_align as a ROIAlign node."""
+"""roi_align as a ROIAlign node, on the chips and settings for which that has our answer."""
 
+import math
 from collections.abc import Sequence
 
 from torchair._ge_concrete_graph import ge_apis as ge
+from torchair._ge_concrete_graph.utils import specific_op_input_layout, specific_op_output_layout
 from torchair.ge import Const, Tensor
 
-from ascend_ops.torchair._converters import FLOAT, OPS, converter, refuse
-from ascend_ops.torchair._roi import NO_GRADIENT, in_float32
+from ascend_ops.library.chips import current_chip
+from ascend_ops.torchair._converters import DOUBLE, FLOAT, INT64, OPS, cast, converter, refuse
+
+_INSTEAD = "call it outside the compiled function, or use torch.compile's default backend"
 
 
 @converter(OPS.roi_align.default)
@@ -18,22 +22,58 @@ def _roi_align(
     sampling_ratio: int,
     aligned: bool,
 ) -> Tensor:
-    def node(input: Tensor, boxes: Tensor) -> Tensor:
-        height, width = spatial_scale
-        if height != width:  # the node has one scale
-            boxes = ge.Mul(boxes, Const([1.0, width, height, width, height], FLOAT))
-        return ge.ROIAlign(
-            input,
-            boxes,
-            None,
-            spatial_scale=height if height == width else 1.0,
-            pooled_height=output_size[0],
-            pooled_width=output_size[1],
-            sample_num=max(sampling_ratio, 0),
-            roi_end_mode=2 if aligned else 0,  # the two modes that are torchvision's
+    _check(input, output_size, sampling_ratio, aligned)
+    # The node takes map and boxes in one dtype, so 16-bit maps widen and no box is rounded.
+    boxes = cast(boxes, boxes.dtype, FLOAT)
+    sound = _is_sound(boxes, input)
+    height, width = spatial_scale
+    in_cells = ge.Mul(boxes, Const([1.0, width, height, width, height], FLOAT))
+    pooled = ge.ROIAlign(
+        cast(input, input.dtype, FLOAT),
+        ge.SelectV2(sound, in_cells, Const(0.0, FLOAT)),
+        None,
+        spatial_scale=1.0,
+        pooled_height=output_size[0],
+        pooled_width=output_size[1],
+        sample_num=sampling_ratio,
+        roi_end_mode=2 if aligned else 0,  # the two modes that are torchvision's
+    )
+    specific_op_input_layout(pooled, indices=0, layout="NCHW")
+    specific_op_output_layout(pooled, indices=0, layout="NCHW")
+    pooled = ge.SelectV2(ge.Unsqueeze(sound, axes=[2, 3]), pooled, Const(math.nan, FLOAT))
+    return cast(pooled, FLOAT, input.dtype)
+
+
+def _check(input: Tensor, output_size: Sequence[int], ratio: int, aligned: bool) -> None:
+    chip = current_chip().name
+    if input.dtype == DOUBLE:
+        raise TypeError("roi_align: input must be float32 or 16-bit in GE graph mode, got float64")
+    if not isinstance(output_size, list):
+        raise ValueError("roi_align: output_size must be constant in GE graph mode, got a symbol")
+    if chip not in ("910", "A2", "A3", "310P"):
+        raise NotImplementedError(f"roi_align: GE has no ROIAlign on an Ascend {chip}; {_INSTEAD}")
+    if aligned and chip == "A3":
+        raise NotImplementedError(f"roi_align: GE's ROIAlign ignores aligned on an A3; {_INSTEAD}")
+    if not 1 <= ratio <= 8:
+        # Adaptive, it miscounts and leaves flat boxes unwritten. Many samples it adds inaccurately.
+        raise ValueError(
+            f"roi_align: sampling_ratio must be from 1 to 8 in GE graph mode, got {ratio}; "
+            f"or else {_INSTEAD}"
         )
 
-    return in_float32("roi_align", input, boxes, output_size, node)
+
+def _is_sound(boxes: Tensor, input: Tensor) -> Tensor:
+    """[K, 1]: whether a box is finite and on an image. The node leaves any other unwritten."""
+    # Times 0, a coordinate that is not finite is NaN, which then equals nothing.
+    index = ge.ReduceSum(
+        ge.Mul(boxes, Const([1.0, 0, 0, 0, 0], FLOAT)), Const([1], INT64), keep_dims=True
+    )
+    images = ge.Cast(ge.Gather(ge.Shape(input, dtype=INT64), Const([0], INT64)), dst_type=FLOAT)
+    last = ge.Sub(images, Const(1.0, FLOAT))
+    return ge.Equal(ge.Minimum(ge.Maximum(ge.Floor(index), Const(0.0, FLOAT)), last), index)
 
 
-refuse(OPS.roi_align_backward.default, NO_GRADIENT.format("roi_align"))
+refuse(
+    OPS.roi_align_backward.default,
+    f"roi_align: GE graph mode has no gradient for it; compile under torch.no_grad(), {_INSTEAD}",
+)

@@ -12,10 +12,10 @@ EVERYWHERE = ["table.py", "values.py", "training.py"]
 @pytest.mark.parametrize(
     ("chip", "task_queue", "more"),
     [
-        ("a2", "1", ["modes.py", "launches.py", "private_formats.py"]),
+        ("a2", "1", ["modes.py", "launches.py", "lean_routes.py", "private_formats.py"]),
         ("a2", "0", []),
         ("950", "1", []),
-        ("950", "0", ["modes.py", "launches.py"]),
+        ("950", "0", ["modes.py", "launches.py", "lean_routes.py"]),
         ("a2", "2", []),
     ],
     ids=lambda value: value if isinstance(value, str) else "more" if value else "core",

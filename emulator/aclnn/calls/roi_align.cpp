@@ -1,4 +1,5 @@
 // aclnnRoiAlignV2 and its backward, which the vendor documents as torchvision's roi_align.
+// Where CANN 8.1's kernels depart from that, so do these.
 #include <ATen/ops/zeros.h>
 
 #include <cmath>
@@ -24,8 +25,11 @@ struct Span {
     const float shift = how.aligned ? 0.5f : 0.f;
     start = from * how.scale - shift;
     const float length = to * how.scale - shift - start;
-    step = (how.aligned ? length : std::max(length, 1.f)) / bins;
-    samples = how.sampling_ratio > 0 ? how.sampling_ratio : static_cast<int64_t>(std::ceil(step));
+    const float size = how.aligned ? length : std::max(length, 1.f);
+    step = size / bins;
+    // The kernel multiplies by a reciprocal: 21 cells in 7 bins get 4 samples a bin, not 3.
+    const auto adaptive = static_cast<int64_t>(std::ceil(size * (1.f / bins)));
+    samples = how.sampling_ratio > 0 ? how.sampling_ratio : adaptive;
   }
 
   // The cells and weights of all the samples of a bin.
@@ -59,6 +63,9 @@ void Transfer(const Tensor& map, const Tensor& bins, const Tensor& boxes, const 
     Require(box[0] >= 0 && box[0] < map.size(0), kInternalError, "there is no image ", box[0]);
     const Span down(box[2], box[4], height, how.bins_high, how);
     const Span across(box[1], box[3], width, how.bins_wide, how);
+    // The forward never writes the bins of a box without rows of samples. NaN stands for that.
+    if (!to_map && down.samples == 0)
+      std::fill_n(bin, how.bins_high * how.bins_wide * channels, NAN);
     float* const image = cells + static_cast<int64_t>(box[0]) * height * width * channels;
     for (int64_t i = 0; i < how.bins_high * how.bins_wide; ++i, bin += channels) {
       const auto columns = across.Taps(i % how.bins_wide);

@@ -170,6 +170,9 @@ def _pool_samples() -> Iterator[Call]:
     lengths = torch.tensor([[0, 0, 0, length - 1, 0.0] for length in (57, 114, 121)])
     yield Call("float32 edges differ from integer ones", wide, lengths, (1, 7))
     yield Call("huge box", _ramp(), torch.tensor([[0, -3e38, -1e9, 3e38, 1e9]]), 3, 4.0)
+    steps = torch.tensor([0, 3, 1, 2]) * 2.0**-23
+    near = torch.stack([1 + steps, -1 - steps.flip(0)]).view(1, 2, 2, 2)
+    yield Call("values one bit apart", near, torch.tensor([[0, 0, 0, 1, 1.0]]), 1)
     for channels in (2, 20):
         boxes, ties = random_boxes(8, 1, 8), normal(1, channels, 8, 8).round().clamp(max=0)
         yield Call(f"ties and signed zeros in {channels} channels", ties, boxes, 2)
@@ -189,6 +192,14 @@ def _align_samples() -> Iterator[Call]:
         yield Call(
             f"all inside, aligned={aligned}", normal(2, 4, 9, 11), inside, 2, aligned=aligned
         )
+    # CANN's own call gets each of these wrong.
+    flat = torch.tensor([[0, 1, 2, 3, 2], [0, 2, 1, 2, 3], [0, 1, 1, 3, 3.0]])
+    yield Call("no height, no width", _ramp(), flat, 2, aligned=True)
+    wide = torch.tensor([[0, 1, 0, 1 + width, 2.0] for width in (20, 21, 42)])
+    yield Call("21 and 42 cells in 7 bins", normal(1, 2, 3, 44), wide, (1, 7))
+    constant, whole = torch.full((1, 1, 90, 90), 200.3), torch.tensor([[0, 0, 0, 90, 90.0]])
+    yield Call("a bin of many samples", constant, whole, 1)
+    yield Call("a fixed ratio of many samples", constant, whole, 1, sampling_ratio=40)
     yield Call("far past the map", _ramp(), torch.tensor([[0, -300, -7, 500, 90.0]]), 2)
 
 
@@ -234,7 +245,7 @@ def _pool_examples() -> Iterator[Call]:
 def _align_examples() -> Iterator[Call]:
     yield Call("inside", normal(2, 3, 6, 7), torch.tensor(_INSIDE), 2, 0.875, 2)
     for call in _pool_examples():
-        yield Call(call.name, *call.args, aligned=True)
+        yield Call(call.name, *call.args, 3, aligned=True)
 
 
 ROI_POOL = Row(
@@ -245,6 +256,7 @@ ROI_POOL = Row(
     exact=True,
     examples=_pool_examples,
     magnitudes=of_magnitudes(_pool_oracle),
+    refuses={"torchair": "ROIPooling rounds boxes another way"},
 )
 ROI_ALIGN = Row(
     ascend_ops.roi_align,

@@ -4,12 +4,13 @@ import math
 
 import pytest
 import torch
-from graphs.ge.runtime import attributes, compile_to_ge
+from graphs.ge.runtime import compile_to_ge
 from graphs.helpers import random_boxes
 from torch._dynamo.exc import BackendCompilerFailed
 from torch.testing import assert_close
 
 import ascend_ops
+from ascend_ops.library import chips
 from ascend_ops.testing import TABLE, verify_outputs
 
 
@@ -54,7 +55,7 @@ def test_an_operator_without_a_converter_is_refused_by_name():
 
 def test_all_five_operators_make_one_graph_for_every_size():
     def model(x, boxes):
-        pooled = ascend_ops.roi_pool(x, boxes, (2, 3), 0.5)
+        pooled = ascend_ops.roi_align(x, boxes, (2, 3), 0.5, 2)
         flat = ascend_ops.reshape(pooled, (0, -1), allowzero=False)
         variance, mean = ascend_ops.var_mean(flat, 1, correction=0.5)
         return ascend_ops.complex(ascend_ops.unsqueeze(variance, 1), mean)
@@ -64,28 +65,40 @@ def test_all_five_operators_make_one_graph_for_every_size():
         inputs = torch.randn(size), random_boxes(count, 2, 14)
         assert_close(compiled(*inputs), model(*inputs))
     (graph,) = graphs
-    assert {"ROIPooling", "Reshape", "Unsqueeze", "Complex"} <= {node.type for node in graph.op}
+    assert {"ROIAlign", "Reshape", "Unsqueeze", "Complex"} <= {node.type for node in graph.op}
 
 
-def test_roi_pool_is_one_node():
-    pool = ascend_ops.RoIPool((2, 3), (0.5, 0.25))
-    (node,) = check(pool, torch.randn(2, 3, 8, 9), random_boxes(6, 2, 16), rtol=0, atol=0)
-    expected = {"pooled_h": 2, "pooled_w": 3, "spatial_scale_h": 0.5, "spatial_scale_w": 0.25}
-    assert node.type == "ROIPooling"
-    assert expected.items() <= attributes(node).items()
+def test_a_bad_box_is_nan_and_never_reaches_the_node():
+    boxes = torch.tensor([[index, 0, 0, 1, 1] for index in (1, 2, -1, 0.5, math.nan, 0)])
+    boxes[-1, 3] = math.inf
+    compiled, _ = compile_to_ge(ascend_ops.RoIAlign(1, sampling_ratio=2))
+    expected = torch.tensor([1.0] + [math.nan] * 5)
+    assert_close(compiled(torch.ones(2, 1, 3, 3), boxes).flatten(), expected, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("soc", "message"),
+    [("Ascend910_9391", "ignores aligned on an A3"), ("Ascend950PR_9599", "950")],
+)
+def test_a_chip_that_mishandles_roi_align_is_refused(soc, message, monkeypatch):
+    monkeypatch.setattr(chips, "soc_name", lambda: soc)
+    torch.compiler.reset()
+    compiled, _ = compile_to_ge(ascend_ops.RoIAlign(1, 1.0, 2, True))
+    with pytest.raises((BackendCompilerFailed, NotImplementedError), match=f"{message}; call it"):
+        compiled(torch.ones(1, 1, 3, 3), torch.zeros(1, 5))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("box_dtype", [torch.float32, torch.int64])
 def test_boxes_are_not_rounded_to_a_16_bit_map(dtype, box_dtype):
     x = torch.zeros(1, 2, 2, 2100, dtype=dtype).index_fill(3, torch.tensor(2051), 8)
-    boxes = torch.tensor([[0, 2051, 0, 2051, 1]], dtype=box_dtype)
-    compiled, _ = compile_to_ge(ascend_ops.RoIPool(1))
+    boxes = torch.tensor([[0, 2051, 0, 2052, 1]], dtype=box_dtype)
+    compiled, _ = compile_to_ge(ascend_ops.RoIAlign(1, 1.0, 1, True))
     assert_close(compiled(x, boxes), torch.full((1, 2, 1, 1), 8, dtype=dtype))
 
 
 @pytest.mark.parametrize(
-    ("scale", "ratio", "aligned"), [(0.5, 2, False), ((0.5, 0.25), -1, True), (0.5, -1, False)]
+    ("scale", "ratio", "aligned"), [(0.5, 2, False), ((0.5, 0.25), 1, True), (0.5, 8, False)]
 )
 def test_roi_align(scale, ratio, aligned):
     align = ascend_ops.RoIAlign((2, 3), scale, ratio, aligned)
@@ -130,9 +143,16 @@ def test_var_mean(case):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x, b: ascend_ops.roi_pool(x, b, 2), "roi_pool: GE graph mode has no gradient"),
-        (lambda x, b: ascend_ops.roi_align(x, b, 2), "roi_align: GE graph mode has no gradient"),
-        (lambda x, b: ascend_ops.roi_pool(x.detach().double(), b, 2), "got float64"),
+        (lambda x, b: ascend_ops.roi_pool(x, b, 2), "roi_pool: GE's ROIPooling rounds boxes"),
+        (
+            lambda x, b: ascend_ops.roi_align(x.detach(), b, 2),
+            "from 1 to 8 in GE graph mode, got -1",
+        ),
+        (
+            lambda x, b: ascend_ops.roi_align(x, b, 2, 1, 2),
+            "roi_align: GE graph mode has no gradient",
+        ),
+        (lambda x, b: ascend_ops.roi_align(x.detach().double(), b, 2), "got float64"),
         (lambda x, b: ascend_ops.nms(b[:, 1:], b[:, 0], 0.5), "nms and batched_nms: GE graph"),
         (lambda x, b: ascend_ops.reshape(x, b[:1, 0].long() * 0 - 1), "shape must be a sequence"),
     ],

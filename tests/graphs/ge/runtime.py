@@ -13,6 +13,8 @@ import torch
 from emulation import TORCH_NPU
 from graphs.helpers import onnx_runtime, parse
 
+from ascend_ops.library import chips
+
 
 class _NativeGraph:
     def __init__(self, name):
@@ -23,6 +25,7 @@ _native = mock.MagicMock(TorchNpuGraphBase=_NativeGraph)
 _native.get_registered_ir_def.return_value = ("SUCCESS", [], [], [])
 _native.check_cann_compat.return_value = ""
 sys.modules["torchair.core._torchair"] = _native
+chips.soc_name = lambda: "Ascend910B1"
 sys.path.append(str(TORCH_NPU / "torch_npu" / "dynamo"))
 torchair = importlib.import_module("torchair")
 _converter = importlib.import_module("torchair._ge_concrete_graph.fx2ge_converter")
@@ -101,14 +104,10 @@ def _reduction(function, **extra):
     return lambda a, x, axes: function(x, tuple(axes), keepdims=a["keep_dims"], **extra)
 
 
-def _roi_pooling(a, x, boxes):
-    scale = np.float32([1, *[a["spatial_scale_w"], a["spatial_scale_h"]] * 2])
-    model = parse(f"""(float[] x, float[] r) => (float[] y) {{
-        y = MaxRoiPool<pooled_shape=[{a["pooled_h"]}, {a["pooled_w"]}]>(x, r) }}""")
-    return onnx_runtime(model)(torch.tensor(x), torch.tensor(boxes * scale))[0]
-
-
 def _roi_align(a, x, boxes):
+    """Only where CANN's kernel is torchvision's."""
+    assert a["sample_num"] > 0 and np.isfinite(boxes).all()
+    assert np.isin(boxes[:, 0], range(len(x))).all()
     mode = {0: "output_half_pixel", 2: "half_pixel"}[a["roi_end_mode"]]
     model = parse(f"""(float[] x, float[] r, int64[] i) => (float[] y) {{
         y = RoiAlign<output_height={a["pooled_height"]}, output_width={a["pooled_width"]},
@@ -123,7 +122,7 @@ def _complex(a, real, imag):
     return np.stack([real, imag], -1).view(_dtype(a["Tout"]))[..., 0]
 
 
-_SAME_DTYPE = {"Add", "Sub", "Mul", "RealDiv", "Maximum", "Complex", "ROIPooling", "ROIAlign"}
+_SAME_DTYPE = {"Add", "Sub", "Mul", "RealDiv", "Maximum", "Complex", "ROIAlign"}
 _NODES = {
     "Add": lambda a, x, y: x + y,
     "BroadcastArgs": lambda a, x, y: np.broadcast_shapes(tuple(x), tuple(y)),
@@ -131,20 +130,23 @@ _NODES = {
     "Cast": lambda a, x: x.astype(_dtype(a["dst_type"])),
     "Complex": _complex,
     "Const": lambda a: a["value"],
+    "Equal": lambda a, x, y: x == y,
+    "Floor": lambda a, x: np.floor(x),
     "FloorDiv": lambda a, x, y: x // y,
     "Gather": lambda a, x, index: x[index],
     "Identity": lambda a, x: x,
     "Maximum": lambda a, x, y: np.maximum(x, y),
+    "Minimum": lambda a, x, y: np.minimum(x, y),
     "Mul": lambda a, x, y: x * y,
     "Neg": lambda a, x: -x,
     "Pack": lambda a, *parts: np.stack(parts),
     "ROIAlign": _roi_align,
-    "ROIPooling": _roi_pooling,
     "RealDiv": lambda a, x, y: x / y,
     "ReduceMax": _reduction(np.max, initial=-np.inf),
     "ReduceProd": _reduction(np.prod),
     "ReduceSum": _reduction(np.sum),
     "Reshape": lambda a, x, shape: x.reshape(shape),
+    "SelectV2": lambda a, condition, x, y: np.where(condition, x, y),
     "Shape": lambda a, x: np.array(x.shape, _dtype(a["dtype"])),
     "Square": lambda a, x: x * x,
     "Squeeze": lambda a, x: x.squeeze(a["axis"]),

@@ -177,6 +177,19 @@ def test_roi_align_is_only_on_the_a2_and_only_for_boxes_inside_the_image():
         align((1, 1, 1, 3, 3))
 
 
+def test_roi_align_has_the_adaptive_quirks_of_the_vendors_kernel():
+    if ON_950:
+        return
+    assert all(map(math.isnan, align((0, 1, 2, 3, 2), sampling_ratio=0)))  # never written
+    squares, out = torch.arange(22.0).square().view(1, 1, 1, 22).npu(), npu(1, 1, 1, 7)
+    box = torch.tensor([[0, 0, 0, 21, 1.0]]).npu()
+    call(
+        "aclnnRoiAlignV2", described(squares, NCHW), box, 1, 7, 1.0, 0, False, described(out, NCHW)
+    )
+    # Four samples, at 3/8, 9/8, 15/8 and 21/8, where torchvision takes three.
+    assert out.flatten()[0].item() == pytest.approx((0.375 + 1.375 + 3.625 + 7.125) / 4)
+
+
 def test_an_injected_failure_strikes_once():
     ascend_emulator.fail_next("aclnnNeg")
     with pytest.raises(Refused, match="injected failure"):

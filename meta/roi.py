@@ -29,15 +29,24 @@ def roi_pool(
 def roi_pool_with_argmax(
     input: Tensor, boxes: Tensor, output_size: Sequence[int], spatial_scale: Sequence[float]
 ) -> tuple[Tensor, Tensor]:
-    """Also each maximum's cell, `y * W + x` or -1, as int32 in the same layout."""
+    """Also each maximum's cell, `y * W + x` or -1, as int32."""
     out = roi_pool(input, boxes, output_size, spatial_scale)
-    return out, _empty(input, out.shape, is_channels_last(input), torch.int32)
+    # Only the backward reads it, and on the NPU both ways work with channels last.
+    channels_last = is_channels_last(input) or input.device.type == "npu"
+    return out, _empty(input, out.shape, channels_last, torch.int32)
 
 
 def roi_pool_backward(
-    grad: Tensor, boxes: Tensor, argmax: Tensor, input_size: Sequence[int], channels_last: bool
+    grad: Tensor,
+    boxes: Tensor,
+    argmax: Tensor,
+    input_size: Sequence[int],
+    channels_last: bool,
+    spatial_scale: Sequence[float] | None,
 ) -> Tensor:
     op = "roi_pool_backward"
+    if spatial_scale is not None:
+        _check_scale(op, spatial_scale)
     grad_input = _unpooled(op, grad, boxes, input_size, channels_last)
     check_dtype(op, "argmax", argmax, (torch.int32,))
     check_shape(op, "argmax", argmax, grad.shape)

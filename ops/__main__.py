@@ -1,11 +1,12 @@
-"""The command line: `python -m ascend_ops check` and `build`."""
+"""The command line: `python -m ascend_ops check`, `tune` and `build`."""
 
 import argparse
 import sys
 
 from ascend_ops import npu
-from ascend_ops.testing import MODES
+from ascend_ops.testing import MODES, TABLE
 from ascend_ops.testing.check import check
+from ascend_ops.testing.tune import tune
 
 
 def main() -> int:
@@ -22,11 +23,18 @@ def main() -> int:
         metavar="MODE",
         help="some of %(choices)s; by default values and bad_calls",
     )
+    rows = {row.name: row for row in TABLE if not row.view}
+    tuning = commands.add_parser(
+        "tune", help="check and time each route on this card, and use the fused ones that win"
+    )
+    tuning.add_argument("--operators", nargs="+", choices=rows, default=rows, metavar="NAME")
     commands.add_parser("build", help="compile the NPU launcher now, not on first use")
     options = parser.parse_args()
     if options.command == "build":
         print(npu.build())
         return 0
+    if options.command == "tune":
+        return 0 if tune([rows[name] for name in options.operators]) else 1
     return 0 if check(list(MODES) if "all" in options.modes else options.modes) else 1
 
 

@@ -153,9 +153,10 @@ ROI_POOL_WITH_ARGMAX = Operator(
     reference,
     known_as=["roi_pool"],
 )
+# The forward's scale only tells a kernel where each bin's argmax can be.
 ROI_POOL_BACKWARD = Operator(
     "ascend_ops::roi_pool_backward(Tensor grad, Tensor boxes, Tensor argmax, SymInt[] input_size,"
-    " bool channels_last) -> Tensor",
+    " bool channels_last, float[]? spatial_scale=None) -> Tensor",
     meta.roi_pool_backward,
     backward_reference,
 )
@@ -174,7 +175,7 @@ def _with_argmax_on_cpu(
 
 
 @ROI_POOL_BACKWARD.cpu_kernel
-def _backward_on_cpu(out: Tensor, grad: Tensor, boxes: Tensor, argmax: Tensor) -> None:
+def _backward_on_cpu(out: Tensor, grad: Tensor, boxes: Tensor, argmax: Tensor, **_: Any) -> None:
     cpu.kernels.roi_pool_backward.default(
         cpu.width, out, flat_bins(grad), flat_bins(argmax), widened(boxes)
     )
@@ -199,9 +200,13 @@ def bin_spans(
 
 
 def _backward(
-    grads: Sequence[Tensor], boxes: Tensor, argmax: Tensor, layout: dict[str, Any]
+    grads: Sequence[Tensor],
+    boxes: Tensor,
+    argmax: Tensor,
+    layout: dict[str, Any],
+    spatial_scale: Any,
 ) -> Any:
-    return ROI_POOL_BACKWARD.op(grads[0], boxes, argmax, **layout)
+    return ROI_POOL_BACKWARD.op(grads[0], boxes, argmax, **layout, spatial_scale=spatial_scale)
 
 
 ROI_POOL_WITH_ARGMAX.derivatives(
@@ -212,7 +217,7 @@ ROI_POOL_WITH_ARGMAX.derivatives(
 )
 ROI_POOL_BACKWARD.derivatives(
     ["grad"],
-    backward=lambda map_grad, boxes, argmax: _select(map_grad, boxes, argmax),
+    backward=lambda map_grad, boxes, argmax, spatial_scale: _select(map_grad, boxes, argmax),
     jvp=lambda tangent, _, grad, **rest: ROI_POOL_BACKWARD.op(tangent, **rest),
 )
 ROI_POOL.derivatives(["input"])

@@ -96,7 +96,8 @@ class Operator:
     ) -> Callable[[Function], Function]:
         """Decorates `kernel(out, ...)`, a way to fill the results on the NPU.
 
-        Routes are tried in the order given, but "fused" first. The reference comes last, as
+        Routes are tried in the order given. "fused" comes first, but only where `python -m
+        ascend_ops tune` found it right and faster. The reference comes last, as
         "stock", until a "stock" or "host" route is given. No kernel sees a private format.
 
         Args:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from ascend_ops.library import private
+from ascend_ops.library import private, tuned
 from ascend_ops.library.aclnn import Aclnn
 from ascend_ops.library.chips import CHIPS, Chip, current_chip
 from ascend_ops.library.nested import map_tensors, tensors_in
@@ -116,7 +116,9 @@ def preferred() -> str | None:
 
 def may_be_fused(operator: "Operator") -> bool:
     """Whether any call of it might take the fused route now. This looks at no size."""
-    return preferred() == "fused"
+    wanted, name = preferred(), operator.op.name()
+    proven = any(wins for kind, wins in tuned.load().items() if kind.operator == name)
+    return wanted == "fused" or (proven and wanted is None)
 
 
 def choose(operator: "Operator", call: Call) -> Route:
@@ -124,7 +126,9 @@ def choose(operator: "Operator", call: Call) -> Route:
     wanted = preferred()
     reasons = {}
     for route in sorted(operator.routes, key=lambda route: route.name != wanted):
-        if route.name == "fused" and wanted != "fused":
+        # We can neither time a card nor see it miscompile, so a fused route needs proof.
+        needs_proof = route.name == "fused" and wanted != "fused"
+        if needs_proof and not tuned.favours_fused(operator.op.name(), call):
             continue
         if not (reason := route.objection(call)):
             return route

@@ -110,7 +110,9 @@ def _first_maxima(keys: Tensor, tile: plan.Tile) -> Tensor:
 
 
 @ROI_POOL_BACKWARD.route("stock", chips=ALL_BUT_310B, dtypes=FLOATS)
-def _backward_by_scatter(out: Tensor, grad: Tensor, boxes: Tensor, argmax: Tensor) -> None:
+def _backward_by_scatter(
+    out: Tensor, grad: Tensor, boxes: Tensor, argmax: Tensor, **_: Any
+) -> None:
     """Copies nothing to the host, since the forward has checked the boxes and made the argmax.
 
     An image or a cell that is out of range all the same adds nothing.

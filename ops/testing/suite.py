@@ -56,6 +56,8 @@ class Check:
             if not all(_chip_runs(operator, dtype) for operator in operators):
                 named = f"cannot (be {dtype}|run) on an Ascend {current_chip().name}"
                 return verify_bad_call(self.row, BadCall(call, Exception, named), self.device)
+        if self.kernel == "fused" and isinstance(call, BadCall) and call.needs_data:
+            return _verify_error_or_nan(self.row, call, self.device)
         MODES[self.mode].verify(self.row, call, self.device)
 
     def using_kernel(self) -> contextlib.AbstractContextManager[None]:
@@ -109,6 +111,16 @@ def operators_of(row: Row, backward: bool = True) -> list[Operator]:
     except Exception:  # the checks will say what is wrong, which listing them should not
         return []
     return [OPERATORS[op.name()] for op in dict.fromkeys(ops) if op.name() in OPERATORS]
+
+
+def _verify_error_or_nan(row: Row, bad: BadCall, device: Device) -> None:
+    """A kernel that does not wait for the host cannot raise."""
+    try:
+        results = row.run(bad.call.to(device))
+    except bad.error:
+        return verify_bad_call(row, bad, device)
+    if not all(result.numel() == 0 or result.cpu().isnan().any() for result in results):
+        raise AssertionError(f"expected {bad.error.__name__} or NaN, got a result")
 
 
 def _chip_runs(operator: Operator, dtype: torch.dtype) -> bool:

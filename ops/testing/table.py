@@ -72,6 +72,8 @@ class Row:
             the first such sample for each set of arguments that the samples pass.
         magnitudes: like the oracle, but gives each sum's total of its terms' magnitudes, against
             which the error of that sum is then measured. See `of_magnitudes`.
+        workloads: float32 calls of real sizes, which `python -m ascend_ops tune` times.
+        peer: torch's own function with these arguments, if it has one, to time beside them.
         sized_by_data: whether values decide a result's shape, which rules out meta and vmap.
         view: whether the result may alias the input.
         refuses: for each bridge that does not take the operator, the reason. A key such as
@@ -87,6 +89,8 @@ class Row:
     _: KW_ONLY
     examples: Callable[[], Iterable[Call]] = tuple
     magnitudes: Callable[..., Expected] | None = None
+    workloads: Callable[[], Iterable[Call]] = tuple
+    peer: Callable[..., Any] | None = None
     sized_by_data: bool = False
     view: bool = False
     refuses: Mapping[str, str] = field(default_factory=dict)

@@ -18,7 +18,7 @@ def _forward(input: Tensor, rois: Tensor, scale: float, *bins: int) -> tuple[Ten
 @replaces("_roi_pool_backward")
 def _backward(grad: Tensor, rois: Tensor, argmax: Tensor, scale: float, *sizes: Any) -> Tensor:
     unlimited = past_our_limits(scale, sizes[:2])
-    return run(ROI_POOL_BACKWARD, unlimited, grad, rois, argmax, sizes[2:], False)
+    return run(ROI_POOL_BACKWARD, unlimited, grad, rois, argmax, sizes[2:], False, [scale, scale])
 
 
 autocast_on_npu("roi_pool")

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from emulation import emulate_pytest, emulate_python
+from emulation import CHIPS, emulate_pytest, emulate_python
 
 EVERYWHERE = ["table.py", "values.py", "training.py"]
 
@@ -26,6 +26,13 @@ def test_operators(chip, task_queue, more):
         Path(__file__).with_name("emulated") / name for name in [*EVERYWHERE, *more, "failures.py"]
     ]
     emulate_pytest(*files, chip=chip, TASK_QUEUE_ENABLE=task_queue)
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_fused_routes(chip):
+    folder = Path(__file__).with_name("emulated")
+    files = [folder / "table.py", *sorted(folder.glob("fused_*.py"))]
+    emulate_pytest(*files, "-k", "fused", chip=chip, triton=True)
 
 
 def test_the_table_when_every_tensor_is_a_poisoned_allocation_of_its_own():

@@ -154,6 +154,14 @@ def _example(name: str, *args: Any, **kwargs: Any) -> Call:
 
 
 _IDXS = torch.arange(11) % 2
+
+
+def _workloads(*max_output: int) -> Iterator[Call]:
+    for count in (100, 1000, 6000, 30_000):
+        boxes = random_boxes(count, 1, 1000)[:, 1:].clone()
+        yield Call(f"{count} boxes", boxes, normal(count), 0.7, *max_output)
+
+
 _REFUSES = {"torchair": "GE cannot hold a result whose size depends on the data"}
 NMS = Row(
     ascend_ops.nms,
@@ -163,6 +171,7 @@ NMS = Row(
     exact=True,
     differentiable=0,
     examples=lambda: [_example("all", 0.1), _example("the best 3", 0.1, max_output=3)],
+    workloads=_workloads,
     sized_by_data=True,
     refuses=_REFUSES,
 )
@@ -185,6 +194,7 @@ PADDED_NMS = Row(
     exact=True,
     differentiable=0,
     examples=lambda: [_example("cut", 0.1, 3), _example("padded, with idxs", 0.1, 12, idxs=_IDXS)],
+    workloads=lambda: _workloads(300),
     refuses={
         "torchair": "no GE node is known to keep our order of ties",
         "torchvision": "it has no such operator",

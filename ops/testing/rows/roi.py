@@ -248,6 +248,21 @@ def _align_examples() -> Iterator[Call]:
         yield Call(call.name, *call.args, 3, aligned=True)
 
 
+def _workloads(*sampling: int) -> Iterator[Call]:
+    cases = {
+        "small": ((1, 32, 20, 30), 16),
+        "VGG": ((1, 512, 38, 63), 300),
+        "FPN": ((2, 256, 200, 336), 1000),
+    }
+    for name, (shape, count) in cases.items():
+        boxes = random_boxes(count, shape[0], 30).clamp(0, shape[2])
+        spread = torch.rand(count, 2, generator=torch.Generator().manual_seed(0))
+        boxes[:, 1:] += (spread * (torch.tensor(shape[:1:-1]) - 42).clamp(min=0)).repeat(1, 2)
+        yield Call(name, map := normal(*shape), boxes, 7, 1.0, *sampling)
+        last = map.contiguous(memory_format=torch.channels_last)
+        yield Call(f"{name} channels_last", last, boxes, 7, 1.0, *sampling)
+
+
 ROI_POOL = Row(
     ascend_ops.roi_pool,
     _pool_samples,
@@ -255,6 +270,7 @@ ROI_POOL = Row(
     _pool_oracle,
     exact=True,
     examples=_pool_examples,
+    workloads=_workloads,
     magnitudes=of_magnitudes(_pool_oracle),
     refuses={"torchair": "ROIPooling rounds boxes another way"},
 )
@@ -265,5 +281,6 @@ ROI_ALIGN = Row(
     _align_oracle,
     exact=False,
     examples=_align_examples,
+    workloads=lambda: _workloads(2),
     magnitudes=of_magnitudes(_align_oracle),
 )

@@ -92,6 +92,12 @@ def _examples() -> Iterator[Call]:
     yield Call("all dims", normal(3, 4))
 
 
+def _workloads() -> Iterator[Call]:
+    yield Call("small", normal(64, 256), 1)
+    yield Call("rows", normal(8192, 768), 1)
+    yield Call("per channel", normal(32, 256, 56, 56), (0, 2, 3))
+
+
 VAR_MEAN = Row(
     ascend_ops.var_mean,
     _samples,
@@ -100,6 +106,8 @@ VAR_MEAN = Row(
     exact=False,
     examples=_examples,
     magnitudes=_magnitudes,
+    workloads=_workloads,
+    peer=torch.var_mean,
     refuses={
         "npu float64": "no chip has float64 moments",
         "torchvision": "it has no such operator",

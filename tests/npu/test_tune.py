@@ -1,0 +1,32 @@
+"""`python -m ascend_ops tune`, under the emulator."""
+
+import os
+from pathlib import Path
+
+from emulation import TORCH_NPU, TRITON_ASCEND, emulate_pytest, emulate_python
+
+CRASH = """
+import os, sys
+if "ascend_ops.testing.trial" in sys.orig_argv and "stock" in sys.orig_argv:
+    os.abort()
+"""
+
+
+def test_the_record():
+    emulate_pytest(Path(__file__).with_name("emulated") / "tuning.py", chip="a2", triton=True)
+
+
+def test_it_checks_each_route_survives_a_crash_and_records_nothing(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(CRASH)
+
+    done = emulate_python(
+        *("-m", "ascend_ops", "tune", "--operators", "var_mean"),
+        check=False,
+        PYTHONPATH=os.pathsep.join(map(str, [tmp_path, TORCH_NPU, TRITON_ASCEND])),
+        XDG_STATE_HOME=str(tmp_path / "state"),
+    )
+
+    report = "  fused: right\n  aclnn: right\n  stock: WRONG\n    crashed with status -6"
+    assert report in done.stdout, done.stdout + done.stderr
+    assert "nothing was timed" in done.stdout and "milliseconds" not in done.stdout
+    assert done.returncode == 1 and not (tmp_path / "state").exists()

@@ -1,21 +1,23 @@
 """The node types that ONNX itself defines in terms of others."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import onnx
 import onnx.inliner
 from onnx import TensorProto, helper
-from onnx.defs import OpSchema
+
+Schema = Any  # onnx's stubs for OpSchema leave out its functions
 
 _FLOAT = helper.make_tensor_type_proto(TensorProto.FLOAT, None)
 
 
-def _defining_schema(node: onnx.NodeProto, opset: int) -> OpSchema | None:
+def _defining_schema(node: onnx.NodeProto, opset: int) -> Schema | None:
     """ONNX often gave a type its definition later on. From opset 7, that serves the earlier too."""
     if node.domain or opset < 7 or not onnx.defs.has(node.op_type, min(opset, 2**31 - 1)):
         return None
     later = range(opset, onnx.defs.onnx_opset_version() + 1)
-    schemas = (onnx.defs.get_schema(node.op_type, version) for version in later)
+    schemas: Iterator[Schema] = (onnx.defs.get_schema(node.op_type, version) for version in later)
     return next((s for s in schemas if s.has_function or s.has_context_dependent_function), None)
 
 

@@ -6,7 +6,7 @@ out of compiled graphs, which then serve any number of images and classes.
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, from_numpy
 
 from ascend_ops.nms import batched_nms, nms
 
@@ -43,20 +43,21 @@ def _select(
     # One call takes the best few of every row, which are enough for most to reach the limit.
     passed, shortened = _best_few(table, 2 * most + 32, least)
     rows, box = np.divmod(np.flatnonzero(passed), count)
-    given = corners.reshape(-1, 4).take(rows // classes * count + box, 0), table[rows, box], rows
-    kept = batched_nms(*map(torch.from_numpy, given), overlap).numpy()
+    candidates = from_numpy(corners.reshape(-1, 4).take(rows // classes * count + box, 0))
+    kept = batched_nms(candidates, from_numpy(table[rows, box]), from_numpy(rows), overlap).numpy()
     kept = kept[rows[kept].argsort(kind="stable")]
     lengths = np.bincount(rows[kept], minlength=len(table))
     selected = [row[:most] for row in np.split(box[kept], lengths.cumsum())]
 
     for row in np.flatnonzero(shortened & (lengths < most)):
         box = np.arange(count) if least is None else np.flatnonzero(table[row] > least)
-        values = map(torch.from_numpy, (corners[row // classes].take(box, 0), table[row].take(box)))
-        selected[row] = box[nms(*values, overlap, max_output=most).numpy()]
+        candidates = from_numpy(corners[row // classes].take(box, 0))
+        best = nms(candidates, from_numpy(table[row].take(box)), overlap, max_output=most)
+        selected[row] = box[best.numpy()]
 
     rows = np.repeat(np.arange(len(selected)), list(map(len, selected)))
     result = np.stack([*np.divmod(rows, classes), np.concatenate(selected)], axis=1)
-    return torch.from_numpy(result).to(boxes.device)
+    return from_numpy(result).to(boxes.device)
 
 
 def _best_few(table: np.ndarray, depth: int, least: float | None) -> tuple[np.ndarray, np.ndarray]:
@@ -79,7 +80,7 @@ def _on_host(values: Tensor) -> np.ndarray:
 
 
 def _corners(boxes: np.ndarray, center_point_box: int) -> np.ndarray:
-    first, second = torch.from_numpy(boxes).transpose(1, 2).contiguous().chunk(2, dim=1)
+    first, second = from_numpy(boxes).transpose(1, 2).contiguous().chunk(2, dim=1)
     if center_point_box:
         sides = first - second / 2, first + second / 2
     else:  # any two opposite corners

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 import pytest
-from emulation import emulate_pytest
+from documentation import blocks
+from emulation import emulate_pytest, emulate_python
 
 KERNELS = Path(__file__).parent / "emulated" / "triton_kernels"
 
@@ -22,3 +23,15 @@ def test_the_a2s_earlier_stage_gives_the_same_values():
 
 def test_the_queue_graphs_and_the_autotuner_on_the_a3():
     emulate_pytest(KERNELS / "queued.py", chip="a3", triton=True)
+
+
+def test_inductor():
+    emulate_pytest(
+        KERNELS / "inductor.py", chip="a2", triton=True, TORCHINDUCTOR_COMPILE_THREADS="1"
+    )
+
+
+def test_the_docs_example(tmp_path):
+    example = tmp_path / "example.py"
+    example.write_text("\n".join(blocks("python", "docs/emulator-triton.md")))
+    emulate_python(example, triton=True)

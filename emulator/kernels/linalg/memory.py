@@ -24,7 +24,10 @@ _DYNAMIC = -(2**63)
 
 @handles("tensor.empty", "bufferization.alloc_tensor", "memref.alloc", "memref.alloca")
 def _allocate(translation: Translation, operation: Operation, *sizes: Index) -> Array:
-    return translation.allocate(operation.result_types[0], sizes)
+    array = translation.allocate(operation.result_types[0], sizes)
+    if operation.result_types[0].kind == "tensor":
+        translation.empty.add(array)
+    return array
 
 
 @handles("tensor.splat")

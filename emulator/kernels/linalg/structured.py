@@ -96,7 +96,9 @@ def _reduce(translation: Translation, operation: Operation, *operands: Array) ->
     for dim in dims:
         arrays = _reduce_along(translation, operation, arrays, dim)
     kept = [dim for dim in range(len(arrays[0].sizes)) if dim not in dims]
-    values = translation.run(operation.body, [*(each.permuted(kept) for each in arrays), *initial])
+    values: Sequence[Value] = [each.permuted(kept) for each in arrays]
+    if translation.empty.isdisjoint(initial):
+        values = translation.run(operation.body, [*values, *initial])
     return _deliver(translation, operation, initial, values)
 
 

@@ -34,6 +34,7 @@ class Translation:
         self.values: dict[str, Value] = {}
         # In a structured operation's body, which is translated for all of its elements at once.
         self.domain: tuple[Index, ...] = ()
+        self.empty: set[Array] = set()  # tensors that give a shape and no values
         # Tensors with memory of their own, made in the current block, whose only use is there.
         self._reusable: set[str] = set()
 

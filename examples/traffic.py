@@ -17,15 +17,10 @@ class Traffic(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if op.namespace != "ascend_ops":
             return op(*args, **kwargs or {})
-        with ascend_emulator.record() as calls:
+        with ascend_emulator.costs() as costs:
             result = op(*args, **kwargs or {})
-        launches = [call["read"] + call["written"] for call in calls if "read" in call]
-        to_host, to_device = (
-            sum(call["bytes"] for call in calls if call.get("kind") == kind)
-            for kind in ("d2h", "h2d")
-        )
         self.lines.append(
-            f"{op.name()}: {len(launches)} launches read and write {sum(launches):,} bytes; "
-            f"{to_host:,} go to the host and {to_device:,} come from it"
+            f"{op.name()}: launches {costs.launches}; bytes read and written {costs.traffic:,}, "
+            f"to the host {costs.to_host:,}, from the host {costs.to_device:,}"
         )
         return result

@@ -56,7 +56,7 @@ def test_demo_on_the_npu_finds_the_same_and_counts_its_launches(demo, tmp_path):
 
     assert printed_regions(output) == printed_regions(demo[0])
     assert "emulated Ascend910B1" in output and " ms " not in output
-    assert re.findall(r"::(\w+): [1-9]\d* launches read and write [1-9]", output) == [
+    assert re.findall(r"::(\w+): launches [1-9]\d*; bytes read and written [1-9]", output) == [
         "roi_pool",
         "nms",
     ]

@@ -1,6 +1,7 @@
 """What roi_pool and roi_align share: taking every call that torchvision's kernels take."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,9 +13,12 @@ from ascend_ops.library import Operator
 from ascend_ops.meta.roi import MAX_BINS, MAX_SAMPLING_RATIO
 from ascend_ops.torchvision._patch import replaces
 
+_MOST_SAMPLES = math.isqrt(2**31)  # an axis, before torchvision's count of a bin's overflows
+
 
 def past_our_limits(scale: float, bins: Sequence[int], ratio: int = 0) -> bool:
-    return min(bins) >= 0 and (
+    torchvision_takes = min(bins) >= 0 and ratio <= _MOST_SAMPLES
+    return torchvision_takes and (
         scale <= 0 or 0 in bins or max(bins) > MAX_BINS or ratio > MAX_SAMPLING_RATIO
     )
 

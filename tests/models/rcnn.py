@@ -18,9 +18,9 @@ SMALL = {
 }
 
 
-def small_detector(name):
+def small_detector(name, **changes):
     torch.manual_seed(0)
-    model = getattr(detection, name)(**SMALL)
+    model = getattr(detection, name)(**SMALL | changes)
     # With no trained weights, activations stay in range only if batch norm learns their scale.
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):

@@ -7,13 +7,20 @@ from models.rcnn import detect, losses, small_detector
 
 import ascend_ops
 
+SAMPLED = {
+    "rpn_post_nms_top_n_train": 2000,
+    "rpn_batch_size_per_image": 256,
+    "box_batch_size_per_image": 16,
+}
+
 
 @pytest.fixture(scope="module", params=["fasterrcnn_resnet50_fpn", "maskrcnn_resnet50_fpn"])
 def model(request):
-    return small_detector(request.param)
+    return small_detector(request.param, **SAMPLED)
 
 
 def training_step(model):
+    torch.manual_seed(2)  # proposals are sampled
     parts = losses(model)
     weights = [block[0].weight for block in model.backbone.fpn.layer_blocks[:2]]
     return parts, torch.autograd.grad(sum(parts.values()), weights)

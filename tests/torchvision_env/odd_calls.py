@@ -19,13 +19,16 @@ SCORES = torch.tensor([0.3, 0.9, 0.5, 0.1])
 NOTHING = torch.tensor([])
 
 
+@pytest.fixture(autouse=True)
+def unpatch_afterwards():
+    yield
+    ascend_ops.unpatch_torchvision()
+
+
 def without_and_with_the_patch(function):
     expected = function()
     ascend_ops.patch_torchvision()
-    try:
-        return expected, function()
-    finally:
-        ascend_ops.unpatch_torchvision()
+    return expected, function()
 
 
 POOLINGS = {
@@ -89,13 +92,27 @@ def test_nms(threshold):
 @pytest.mark.parametrize("pool", [roi_pool, roi_align])
 def test_what_torchvision_reads_out_of_bounds_is_still_refused(pool, scale):
     ascend_ops.patch_torchvision()
-    try:
-        with pytest.raises(IndexError, match="image index"):
-            pool(MAP, ROIS + 1.5, 2, scale)
-        with pytest.raises(ValueError, match="input must have shape"):
-            pool(MAP[None], ROIS, 2, scale)
-    finally:
-        ascend_ops.unpatch_torchvision()
+    with pytest.raises(IndexError, match="image index"):
+        pool(MAP, ROIS + 1.5, 2, scale)
+    with pytest.raises(ValueError, match="input must have shape"):
+        pool(MAP[None], ROIS, 2, scale)
+
+
+def test_a_ratio_that_overflows_in_torchvision_is_refused():
+    ascend_ops.patch_torchvision()
+    with pytest.raises(ValueError, match="sampling_ratio"):
+        roi_align(MAP, ROIS, 2, sampling_ratio=10**9)
+
+
+def test_batched_nms_compiles_whole_for_sizes_that_depend_on_the_data():
+    def best(boxes, scores):
+        sure = (scores > 0.2).nonzero()[:, 0]
+        return batched_nms(boxes[sure], scores[sure], sure % 2 == 0, 0.5)
+
+    expected = best(BOXES, SCORES)
+    ascend_ops.patch_torchvision()
+    compiled = torch.compile(best, backend="aot_eager", fullgraph=True)
+    assert compiled(BOXES, SCORES).tolist() == expected.tolist() == [1, 2]
 
 
 class Head(torch.nn.Module):
@@ -110,12 +127,9 @@ def test_a_program_exported_while_patched_needs_only_torchvision(tmp_path):
     args = MAP, ROIS, many, scores, torch.arange(1200) % 2
     torch.save((args, Head()(*args)), tmp_path / "call.pt")
     ascend_ops.patch_torchvision()
-    try:
-        for strict in (False, True):
-            program = torch.export.export(Head(), args, strict=strict)
-            torch.export.save(program.run_decompositions(), tmp_path / f"{strict}.pt2")
-    finally:
-        ascend_ops.unpatch_torchvision()
+    for strict in (False, True):
+        program = torch.export.export(Head(), args, strict=strict)
+        torch.export.save(program.run_decompositions(), tmp_path / f"{strict}.pt2")
     check = (
         "import sys, torch, torchvision\n"
         "args, expected = torch.load('call.pt')\n"

@@ -8,6 +8,7 @@ from ascend_ops import npu as npu
 from ascend_ops import onnx as onnx
 from ascend_ops.complex import complex
 from ascend_ops.nms import batched_nms, nms, padded_nms
+from ascend_ops.npu.complex_patch import patch_complex, unpatch_complex
 from ascend_ops.reshape import reshape
 from ascend_ops.roi_align import RoIAlign, roi_align
 from ascend_ops.roi_pool import RoIPool, roi_pool
@@ -22,10 +23,12 @@ __all__ = [
     "complex",
     "nms",
     "padded_nms",
+    "patch_complex",
     "patch_torchvision",
     "reshape",
     "roi_align",
     "roi_pool",
+    "unpatch_complex",
     "unpatch_torchvision",
     "unsqueeze",
     "var_mean",

@@ -31,6 +31,17 @@ def never_trace(function: Callable[..., object]) -> None:
     eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
 
 
+def schema_of(op: OpOverload) -> torch.FunctionSchema:
+    return op._schema
+
+
+def has_npu_kernel(op: OpOverload) -> bool:
+    """Whether torch_npu has one of its own. TorchScript's overloads are not in the dispatcher."""
+    name = op.name()
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    return torch._C._dispatch_has_kernel(name) and has_kernel(name, "PrivateUse1")
+
+
 def call_vmap_rule(rule: Callable[..., Any], op: Callable[..., Any], call: Sequence[Any]) -> Any:
     """What `torch.library.register_vmap` does, which refuses keyword-only tensors."""
     interpreter: Any = retrieve_current_functorch_interpreter()

@@ -12,7 +12,11 @@ EVERYWHERE = ["table.py", "values.py", "training.py"]
 @pytest.mark.parametrize(
     ("chip", "task_queue", "more"),
     [
-        ("a2", "1", ["modes.py", "launches.py", "lean_routes.py", "private_formats.py"]),
+        (
+            "a2",
+            "1",
+            ["modes.py", "launches.py", "lean_routes.py", "private_formats.py"],
+        ),
         ("a2", "0", []),
         ("950", "1", []),
         ("950", "0", ["modes.py", "launches.py", "lean_routes.py"]),
@@ -33,6 +37,13 @@ def test_fused_routes(chip):
     folder = Path(__file__).with_name("emulated")
     files = [folder / "table.py", *sorted(folder.glob("fused_*.py"))]
     emulate_pytest(*files, "-k", "fused", chip=chip, triton=True)
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_patch_complex(chip):
+    # Not emulate_pytest: torch_npu leaks the handles of the calls that are meant to be refused.
+    file = Path(__file__).with_name("emulated") / "complex_patch.py"
+    emulate_python("-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", file, chip=chip)
 
 
 def test_the_table_when_every_tensor_is_a_poisoned_allocation_of_its_own():

@@ -1,0 +1,146 @@
+"""patch_complex: moves complex values on the NPU part by part, where CANN refuses them whole."""
+
+import functools
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ascend_ops.complex import COMPLEX
+from ascend_ops.library import launcher, private
+from ascend_ops.library.nested import map_tensors
+from ascend_ops.library.registration import define, implement
+
+_ALL = (torch.complex32, torch.complex64, torch.complex128)
+_PADS = [f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)]
+# ATen's operators that only move or add up values, by the dtypes that some chip refuses in them.
+_REFUSED = {
+    _ALL: [
+        *("index", "index_put", "index_put_", "_index_put_impl_", "gather"),
+        *("index_add", "index_add_", "index_fill", "index_fill_"),
+        *("masked_fill_", "masked_select", "masked_scatter_"),
+        *("roll", "tril", "tril_", "triu", "triu_", "unfold_backward", "im2col", "col2im"),
+        "repeat_interleave",
+    ],
+    (torch.complex32, torch.complex128): ["cat"],
+    (torch.complex32,): [
+        *("copy_", "clone", "fill_", "zero_", "where", "stack", "flip", "repeat", "take", "put_"),
+        *("scatter", "scatter_", "scatter_add", "scatter_add_"),
+        *("index_select", "index_copy", "index_copy_", "embedding", "channel_shuffle"),
+        *("constant_pad_nd", *_PADS, *(f"{pad}_backward" for pad in _PADS)),
+        *("add", "add_", "sum"),  # for gradients
+    ],
+}
+# The arguments that hold values, and so have parts even when they are real.
+_VALUES = {"self", "other", "value", "values", "src", "source", "tensors"}
+
+_patched: list[bool] = []
+
+
+def patch_complex() -> None:
+    """Let complex NPU tensors be indexed, gathered, scattered, masked and otherwise moved.
+
+    This holds in the whole process until :func:`unpatch_complex`. Without torch_npu, and when
+    called again, it does nothing.
+    """
+    if _patched or not hasattr(torch, "npu"):
+        return
+    if reason := launcher.load():
+        raise RuntimeError(f"patch_complex: {reason}")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for arguments in _diversions():
+            torch.ops.ascend_ops_npu.divert(*arguments)
+    _patched.append(True)
+
+
+def unpatch_complex() -> None:
+    """Undo :func:`patch_complex`, if it is in force."""
+    if _patched:
+        torch.ops.ascend_ops_npu.end_diversions()
+        _patched.clear()
+
+
+@functools.cache
+def _diversions() -> list[tuple[Any, ...]]:
+    """For each overload, defines a twin that works on parts."""
+    found = []
+    for dtypes, names in _REFUSED.items():
+        for op in (op for name in names for op in _overloads(name)):
+            schema = private.schema_of(op)
+            twin = f"ascend_ops_complex::{op.__name__.replace('.', '_')}"
+            signature = "(" + str(schema).partition("(")[2]
+
+            # torch_npu's own derivative of this one refuses complex, so ATen's definition serves.
+            redefined = schema.name == "aten::repeat_interleave"
+            implement(define(twin + signature), _kernel(op, redefined), "PrivateUse1")
+            found.append((schema.name, schema.overload_name, twin, dtypes, redefined))
+    return found
+
+
+def _kernel(op: Any, redefined: bool) -> Callable[..., Any]:
+    names = [argument.name for argument in private.schema_of(op).arguments]
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if redefined:
+            return op.decompose(*args, **kwargs)
+        with private.below_autograd(), private.without_autocast():
+            return _by_parts(op, dict(zip(names, args, strict=False)) | kwargs)
+
+    return run
+
+
+def _overloads(name: str) -> Iterator[Any]:
+    packet = getattr(torch.ops.aten, name)
+    for overload in packet.overloads():
+        op = getattr(packet, overload)
+        # A product of complex numbers is no product of parts.
+        if private.has_npu_kernel(op) and "reduce" not in overload:
+            yield op
+
+
+def _by_parts(op: Any, arguments: dict[str, Any]) -> Tensor:
+    if isinstance(alpha := arguments.get("alpha"), complex):
+        term = "source" if "source" in arguments else "other"
+        arguments |= {term: arguments[term] * alpha, "alpha": 1}
+    written = [a.name for a in private.schema_of(op).arguments if a.alias_info]
+    target = arguments[written[0]] if written else None
+    if op is torch.ops.aten.copy_.default and target is not None:
+        return _copy(target, arguments["src"])
+
+    def run(part: int) -> Any:
+        parts = {name: _part(name, value, part) for name, value in arguments.items()}
+        if written and written != ["self"]:  # an output, which the operator may resize
+            parts[written[0]] = parts[written[0]].new_empty(0)
+        return op(**parts)
+
+    real, imag = run(0), run(1)
+    if written == ["self"] and target is not None:
+        return target
+    result: Tensor = COMPLEX.op(real, imag)
+    return result if target is None else target.resize_(result.shape).copy_(result)
+
+
+def _part(name: str, value: Any, part: int) -> Any:
+    """The real part for 0 and the imaginary one for 1, of whatever holds values."""
+
+    def of_tensor(tensor: Tensor) -> Tensor:
+        if tensor.is_conj():
+            stored = of_tensor(tensor.conj())
+            return stored.neg() if part else stored
+        if tensor.is_complex():
+            return torch.view_as_real(tensor).select(-1, part)
+        return torch.zeros_like(tensor) if part and name in _VALUES else tensor
+
+    if name in _VALUES and isinstance(value, (int, float, complex)):
+        return value.imag if part else value.real
+    return value.to_real() if isinstance(value, torch.dtype) else map_tensors(of_tensor, value)
+
+
+def _copy(target: Tensor, source: Tensor) -> Tensor:
+    stored, source = (target.conj(), source.conj()) if target.is_conj() else (target, source)
+    for part in range(1 + stored.is_complex()):
+        _part("self", stored, part).copy_(_part("src", source, part))
+    return target

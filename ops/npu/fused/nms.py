@@ -65,19 +65,13 @@ def _fill(
     boxes = boxes if boxes.is_floating_point() else boxes.float()
     table = boxes.new_empty(7, length, dtype=torch.float32)
     keys = boxes.new_empty(length, dtype=torch.float32)
-    words = table.t() if idxs is None else _as_words(idxs)
-    launch(
-        kernels.prepare,
-        math.ceil(length / _PREPARED_AT_ONCE),
-        *(boxes, scores, words, table, keys, length),
-        *(
-            *boxes.stride(),
-            scores.stride(0),
-            words.stride(0),
-            0 if idxs is None else words.shape[1],
-        ),
-        TILE=_PREPARED_AT_ONCE,
-    )
+    words = table.t() if idxs is None else _as_words(idxs)  # without categories, any pointer does
+    word_count = 0 if idxs is None else words.shape[1]
+    strides = *boxes.stride(), scores.stride(0), words.stride(0)
+    arguments = boxes, scores, words, table, keys, length, *strides, word_count
+    tiles = math.ceil(length / _PREPARED_AT_ONCE)
+    launch(kernels.prepare, tiles, *arguments, TILE=_PREPARED_AT_ONCE)
+
     order = keys.sort(descending=True, stable=True).indices
     bits = table.view(torch.int32)
     negative_zero = None if idxs is None else -(2**31) * idxs.is_floating_point()

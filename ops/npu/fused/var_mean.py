@@ -68,9 +68,15 @@ def _fused(out: Moments, input: Tensor, dim: Sequence[int], correction: float) -
     kept, reduced = _flattened(plan.kept), _flattened(plan.reduced)
     factors = _factors(input.numel() // out[0].numel(), correction)
 
-    arguments = input, *out, partials, kept, reduced, items, steps, parts, *factors
-    layout = {"AXIS": plan.reduced_axis, "IS_DENSE": plan.is_dense}
-    launch(kernels.reduce_tiles, items * parts, *arguments, KEPT=lanes, REDUCED=terms, **layout)
+    launch(
+        kernels.reduce_tiles,
+        items * parts,
+        *(input, *out, partials, kept, reduced, items, steps, parts, *factors),
+        KEPT=lanes,
+        REDUCED=terms,
+        AXIS=plan.reduced_axis,
+        IS_DENSE=plan.is_dense,
+    )
     if parts > 1:
         arguments = partials, *out, kept, items, parts, lanes, *factors
         launch(kernels.merge_parts, items, *arguments, LANES=_MOST_KEPT)

@@ -11,6 +11,7 @@ from fused_kernels import assert_lean
 
 import ascend_emulator
 import ascend_ops
+from ascend_ops.meta.checks import INTEGERS
 from ascend_ops.testing.rows.roi import random_boxes
 from ascend_ops.testing.table import normal
 
@@ -134,6 +135,14 @@ def test_categories_are_equal_only_if_their_values_are(categories):
     kept = ascend_ops.batched_nms(boxes.npu(), torch.ones(8).npu(), column, 0.5)
 
     assert kept.tolist() == [i for i, value in enumerate(values) if values.index(value) == i]
+
+
+@pytest.mark.parametrize("dtype", [dtype for dtype in INTEGERS if dtype.itemsize > 2], ids=str)
+def test_wide_integers_as_boxes_and_categories(dtype):
+    boxes, scores = detections(40)
+    boxes, idxs = (boxes.abs() * 2**20).long().to(dtype), (torch.arange(40) % 2).to(dtype)
+
+    costs_of_the_cpus_answer(ascend_ops.batched_nms, boxes, scores, idxs, 0.2)
 
 
 def test_a_graph_of_padded_nms_replays_on_new_boxes():

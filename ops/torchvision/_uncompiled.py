@@ -90,6 +90,6 @@ def _refuse(name: str, tensor: torch.Tensor, *_: Any) -> NoReturn:
     raise NotImplementedError(
         f"torchvision::{name} has no kernel for {tensor.device.type} tensors: torchvision's "
         f"compiled part does not load with torch {torch.__version__}. Until it is undone, "
-        "ascend_ops.patch_torchvision() supplies nms, batched_nms, roi_align and roi_pool, for "
-        "CPU and NPU tensors that are not quantized"
+        "ascend_ops.patch_torchvision() supplies the operators that ascend_ops has too, for CPU "
+        "and NPU tensors that are not quantized"
     )

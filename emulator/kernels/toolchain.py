@@ -27,7 +27,7 @@ def write_host_library(source: Path, library: Path) -> None:
     if any("task_type" not in name for name, _ in constants):
         text = "".join(f"long {name}(void) {{ return {value}L; }}\n" for name, value in constants)
         compiler = shlex.split(os.environ.get("CXX") or "c++")
-        command = *compiler, "-xc", "-", "-shared", "-fPIC", "-o", library
+        command = *compiler, "-xc", "-", "-shared", "-fPIC", "-o", str(library)
         subprocess.run(command, input=text, text=True, check=True)
 
 

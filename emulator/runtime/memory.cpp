@@ -151,6 +151,15 @@ aclError aclrtGetMemInfo(aclrtMemAttr, size_t* free, size_t* total) {
   });
 }
 
+// Unlike aclrtGetMemInfo it needs no current device, which Inductor's compiling processes lack.
+aclError aclrtGetDeviceInfo(uint32_t, aclrtDevAttr attribute, int64_t* value) {
+  return Entry(__func__, [&] {
+    Require(attribute == ACL_DEV_ATTR_TOTAL_GLOBAL_MEM_SIZE, kNotModelled,
+            "the emulator does not model attribute ", attribute);
+    *value = kDeviceBytes;
+  });
+}
+
 aclError aclrtPointerGetAttributes(const void* pointer, aclrtPtrAttributes* attributes) {
   *attributes = {.location = {0, ACL_MEM_LOCATION_TYPE_UNREGISTERED}};
   if (const auto found = Remainder(pointer); found && found->device == kPinnedHost) {

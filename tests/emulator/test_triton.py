@@ -25,9 +25,9 @@ def test_the_queue_graphs_and_the_autotuner_on_the_a3():
     emulate_pytest(KERNELS / "queued.py", chip="a3", triton=True)
 
 
-def test_inductor():
+def test_inductor_with_its_compiling_processes():
     emulate_pytest(
-        KERNELS / "inductor.py", chip="a2", triton=True, TORCHINDUCTOR_COMPILE_THREADS="1"
+        KERNELS / "inductor.py", chip="a2", triton=True, TORCHINDUCTOR_COMPILE_THREADS="2"
     )
 
 

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 #include <type_traits>
 
 namespace emulator::kernels {
@@ -87,6 +88,35 @@ void ForEach(const View& view, Visit visit) {
   }
 }
 
+// Takes the whole bytes from the front of a dense run of bits, which are much faster to move.
+std::span<char> TakeWholeBytes(View& bits) {
+  if (bits.shape.rank != 1 || bits.strides[0] != 1 || bits.offset % 8 != 0) return {};
+  const std::span<char> bytes(bits.start + bits.offset / 8, bits.shape.sizes[0] / 8);
+  bits.offset += 8 * bytes.size();
+  bits.shape.sizes[0] %= 8;
+  return bytes;
+}
+
+void ReadBits(View view, Lane* lanes) {
+  for (const char byte : TakeWholeBytes(view)) {
+    for (int bit = 0; bit < 8; ++bit) lanes++->integer = byte >> bit & 1;
+  }
+  ForEach(view,
+          [&](int64_t i, int64_t at) { lanes[i].integer = view.start[at >> 3] >> (at & 7) & 1; });
+}
+
+void WriteBits(View view, const Lane* lanes) {
+  for (char& byte : TakeWholeBytes(view)) {
+    int packed = 0;
+    for (int bit = 0; bit < 8; ++bit) packed |= (lanes++->integer & 1) << bit;
+    byte = static_cast<char>(packed);
+  }
+  ForEach(view, [&](int64_t i, int64_t at) {
+    char& byte = view.start[at >> 3];
+    byte = (byte & ~(1 << (at & 7))) | (lanes[i].integer & 1) << (at & 7);
+  });
+}
+
 }  // namespace
 
 int64_t Shape::Count(int first, int end) const {
@@ -127,10 +157,7 @@ int Width(Type type) {
 void Read(const View& view, Lane* lanes) {
   const char* const start = view.start;
   if (start == nullptr) return ForEach(view, [=](int64_t i, int64_t at) { lanes[i].integer = at; });
-  if (view.type == Type::kBit) {
-    return ForEach(
-        view, [=](int64_t i, int64_t at) { lanes[i].integer = start[at >> 3] >> (at & 7) & 1; });
-  }
+  if (view.type == Type::kBit) return ReadBits(view, lanes);
   if (view.type == Type::kI1) {
     return ForEach(view, [=](int64_t i, int64_t at) { lanes[i].integer = start[at] != 0; });
   }
@@ -145,11 +172,7 @@ void Read(const View& view, Lane* lanes) {
 
 void Write(const View& view, const Lane* lanes) {
   char* const start = view.start;
-  if (view.type == Type::kBit) {
-    return ForEach(view, [=](int64_t i, int64_t at) {
-      start[at >> 3] = (start[at >> 3] & ~(1 << (at & 7))) | (lanes[i].integer & 1) << (at & 7);
-    });
-  }
+  if (view.type == Type::kBit) return WriteBits(view, lanes);
   WithType(view.type, [&]<typename Element>(Element) {
     ForEach(view, [=](int64_t i, int64_t at) {
       const auto element = Narrowed<Element>(lanes[i]);

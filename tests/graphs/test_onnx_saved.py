@@ -1,11 +1,11 @@
-"""What users stored from a loaded ONNX model still opens."""
+"""What users store from a loaded ONNX model opens again."""
 
 import subprocess
 import sys
 from pathlib import Path
 
 import torch
-from graphs.helpers import onnx_runtime, random_corners
+from graphs.helpers import check_both_ways, export, onnx_runtime, random_corners
 from graphs.saved.loaded_onnx import MODEL
 
 from ascend_ops.onnx import load
@@ -21,6 +21,13 @@ def test_the_first_releases_pickle_and_state_dict_run():
         with torch.no_grad():
             module(boxes, logits)[2].zero_()
         torch.testing.assert_close(module(boxes, logits), (kept, flat, lifted * 2))
+
+
+def test_a_loaded_module_exports_again():
+    inputs = random_corners(9, 10)[None], torch.randn(1, 2, 9)
+    check_both_ways(
+        onnx_runtime(MODEL), export(load(MODEL).eval(), *inputs, dynamic=False), [inputs]
+    )
 
 
 def test_an_exported_program_needs_only_the_package(tmp_path):

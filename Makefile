@@ -18,18 +18,19 @@ SOURCES := pyproject.toml $(KERNEL_SOURCES) \
 .PHONY: demo demo-npu test lint test-main test-torchvision test-oldest test-versions sanitize bench arm-tools clean
 
 WITH_TORCH_NPU := PYTHONPATH=.venv/torch-npu$${PYTHONPATH:+:$$PYTHONPATH}
+EMULATE := PYTHONPATH=.venv/torch-npu:.venv/triton-ascend $(BIN)/ascend-emulate
 # A card or the emulator, and CANN's set_env.sh sourced.
 NPU := $(and $(ASCEND_HOME_PATH),$(wildcard /dev/davinci[0-9]*)$(ASCEND_EMULATOR_SOC))
 
 demo: .venv/has-demo $(if $(NPU),.venv/has-torch-npu)
 	$(if $(NPU),$(WITH_TORCH_NPU) )$(BIN)/python examples/demo.py $(ARGS)
 
-demo-npu: .venv/has-demo .venv/has-torch-npu
-	$(WITH_TORCH_NPU) $(BIN)/ascend-emulate $(BIN)/python examples/demo.py $(ARGS)
+demo-npu: .venv/has-demo .venv/has-torch-npu .venv/has-triton-ascend
+	$(EMULATE) $(BIN)/python examples/demo.py --route fused $(ARGS)
 
-# The last two keep one core busy each. The wheel comes first, or two builds would share files.
-test: lint test-main build/wheel/built
-	$(MAKE) -j2 --output-sync sanitize test-torchvision CALLS=4000
+# Most of these, and of their set-up, keep one core busy each.
+test:
+	$(MAKE) -j2 --output-sync lint test-main test-torchvision sanitize CALLS=4000
 
 lint: .venv/has-test
 	$(BIN)/ruff check .
@@ -65,9 +66,10 @@ sanitize: build/sanitize/built
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	$(BIN)/python tests/fuzz.py --calls $(CALLS) $(ARGS)
 
-bench: .venv-torchvision/has-wheel .venv/has-test .venv/has-torch-npu
+bench: .venv-torchvision/has-wheel .venv/has-test .venv/has-torch-npu .venv/has-triton-ascend
 	$(PEER)/python benchmarks/run.py $(ARGS)
-	PYTHONPATH=.venv/torch-npu $(BIN)/python benchmarks/npu_launches.py
+	$(EMULATE) --chip a2 $(BIN)/python benchmarks/npu_launches.py
+	$(EMULATE) --chip 950 $(BIN)/python benchmarks/npu_launches.py
 
 clean:
 	rm -rf .venv .venv-torchvision .venv-oldest .venv-versions build ops/*.so
@@ -106,8 +108,9 @@ demo: OR_ANY_BUILD = || $(BIN)/pip install -q torch==$(TORCH)
 	$(BIN)/pip install -q --no-deps --upgrade --target .venv/torchvision torchvision==0.28.0 timm
 	touch $@
 
-# One wheel, built against one torch, serves the other environments.
-build/wheel/built: .venv/has-torch $(SOURCES)
+# One wheel, built against one torch, serves the other environments. Builds of the package share
+# files, so they wait for each other.
+build/wheel/built: .venv/has-torch $(SOURCES) | .venv/has-test
 	rm -rf build/wheel build/lib.*/ascend_[be]* build/lib.*/ascend_ops/*/ build/lib.*/ascend_ops/*.py
 	$(BIN)/pip wheel -q --no-deps --wheel-dir build/wheel .
 	touch $@
@@ -121,7 +124,7 @@ build/wheel/built: .venv/has-torch $(SOURCES)
 	touch $@
 
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
-build/sanitize/built: .venv/has-test $(SOURCES)
+build/sanitize/built: .venv/has-test $(SOURCES) | build/wheel/built
 	ASCEND_OPS_CXXFLAGS="-O1 -g1 -fno-wrapv $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
 	$(BIN)/python setup.py -q build --build-base build/sanitize --build-lib build/sanitize/lib
 	touch $@

@@ -1,84 +1,111 @@
-"""Counts each operator's launches, transfers and scratch memory on the emulated chips.
+"""Counts each route's launches, transfers and scratch memory on the emulated chips.
 
 The counts come from the emulator's trace. They are not timings, and no card is involved.
+`make bench` runs this under `ascend-emulate`, once for each chip. Arguments choose among the cases.
 """
 
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
+
+import torch
+from inputs import ROI, proposals, roi_inputs
 
 import ascend_emulator
+import ascend_ops
+from ascend_ops.library.nested import tensors_in
+from ascend_ops.testing import TABLE, Call, Row
+from ascend_ops.testing.suite import kernels_of
+from ascend_ops.testing.table import is_inexact
+from ascend_ops.testing.verify import trainable
 
 MIB = 2**20
+ROWS = {row.name: row for row in TABLE}
 
 
-def cases() -> Iterator[tuple[str, Callable[[], object]]]:
-    # Not at the top: beside torch_npu, torch imports only under the emulator.
-    import torch
-    from inputs import ROI, proposals, roi_inputs
-
-    import ascend_ops
-
+def cases() -> Iterator[tuple[Row, Call]]:
     torch.manual_seed(0)
-    x = torch.randn(8192, 768).npu()
-    yield "reshape, view", partial(ascend_ops.reshape, x, [-1])
-    yield "reshape, copy", partial(ascend_ops.reshape, x.T, [-1])
-    yield "complex", partial(ascend_ops.complex, x, x)
-    yield "var_mean", partial(ascend_ops.var_mean, x, 1)
+    x = torch.randn(8192, 768)
+    chosen = [
+        ("reshape", Call("of a transpose", x.T, [-1])),
+        ("complex", Call("8192x768", x, x)),
+        ("var_mean", Call("8192x768", x, 1)),
+        ("var_mean", Call("of everything", x)),
+    ]
     for case in ("vgg", "fpn"):
         map, rois, scale = roi_inputs(*ROI[case])
-        map, rois = map.npu().requires_grad_(), rois.npu()
-        for function, sampling in (ascend_ops.roi_pool, ()), (ascend_ops.roi_align, (2,)):
-            name, arguments = f"{function.__name__} {case}", (rois, 7, scale, *sampling)
-            yield name, partial(function, map.detach(), *arguments)
-            pooled = function(map, *arguments)
-            yield f"{name}, backward", partial(torch.autograd.grad, pooled, map, pooled)
-    candidates = proposals(6000).npu()
-    yield "nms, 6000 boxes", partial(ascend_ops.nms, candidates, torch.rand(6000).npu(), 0.7)
+        last = map.contiguous(memory_format=torch.channels_last)
+        for name, sampling in ("roi_pool", ()), ("roi_align", (2,)):
+            chosen.append((name, Call(case, map, rois, 7, scale, *sampling)))
+            if case == "vgg":
+                chosen.append((name, Call("vgg, channels_last", last, rois, 7, scale, *sampling)))
+    boxes, scores, idxs = proposals(6000), torch.rand(6000), torch.randint(80, [6000])
+    chosen += [
+        ("nms", Call("6000 boxes", boxes, scores, 0.7)),
+        ("batched_nms", Call("6000 boxes", boxes, scores, idxs, 0.7)),
+        ("padded_nms", Call("300 of 6000", boxes, scores, 0.7, 300)),
+    ]
+    yield from ((ROWS[name], call) for name, call in chosen)
+    for row in TABLE:  # any other operator, on the middle one of its workloads
+        if row.name not in dict(chosen) and (workloads := list(row.workloads())):
+            yield row, workloads[len(workloads) // 2]
 
 
-def all_cases() -> Iterator[tuple[str, Callable[[], object]]]:
-    """Those above, and the first example of any operator that has none there."""
-    from ascend_ops.testing import TABLE
+def ways(row: Row, call: Call) -> Iterator[tuple[str, str, Callable[[], Any], int]]:
+    """The direction, the route, what to run, and the bytes that it cannot avoid reading."""
+    call = call.to("npu")
+    given = sum(tensor.nbytes for tensor in call.tensors)
+    for route in kernels_of(row, "npu") or ["stock"]:
+        with ascend_ops.npu.use_route(route):
+            yield "", route, partial(row.run, call), given
+            trained, leaves = trainable(row, call)
+            if leaves and row.name not in ("reshape", "complex"):  # whose gradients are views
+                ends = [end for end in row.run(trained) if is_inexact(end)]
+                backward = partial(torch.autograd.grad, ends, leaves, ends, retain_graph=True)
+                yield ", backward", route, backward, sum(end.nbytes for end in ends)
+    if row.peer:
+        yield "", "torch_npu's own", partial(row.peer, *call.args, **call.kwargs), given
 
-    counted = set()
-    for name, run in cases():
-        counted.add(name.split()[0].rstrip(","))
-        yield name, run
-    for row in TABLE:
-        if row.name not in counted:
-            example = next(iter(row.examples()))
-            yield f"{row}, a small example", partial(row.run, example.to("npu"))
 
-
-def report() -> None:
-    import torch
-
+def report(only: list[str]) -> None:
     print(f"\nEmulated {torch.npu.get_device_name()}: counts, not timings\n")
-    print("| Call | Launches | Read and written | To host | To device | Scratch |")
-    print("|---|--:|--:|--:|--:|--:|")
-    for name, run in all_cases():
-        torch.npu.reset_peak_memory_stats()
-        with ascend_emulator.record() as calls:
-            result = run()
-        scratch = torch.npu.max_memory_allocated() - torch.npu.memory_allocated()
-        del result
-        launches = [call["read"] + call["written"] for call in calls if "read" in call]
-        to_host, to_device = (
-            sum(call["bytes"] for call in calls if call.get("kind") == kind)
-            for kind in ("d2h", "h2d")
+    print("| Call | Route | Launches | MiB moved | Least | To host | Scratch, MiB |")
+    print("|---|---|--:|--:|--:|--:|--:|")
+    kernels = []
+    for row, call in cases():
+        if only and not any(word in f"{row} {call}" for word in only):
+            continue
+        for direction, route, run, given in ways(row, call):
+            with ascend_emulator.costs() as used:
+                results = run()
+            name = f"`{row}` {call}{direction}"
+            least = given + sum(result.nbytes for result in tensors_in(list(results)))
+            print(
+                f"| {name} | {route} | {used.launches} | {used.traffic / MIB:,.1f} "
+                f"| {least / MIB:,.1f} | {used.to_host:,} B | {used.scratch / MIB:.0f} |",
+                flush=True,
+            )
+            kernels += [(name, entry) for entry in used.trace if entry.get("buffer")]
+            del results
+    report_kernels([(name, entry) for name, entry in kernels if entry["stage"] != "linalg"])
+
+
+def report_kernels(kernels: list[tuple[str, dict[str, Any]]]) -> None:
+    """Only the A2's last stage runs here, and only that shows transfers and scalar work."""
+    if kernels:
+        print("\n| Call | Kernel | Buffer, KiB | Transfers | Bytes a burst | Scalar work |")
+        print("|---|---|--:|--:|--:|--:|")
+    for name, entry in kernels:
+        burst = (entry["read"] + entry["written"]) / max(entry["bursts"], 1)
+        scalar = entry["scalar_elements"] / max(
+            entry["vector_elements"] + entry["scalar_elements"], 1
         )
         print(
-            f"| {name} | {len(launches)} | {sum(launches) / MIB:,.0f} MiB | {to_host:,} B "
-            f"| {to_device:,} B | {scratch / MIB:.0f} MiB |"
+            f"| {name} | `{entry['kernel']}` | {entry['buffer'] / 1024:.0f} "
+            f"| {entry['transfers']:,} | {burst:,.0f} | {scalar:.2%} |"
         )
 
 
 if __name__ == "__main__":
-    if ascend_emulator.is_active():
-        report()
-    else:
-        for chip in ("a2", "950"):
-            emulate = [sys.executable, "-m", "ascend_emulator", "--chip", chip]
-            subprocess.run([*emulate, sys.executable, __file__], check=True)
+    report(sys.argv[1:])

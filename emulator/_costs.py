@@ -2,7 +2,8 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import ascend_emulator
 
@@ -16,6 +17,7 @@ class Costs:
     to_host: int = 0
     to_device: int = 0
     scratch: int = 0  # the peak of device memory, over what is in use once the block ends
+    trace: list[dict[str, Any]] = field(default_factory=list, repr=False)
 
 
 @contextlib.contextmanager
@@ -28,6 +30,7 @@ def costs() -> Iterator[Costs]:
     with ascend_emulator.record() as calls:
         yield found
     found.scratch = torch_npu.npu.max_memory_allocated() - torch_npu.npu.memory_allocated()
+    found.trace = calls
     for call in calls:
         if "read" in call or call.get("kind") == "d2d":
             found.launches += 1

@@ -1,6 +1,7 @@
 """Find and label the objects in a photograph, with roi_pool and batched_nms."""
 
 import argparse
+import contextlib
 import statistics
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 from traffic import Traffic
 
 import ascend_emulator
+import ascend_ops
 
 COLOURS = ("#ffd400", "#00e5ff", "#7cff4f", "#ff7ad9", "#ff9a3c")
 
@@ -78,6 +80,7 @@ def main() -> None:
     parser.add_argument("--model", default=regions.DEFAULT_MODEL, help="a ResNet's name or folder")
     parser.add_argument("--output", type=Path, default=Path("regions.png"))
     parser.add_argument("--min-probability", type=float, default=regions.MIN_PROBABILITY)
+    parser.add_argument("--route", choices=["fused", "aclnn", "stock"], help="to prefer on an NPU")
     args = parser.parse_args()
     if not 0 <= args.min_probability <= 1:
         parser.error(f"--min-probability must be from 0 to 1, got {args.min_probability}")
@@ -92,7 +95,8 @@ def main() -> None:
         parser.error(str(error))
 
     image = regions.prepare(photograph)
-    found = search(classifier, image, args.min_probability)
+    with ascend_ops.npu.use_route(args.route) if args.route else contextlib.nullcontext():
+        found = search(classifier, image, args.min_probability)
     found = [in_photograph(region, image, photograph) for region in found]
     for region in found:
         print(f"{region.probability:6.1%}  {region.label:<24} {region.box}")

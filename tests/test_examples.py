@@ -52,7 +52,7 @@ def test_demo_finds_the_shuttle_and_the_helmet_once_each(demo):
 
 
 def test_demo_on_the_npu_finds_the_same_and_counts_its_launches(demo, tmp_path):
-    output = emulate_python(EXAMPLES / "demo.py", cwd=tmp_path).stdout
+    output = emulate_python(EXAMPLES / "demo.py", "--route=fused", cwd=tmp_path, triton=True).stdout
 
     assert printed_regions(output) == printed_regions(demo[0])
     assert "emulated Ascend910B1" in output and " ms " not in output

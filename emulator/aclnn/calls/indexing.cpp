@@ -51,6 +51,9 @@ Launch Scatter(const Tensor& self, int64_t dim, const Tensor& index, const Value
   return Produce(out, self.sizes(), [=] {
     const Tensor places = index.to(at::kLong);
     if (reduce == kReplace) return self.scatter(dim, places, source);
+    if constexpr (std::is_base_of_v<Tensor, Values>) {  // ATen's scatter would warn the user
+      if (reduce == kAdd) return self.scatter_add(dim, places, source);
+    }
     return self.scatter(dim, places, source, reduce == kAdd ? "add" : "multiply");
   });
 }

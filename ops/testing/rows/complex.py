@@ -69,6 +69,7 @@ COMPLEX = Row(
     exact=True,
     differentiable=2,
     examples=_examples,
+    peer=torch.complex,
     magnitudes=of_magnitudes(_oracle, 2),
     refuses={"torchvision": "it has no such operator"},
 )

@@ -8,7 +8,7 @@ import torch
 import ascend_ops
 from ascend_emulator import costs
 from ascend_ops.npu import use_route
-from ascend_ops.npu.fused import pooling
+from ascend_ops.npu.fused import launch, pooling
 from ascend_ops.testing import TABLE, Call, normal, verify_sample
 from ascend_ops.testing.rows.roi import random_boxes
 
@@ -127,3 +127,44 @@ def test_a_bad_image_index_is_nan_and_no_gradient_on_the_device_and_an_error_on_
     assert x.grad.item() == 1
     with pytest.raises(IndexError, match=rf"{name}: boxes\[1, 0\] must be an image index"):
         pool(x, boxes, 1)
+
+
+def test_a_captured_head_replays_on_new_boxes():
+    def head(x, boxes, scores):
+        indices, count = ascend_ops.padded_nms(boxes, scores, 0.5, 6)
+        pooled = ascend_ops.roi_align(x, [boxes[indices]], 2, sampling_ratio=2)
+        return *ascend_ops.var_mean(pooled, (2, 3)), count
+
+    def inputs(seed):
+        return normal(1, 3, 12, 12), random_boxes(9, 1, 12, seed)[:, 1:], normal(9, seed=seed)
+
+    static = [tensor.npu() for tensor in inputs(0)]
+    head(*static)
+    with torch.npu.graph(graph := torch.npu.NPUGraph()):
+        results = head(*static)
+
+    for seed in (1, 2):
+        for target, values in zip(static, inputs(seed), strict=True):
+            target.copy_(values)
+        graph.replay()
+        torch.testing.assert_close([result.cpu() for result in results], list(head(*inputs(seed))))
+
+
+@POOLINGS
+def test_gradients_repeat_bit_for_bit_and_no_inner_loop_is_scalar(name, monkeypatch):
+    x, boxes = normal(1, 128, 9, 20).npu().requires_grad_(), random_boxes(12, 1, 15).npu()
+
+    def gradient(cores):
+        monkeypatch.setattr(launch, "core_count", lambda _: cores)
+        pooled = getattr(ascend_ops, name)(x, boxes, 3)
+        return torch.autograd.grad(pooled, x, pooled)[0].cpu()
+
+    with costs() as used:
+        assert gradient(1).equal(gradient(5))
+
+    kernels = [entry for entry in used.trace if "kernel" in entry]
+    assert len(kernels) == 4
+    if "950" not in torch.npu.get_device_name():  # whose last stage does not run here
+        assert all(entry["stage"] != "linalg" for entry in kernels)
+        assert all(100 * entry["scalar_elements"] < entry["vector_elements"] for entry in kernels)
+        assert all(entry["buffer"] <= 0.8 * 192 * 1024 for entry in kernels)

@@ -23,7 +23,12 @@ def nms(
     boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float, max_output: int | None
 ) -> Tensor:
     """Room for every index. How many are kept depends on the data, so kernels shorten it."""
-    _check("nms" if idxs is None else "batched_nms", boxes, scores, idxs, iou_threshold, max_output)
+    op = "nms" if idxs is None else "batched_nms"
+    check_suppression(op, 4, boxes, scores, idxs, iou_threshold, max_output)
+    return room_for_indices(boxes, max_output)
+
+
+def room_for_indices(boxes: Tensor, max_output: int | None) -> Tensor:
     room = boxes.shape[0] if max_output is None else torch.sym_min(boxes.shape[0], max_output)
     return boxes.new_empty(room, dtype=torch.int64)
 
@@ -32,14 +37,15 @@ def padded_nms(
     boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float, max_output: int
 ) -> tuple[Tensor, Tensor]:
     """[max_output] indices and a 0-d count."""
-    _check("padded_nms", boxes, scores, idxs, iou_threshold, max_output)
+    check_suppression("padded_nms", 4, boxes, scores, idxs, iou_threshold, max_output)
     if exceeds(max_output, MAX_PADDED):
         raise ValueError(f"padded_nms: max_output must be under 2^31, got {max_output}")
     return boxes.new_empty(max_output, dtype=torch.int64), boxes.new_empty((), dtype=torch.int64)
 
 
-def _check(
+def check_suppression(
     op: str,
+    columns: int,
     boxes: Tensor,
     scores: Tensor,
     idxs: Tensor | None,
@@ -47,7 +53,7 @@ def _check(
     max_output: int | None,
 ) -> None:
     check_dtype(op, "boxes", boxes, REALS)
-    check_shape(op, "boxes", boxes, ("N", 4))
+    check_shape(op, "boxes", boxes, ("N", columns))
     count = boxes.shape[0]
     for name, tensor, dtypes in (("scores", scores, FLOATS), ("idxs", idxs, INTEGERS + FLOATS)):
         if tensor is not None:

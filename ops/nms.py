@@ -8,7 +8,6 @@ from torch import Tensor
 from ascend_ops import meta
 from ascend_ops.library import (
     Operator,
-    as_float,
     as_int,
     check_tensor,
     cpu,
@@ -16,8 +15,7 @@ from ascend_ops.library import (
     has_proxy,
     widened,
 )
-
-_BLOCK = 256
+from ascend_ops.nms_shared import ARGUMENTS, fill_front, greedy, schema_arguments, sized_by_data
 
 
 def nms(
@@ -43,7 +41,7 @@ def nms(
     """
     if has_proxy(boxes, scores, iou_threshold, max_output):
         return fx_node(nms, boxes, scores, iou_threshold, max_output=max_output)
-    return NMS.op(*_schema_arguments("nms", boxes, scores, None, iou_threshold, max_output))
+    return NMS.op(*schema_arguments("nms", boxes, scores, None, iou_threshold, max_output))
 
 
 def batched_nms(
@@ -62,7 +60,7 @@ def batched_nms(
     if has_proxy(boxes, scores, idxs, iou_threshold, max_output):
         return fx_node(batched_nms, boxes, scores, idxs, iou_threshold, max_output=max_output)
     check_tensor("batched_nms", "idxs", idxs)
-    return NMS.op(*_schema_arguments("batched_nms", boxes, scores, idxs, iou_threshold, max_output))
+    return NMS.op(*schema_arguments("batched_nms", boxes, scores, idxs, iou_threshold, max_output))
 
 
 def padded_nms(
@@ -80,50 +78,23 @@ def padded_nms(
     if has_proxy(boxes, scores, iou_threshold, max_output, idxs):
         return fx_node(padded_nms, boxes, scores, iou_threshold, max_output, idxs)
     op = "padded_nms"
-    if idxs is not None:
-        check_tensor(op, "idxs", idxs)
     limit = as_int(op, "max_output", max_output, symbolic=True)
-    return PADDED_NMS.op(*_schema_arguments(op, boxes, scores, idxs, iou_threshold, limit))
-
-
-def _schema_arguments(
-    op: str, boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: Any, max_output: Any
-) -> tuple[Any, ...]:
-    check_tensor(op, "boxes", boxes)
-    check_tensor(op, "scores", scores)
-    arguments = boxes, scores, idxs, as_float(op, "iou_threshold", threshold)
-    if max_output is None:
-        return arguments
-    return *arguments, as_int(op, "max_output", max_output, symbolic=True)
+    return PADDED_NMS.op(*schema_arguments(op, boxes, scores, idxs, iou_threshold, limit))
 
 
 def reference(
     boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float, max_output: int | None
 ) -> Tensor:
-    order = scores.sort(descending=True, stable=True).indices
     boxes = widened(boxes)
     areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
-    categories = torch.zeros_like(order) if idxs is None else _as_int64(idxs)
 
-    def overlaps(a: Tensor, b: Tensor) -> Tensor:
+    def iou(a: Tensor, b: Tensor) -> Tensor:
         low = torch.maximum(boxes[a, None, :2], boxes[b, :2])
         high = torch.minimum(boxes[a, None, 2:], boxes[b, 2:])
         shared = (high - low).clamp(min=0).prod(2)
-        iou = shared / (areas[a, None] + areas[b] - shared)
-        return (iou.double() > iou_threshold) & (categories[a, None] == categories[b])
+        return shared / (areas[a, None] + areas[b] - shared)
 
-    kept = order[:0]
-    for block in order.split(_BLOCK):  # a block at a time keeps memory linear
-        block = block[~overlaps(kept, block).any(0)]
-        suppresses = overlaps(block, block).triu(1)
-        # Each round settles at least the next box, and the greedy answer is the only fixed point.
-        stays = torch.ones_like(block, dtype=torch.bool)
-        while not torch.equal(stays, settled := ~suppresses[stays].any(0)):
-            stays = settled
-        kept = torch.cat([kept, block[stays]])
-        if max_output is not None and len(kept) >= max_output:
-            break
-    return kept[:max_output]
+    return greedy(iou, scores, idxs, iou_threshold, max_output)
 
 
 def padded_reference(max_output: int, **arguments: Any) -> tuple[Tensor, Tensor]:
@@ -132,47 +103,20 @@ def padded_reference(max_output: int, **arguments: Any) -> tuple[Tensor, Tensor]
     return padded, kept.new_tensor(len(kept))
 
 
-def _as_int64(idxs: Tensor) -> Tensor:
-    """Integers that are equal where the categories are."""
-    if idxs.is_floating_point():  # as in a column cut from a table of detections
-        return (idxs.double() + 0.0).view(torch.int64)
-    return idxs.long()
-
-
-def _fake(boxes: Tensor, **arguments: Any) -> Tensor:
-    room = meta.nms(boxes, **arguments)
-    if boxes.is_meta:
-        raise ValueError(
-            "nms: boxes must hold data, which sets the result's size, got a meta tensor"
-        )
-    return room.new_empty(torch.library.get_ctx().new_dynamic_size())
-
-
-_ARGUMENTS = "Tensor boxes, Tensor scores, Tensor? idxs, float iou_threshold"
 NMS = Operator(
-    f"ascend_ops::nms({_ARGUMENTS}, SymInt? max_output=None) -> Tensor",
+    f"ascend_ops::nms({ARGUMENTS}, SymInt? max_output=None) -> Tensor",
     meta.nms,
     reference,
-    _fake,
+    sized_by_data("nms", meta.nms),
     known_as=["nms", "batched_nms"],
 )
 PADDED_NMS = Operator(
-    f"ascend_ops::padded_nms({_ARGUMENTS}, SymInt max_output) -> (Tensor, Tensor)",
+    f"ascend_ops::padded_nms({ARGUMENTS}, SymInt max_output) -> (Tensor, Tensor)",
     meta.padded_nms,
     padded_reference,
 )
 NMS.derivatives(of=[])
 PADDED_NMS.derivatives(of=[])
-
-
-def _fill_front(
-    room: Tensor, boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float
-) -> int:
-    """Keeps boxes until `room` is full, and says how many."""
-    categories = None if idxs is None else _as_int64(idxs)
-    return cpu.kernels.nms.default(
-        cpu.width, room, widened(boxes), scores, categories, iou_threshold
-    )
 
 
 @NMS.cpu_kernel
@@ -184,7 +128,7 @@ def _on_cpu(
     iou_threshold: float,
     max_output: int | None,
 ) -> None:
-    out.resize_(_fill_front(out, boxes, scores, idxs, iou_threshold))
+    out.resize_(fill_front(cpu.kernels.nms, out, boxes, scores, idxs, iou_threshold))
 
 
 @PADDED_NMS.cpu_kernel
@@ -196,4 +140,4 @@ def _padded_on_cpu(
     iou_threshold: float,
 ) -> None:
     indices, count = out
-    count.fill_(_fill_front(indices.fill_(-1), boxes, scores, idxs, iou_threshold))
+    count.fill_(fill_front(cpu.kernels.nms, indices.fill_(-1), boxes, scores, idxs, iou_threshold))

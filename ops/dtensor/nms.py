@@ -8,7 +8,7 @@ from ascend_ops.dtensor._rules import DISPATCHER, OPS, WHOLE
 from ascend_ops.library.nested import map_tensors
 
 
-def _nms(op_call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def on_every_rank(op_call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Any box can suppress any other, so every rank does the whole job.
 
     This cannot be a rule, because a rule must know the size of nms's result beforehand.
@@ -21,5 +21,5 @@ def _nms(op_call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     )
 
 
-DISPATCHER._custom_op_handlers[OPS.nms.default] = _nms
-DISPATCHER._custom_op_handlers[OPS.padded_nms.default] = _nms
+DISPATCHER._custom_op_handlers[OPS.nms.default] = on_every_rank
+DISPATCHER._custom_op_handlers[OPS.padded_nms.default] = on_every_rank

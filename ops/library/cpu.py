@@ -1,12 +1,13 @@
 """The C++ kernels, and which of their vector widths is in use."""
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
-import ascend_ops._C  # type: ignore[import-not-found]  # noqa: F401  (registers the kernels)
+import ascend_ops._C as _C  # type: ignore[import-not-found]  # registers the kernels
 
 kernels = torch.ops.ascend_ops_cpu
 
@@ -24,6 +25,16 @@ width = max(WIDTHS.values())
 
 def kernel_name() -> str:
     return next(name for name, size in WIDTHS.items() if size == width)
+
+
+def run_interruptibly(kernel: Callable[..., Any], *arguments: Any) -> Any:
+    """For a kernel that runs signal handlers: raises what they did, such as KeyboardInterrupt."""
+    try:
+        return kernel(width, *arguments)
+    except RuntimeError as error:
+        failure = error
+    _C.raise_interruption()
+    raise failure
 
 
 @contextmanager

@@ -7,16 +7,21 @@ from typing import Any
 
 from torch import Tensor
 
+from ascend_ops.library import Operator
 from ascend_ops.meta.checks import REALS
 from ascend_ops.nms import NMS, PADDED_NMS
 from ascend_ops.npu.transfers import to_host
 
 
-@NMS.route("host", dtypes=REALS)
-def _on_the_host(out: Tensor, **arguments: Any) -> None:
-    if len(out) > 0:
-        kept = NMS.run_on_cpu(*to_host(*arguments.values()))
-        out.resize_(kept.shape).copy_(kept)
+def add_host_route(operator: Operator) -> None:
+    @operator.route("host", dtypes=REALS)
+    def on_the_host(out: Tensor, **arguments: Any) -> None:
+        if len(out) > 0:
+            kept = operator.run_on_cpu(*to_host(*arguments.values()))
+            out.resize_(kept.shape).copy_(kept)
+
+
+add_host_route(NMS)
 
 
 @PADDED_NMS.route("host", dtypes=REALS)

@@ -8,6 +8,7 @@ int64_t thread_count() { return 1; }
 void run_workers(int64_t count, const std::function<void(int64_t)>& worker) {
   for (int64_t i = 0; i < count; ++i) worker(i);
 }
+void throw_if_interrupted() {}
 
 }  // namespace ascend_ops
 

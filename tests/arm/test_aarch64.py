@@ -65,7 +65,7 @@ def functions(arm_driver):
         (r"copy_(vectors|matrix)<.*float, .*Half>", r"fcvtl\s+v\d+\.4s"),
         (r"RowReduction<float>", r"fcvtl\s+v\d+\.2d"),
         (r"complex", r"(zip[12]|st2)\s+\{?v\d+\.4s"),
-        (r"KeptBoxes<float>|suppress_overlaps<float>", r"fdiv\s+v\d+\.4s"),
+        (r"BoxTree<float>", r"fcmge\s+v\d+\.4s"),
     ],
 )
 def test_hot_loops_are_neon(functions, function, instruction):

@@ -1,9 +1,10 @@
-// The Python module, the choice of vector width, and torch's threads.
+// The Python module, the choice of vector width, torch's threads and Python's signals.
 #include <Python.h>
 #include <torch/csrc/stable/ops.h>
 
 #include <exception>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "bindings/arguments.h"
@@ -24,6 +25,15 @@ const Kernels* find_kernels(int64_t bytes) {
 }
 
 bool runs_width(int64_t bytes) { return find_kernels(bytes) != nullptr; }
+
+// What a signal handler raised. torch would replace it on the way out, so it waits here.
+thread_local PyObject *raised_type, *raised_value, *raised_traceback;
+
+PyObject* raise_interruption(PyObject*, PyObject*) {
+  if (!raised_type) Py_RETURN_NONE;
+  PyErr_Restore(std::exchange(raised_type, nullptr), raised_value, raised_traceback);
+  return nullptr;
+}
 
 }  // namespace
 
@@ -50,6 +60,14 @@ void run_workers(int64_t count, const std::function<void(int64_t)>& worker) {
   }
 }
 
+void throw_if_interrupted() {
+  const PyGILState_STATE state = PyGILState_Ensure();
+  const bool has_raised = PyErr_CheckSignals() != 0;
+  if (has_raised) PyErr_Fetch(&raised_type, &raised_value, &raised_traceback);
+  PyGILState_Release(state);
+  if (has_raised) throw std::runtime_error("ascend_ops: interrupted by a signal");
+}
+
 STABLE_TORCH_LIBRARY_FRAGMENT(ascend_ops_cpu, m) { m.def("runs_width(int bytes) -> bool"); }
 
 STABLE_TORCH_LIBRARY_IMPL(ascend_ops_cpu, CompositeExplicitAutograd, m) {
@@ -58,9 +76,11 @@ STABLE_TORCH_LIBRARY_IMPL(ascend_ops_cpu, CompositeExplicitAutograd, m) {
 
 }  // namespace ascend_ops
 
-// The module is empty: importing it is what registers torch.ops.ascend_ops_cpu.
+// Importing the module is what registers torch.ops.ascend_ops_cpu.
 PyMODINIT_FUNC PyInit__C() {
+  static PyMethodDef methods[] = {
+      {"raise_interruption", ascend_ops::raise_interruption, METH_NOARGS, nullptr}, {}};
   static PyModuleDef module = {
-      PyModuleDef_HEAD_INIT, "_C", nullptr, 0, nullptr, nullptr, nullptr, nullptr, nullptr};
+      PyModuleDef_HEAD_INIT, "_C", nullptr, 0, methods, nullptr, nullptr, nullptr, nullptr};
   return PyModule_Create(&module);
 }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -20,6 +21,23 @@ namespace ascend_ops {
 // on as many threads, and rethrows an exception from any of them.
 int64_t thread_count();
 void run_workers(int64_t count, const std::function<void(int64_t)>& worker);
+
+// Also theirs: throws if the user wants the call to end, as by Ctrl-C. It may be slow.
+void throw_if_interrupted();
+
+// For a kernel that may run long. It calls `check` often, outside its parallel parts.
+class Interruptions {
+ public:
+  void check() {
+    if (Clock::now() - checked_ < std::chrono::milliseconds(100)) return;
+    throw_if_interrupted();
+    checked_ = Clock::now();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point checked_ = Clock::now();
+};
 
 // The threads worth waking for about `work` simple operations.
 inline int64_t threads_for(double work) {

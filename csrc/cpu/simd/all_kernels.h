@@ -19,8 +19,10 @@
 #include <arm_neon.h>
 #endif
 
+#include "core/box_buckets.h"
 #include "core/kernels.h"
 #include "core/loop_nest.h"
+#include "core/radix_sort.h"
 #include "core/roi_schedule.h"
 #include "core/runtime.h"
 
@@ -50,6 +52,8 @@ namespace {
 #include "simd/roi_sweep.h"
 #include "simd/roi_pool.h"
 #include "simd/roi_align.h"
+#include "simd/box_tree.h"
+#include "simd/greedy_sweep.h"
 #include "simd/nms.h"
 // clang-format on
 

@@ -130,6 +130,18 @@ ALWAYS_INLINE inline Vec<float> multiply_add(Vec<float> a, Vec<float> b, Vec<flo
 #endif
 }
 
+ALWAYS_INLINE inline Vec<double> square_root(Vec<double> a) {
+#if VECTOR_BYTES == 64
+  return _mm512_sqrt_pd(a);
+#elif VECTOR_BYTES == 32
+  return _mm256_sqrt_pd(a);
+#elif defined(__aarch64__)
+  return vsqrtq_f64(a);
+#else
+  return Vec<double>{std::sqrt(a[0]), std::sqrt(a[1])};
+#endif
+}
+
 // `b` when the two are equal or unordered.
 template <class V>
 ALWAYS_INLINE inline V larger(V a, V b) {
@@ -151,5 +163,25 @@ ALWAYS_INLINE inline bool any(Mask mask) {
 #else
   const auto halves = (Vec<uint64_t>)mask;
   return halves[0] | halves[1];
+#endif
+}
+
+// Bit i says whether a full-width comparison of 4-byte or 8-byte lanes holds in lane i.
+template <class Mask>
+ALWAYS_INLINE inline unsigned lane_bits(Mask mask) {
+  [[maybe_unused]] constexpr bool kIsWide = sizeof(Lane<Mask>) == 8;
+#if VECTOR_BYTES == 64
+  return kIsWide ? _mm512_movepi64_mask((__m512i)mask) : _mm512_movepi32_mask((__m512i)mask);
+#elif VECTOR_BYTES == 32
+  return kIsWide ? _mm256_movemask_pd((__m256d)mask) : _mm256_movemask_ps((__m256)mask);
+#elif defined(__x86_64__)
+  return kIsWide ? _mm_movemask_pd((__m128d)mask) : _mm_movemask_ps((__m128)mask);
+#else
+  const auto bits = (Vec<uint32_t>)(mask & generate<Mask>([](int i) { return 1 << i; }));
+#ifdef __aarch64__
+  return vaddvq_u32(bits);
+#else
+  return bits[0] | bits[1] | bits[2] | bits[3];
+#endif
 #endif
 }

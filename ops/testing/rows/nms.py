@@ -14,6 +14,10 @@ from ascend_ops.testing.rows.roi import random_boxes
 from ascend_ops.testing.table import BadCall, Call, Expected, Row, name_of, normal
 
 
+def best_first(scores: np.ndarray) -> np.ndarray:
+    return np.lexsort((-np.nan_to_num(scores, posinf=inf, neginf=-inf), ~np.isnan(scores)))
+
+
 @np.errstate(all="ignore")
 def _batched_oracle(
     boxes: np.ndarray,
@@ -24,7 +28,7 @@ def _batched_oracle(
 ) -> Expected:
     x1, y1, x2, y2 = boxes.astype(np.float64 if boxes.dtype == np.float64 else np.float32).T
     area, alive, kept = (x2 - x1) * (y2 - y1), np.ones(len(boxes), bool), []
-    for i in np.lexsort((-np.nan_to_num(scores, posinf=inf, neginf=-inf), ~np.isnan(scores))):
+    for i in best_first(scores):
         if alive[i]:
             kept.append(i)
             width = np.maximum(np.minimum(x2[i], x2) - np.maximum(x1[i], x1), 0)

@@ -1,0 +1,190 @@
+// Finds, among many boxes, the few whose IoU with a given one may be above a threshold.
+
+constexpr int kTile = 16;
+
+// Sixteen bounds, one to a lane.
+template <class F>
+struct BoundsTile {
+  F x1[kTile], y1[kTile], x2[kTile], y2[kTile], area[kTile];
+
+  // An empty lane shares 0 times infinity, which is NaN, so it passes no test.
+  void clear() {
+    constexpr F kInfinity = std::numeric_limits<F>::infinity();
+    for (int i = 0; i < kTile; ++i) x1[i] = y1[i] = area[i] = kInfinity, x2[i] = y2[i] = -kInfinity;
+  }
+
+  // Widens a lane to hold `box` too. Its area is the least of those that it holds.
+  void include(int lane, const Bounds<F>& box) {
+    x1[lane] = smaller(x1[lane], box.corners[0]), y1[lane] = smaller(y1[lane], box.corners[1]);
+    x2[lane] = larger(x2[lane], box.corners[2]), y2[lane] = larger(y2[lane], box.corners[3]);
+    area[lane] = smaller(area[lane], box.area);
+  }
+};
+
+// IoU > t needs a shared area above (a + b) * t / (1 + t), and above a * t. Wider bounds and a
+// smaller area can only help, also after rounding, so one test serves a box and a group of boxes.
+template <class F>
+class OverlapTest {
+ public:
+  // `threshold` is in [0, 1].
+  ALWAYS_INLINE OverlapTest(const Bounds<F>& box, F threshold)
+      : x1_(splat<V>(box.corners[0])),
+        y1_(splat<V>(box.corners[1])),
+        x2_(splat<V>(box.corners[2])),
+        y2_(splat<V>(box.corners[3])),
+        area_(splat<V>(box.area)),
+        share_(splat<V>(kSlack * threshold / (1 + threshold))),
+        least_(
+            splat<V>(larger(kSlack * threshold * box.area, std::numeric_limits<F>::denorm_min()))) {
+  }
+
+  // A bit for each lane that passes.
+  ALWAYS_INLINE unsigned passes(const BoundsTile<F>& tile) const {
+    return tile_bits([&](int i) ALWAYS_INLINE {
+      const V width = smaller(x2_, at(tile.x2 + i)) - larger(x1_, at(tile.x1 + i));
+      const V height = smaller(y2_, at(tile.y2 + i)) - larger(y1_, at(tile.y1 + i));
+      return larger(width, V{}) * height >= larger((area_ + at(tile.area + i)) * share_, least_);
+    });
+  }
+
+  ALWAYS_INLINE unsigned is_large_enough(const F* areas) const {
+    return tile_bits([&](int i) ALWAYS_INLINE { return at(areas + i) >= least_; });
+  }
+
+ private:
+  using V = Vec<F>;
+  static constexpr F kSlack = 0.999;  // for rounding
+
+  ALWAYS_INLINE static V at(const F* lanes) { return load_bits<V>(lanes); }
+
+  template <class Compare>
+  ALWAYS_INLINE static unsigned tile_bits(Compare compare) {
+    unsigned bits = 0;
+    UNROLL for (int i = 0; i < kTile; i += kLanes<F>) bits |= lane_bits(compare(i)) << i;
+    return bits;
+  }
+
+  V x1_, y1_, x2_, y2_, area_, share_, least_;
+};
+
+// Says whether any of the boxes `others` overlaps `box` too much.
+using OverlapsAny = std::function<bool(std::span<const int64_t> others, int64_t box)>;
+
+// A growing subset of some boxes. Each has its bucket beforehand, so nothing is ever rebalanced.
+// Above the buckets are nodes of sixteen children, which bound only what has been added.
+template <class F>
+class BoxTree {
+ public:
+  // `boxes` are numbered from `first`. Under a negative threshold, boxes that lie apart overlap
+  // too, and nothing can be passed over.
+  BoxTree(std::span<const Bounds<F>> boxes, int64_t first, F threshold)
+      : boxes_(boxes),
+        first_(first),
+        threshold_(smaller(threshold, F{1})),
+        bucket_of_(boxes, threshold >= 0),
+        buckets_(bucket_of_.count()),
+        leaves_(boxes.size() / kTile + buckets_.size()),
+        nodes_(buckets_.size() / (kTile - 1) + kMostLevels) {
+    for (size_t box = 0; box < boxes.size(); ++box) ++buckets_[bucket_of_[box]].size;
+    Leaf* leaf = leaves_.get();
+    for (Bucket& bucket : buckets_) leaf += ceil_div(std::exchange(bucket, {leaf, 0}).size, kTile);
+
+    Node* node = nodes_.get();
+    for (int64_t count = buckets_.size(); count > 1;) {
+      levels_[height_++] = node;
+      count = ceil_div(count, kTile);
+      for (Node* end = node + count; node < end; ++node) {
+        node->bounds.clear();
+        std::fill_n(node->most_area, kTile, F{0});
+      }
+    }
+  }
+
+  void add(int64_t box) {
+    const Bounds<F> bounds = boxes_[box - first_];
+    if (is_idle(bounds)) return;
+    int64_t place = bucket_of_[box - first_];
+    Bucket& bucket = buckets_[place];
+    Leaf& leaf = bucket.leaves[bucket.size / kTile];
+    const int lane = bucket.size++ % kTile;
+    if (lane == 0) leaf.bounds.clear();
+    leaf.bounds.include(lane, bounds);
+    leaf.boxes[lane] = box;
+    for (int level = 0; level < height_; ++level, place /= kTile) {
+      Node& node = levels_[level][place / kTile];
+      node.bounds.include(place % kTile, bounds);
+      node.most_area[place % kTile] = larger(node.most_area[place % kTile], bounds.area);
+    }
+  }
+
+  // Whether `overlaps` holds for `box` and any that was added.
+  bool has_overlap(int64_t box, const OverlapsAny& overlaps) const {
+    const Bounds<F>& bounds = boxes_[box - first_];
+    if (is_idle(bounds)) return false;
+    const Search search{{bounds, threshold_}, box, bucket_of_[box - first_], overlaps};
+    // Its own bucket is the likeliest, and so comes first.
+    return in_bucket(search, search.home) || (height_ && below_node(search, height_ - 1, 0));
+  }
+
+ private:
+  static constexpr int kMostLevels = 16;
+
+  struct Leaf {
+    BoundsTile<F> bounds;
+    int64_t boxes[kTile];
+  };
+
+  struct Node {
+    BoundsTile<F> bounds;
+    F most_area[kTile];
+  };
+
+  struct Bucket {
+    Leaf* leaves;
+    int64_t size;
+  };
+
+  struct Search {
+    OverlapTest<F> test;
+    int64_t box, home;
+    const OverlapsAny& overlaps;
+  };
+
+  bool is_idle(const Bounds<F>& box) const { return threshold_ >= 0 && !box.has_area(); }
+
+  bool below_node(const Search& search, int level, int64_t place) const {
+    const Node& node = levels_[level][place];
+    unsigned lanes = search.test.passes(node.bounds) & search.test.is_large_enough(node.most_area);
+    for (; lanes; lanes &= lanes - 1) {
+      const int64_t child = place * kTile + std::countr_zero(lanes);
+      if (level ? below_node(search, level - 1, child)
+                : child != search.home && in_bucket(search, child))
+        return true;
+    }
+    return false;
+  }
+
+  ALWAYS_INLINE bool in_bucket(const Search& search, int64_t place) const {
+    const Leaf* leaf = buckets_[place].leaves;
+    for (int64_t left = buckets_[place].size; left > 0; left -= kTile, ++leaf) {
+      unsigned lanes = search.test.passes(leaf->bounds);
+      if (threshold_ < 0) lanes = (1 << smaller<int64_t>(left, kTile)) - 1;
+      if (lanes == 0) continue;
+      int64_t near[kTile];
+      size_t count = 0;
+      for (; lanes; lanes &= lanes - 1) near[count++] = leaf->boxes[std::countr_zero(lanes)];
+      if (search.overlaps({near, count}, search.box)) return true;
+    }
+    return false;
+  }
+
+  std::span<const Bounds<F>> boxes_;
+  int64_t first_;
+  F threshold_;
+  BoxBuckets<F> bucket_of_;
+  std::vector<Bucket> buckets_;
+  Scratch<Leaf> leaves_;
+  Scratch<Node> nodes_;
+  Node* levels_[kMostLevels];  // from the buckets' parents up to the root
+  int height_ = 0;
+};

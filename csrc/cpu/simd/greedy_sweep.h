@@ -1,0 +1,172 @@
+// Greedy non-maximum suppression: by falling score, a box stays unless a kept box overlaps it.
+// It knows scores, categories and bounds, but not shapes.
+
+// The boxes in the order of the sweep, which numbers them by it.
+template <class F>
+struct Shapes {
+  // Gets the rows of the input in that order, and gives their bounds. It may be called anew.
+  std::function<void(std::span<const int64_t> rows, Bounds<F>* bounds)> arrange;
+  OverlapsAny overlaps;
+};
+
+// The largest F that is not above `threshold`: comparing with either gives the same.
+template <class F>
+F rounded_down(double threshold) {
+  const F near = threshold;
+  return near > threshold ? std::nextafter(near, -std::numeric_limits<F>::infinity()) : near;
+}
+
+// Rises as the score falls. NaN comes first, as in torch.sort, and the two zeros are equal.
+template <class F>
+uint64_t rank_of(F score) {
+  using Bits = std::conditional_t<sizeof(F) == 4, uint32_t, uint64_t>;
+  const auto bits = std::bit_cast<Bits>(score + 0);
+  return std::isnan(score) ? 0 : score < 0 ? bits : bits ^ (~Bits{0} >> 1);
+}
+
+// The `count` best rows, best first.
+std::vector<Keyed> best_rows(const Array& scores, int64_t count) {
+  std::vector<Keyed> rows(scores.sizes[0]);
+  with_float_type(scores.dtype, [&]<class T>() {
+    for (int64_t i = 0; i < scores.sizes[0]; ++i)
+      rows[i] = {rank_of<Compute<T>>(load_one(scores.as<T>() + i * scores.strides[0])), i};
+  });
+  if (count < scores.sizes[0] / 4) {
+    std::vector<uint64_t> ranks(rows.size());
+    for (const Keyed& row : rows) ranks[row.index] = row.key;
+    std::nth_element(ranks.begin(), ranks.begin() + count, ranks.end());
+    std::erase_if(rows, [&](const Keyed& row) { return row.key > ranks[count]; });
+  }
+  radix_sort(rows);
+  rows.resize(count);
+  return rows;
+}
+
+// Decides boxes that lie in the order of their categories, and within those of their scores.
+template <class F>
+class GreedySweep {
+ public:
+  GreedySweep(std::span<const Bounds<F>> boxes, const OverlapsAny& overlaps, F threshold,
+              int64_t limit)
+      : boxes_(boxes), overlaps_(overlaps), threshold_(threshold), limit_(limit) {}
+
+  // Category i lies from `starts[i]` to `starts[i + 1]`. Each keeps at most about `limit`.
+  std::vector<char> run(std::span<const int64_t> starts, Interruptions& interruptions) {
+    stays_.resize(boxes_.size());
+    // Threads share a large category, and take small ones each for itself, a wave at a time.
+    for (size_t next = 0; next + 1 < starts.size(); interruptions.check()) {
+      const size_t first = next;
+      while (next + 1 < starts.size() && starts[next + 1] - starts[next] < kLargeCategory &&
+             starts[next] - starts[first] < 4 * kLargeCategory)
+        ++next;
+      if (next == first) {
+        ++next;
+        sweep_together(starts[first], starts[next], interruptions);
+        continue;
+      }
+      const int64_t threads = threads_for(kSearchCost * (starts[next] - starts[first]));
+      parallel_workers(next - first, threads, [&](TaskQueue& queue) {
+        for (int64_t i; queue.take(i);) {
+          std::fill(&stays_[0] + starts[first + i], &stays_[0] + starts[first + i + 1], true);
+          sweep_alone(starts[first + i], starts[first + i + 1]);
+        }
+      });
+    }
+    return std::move(stays_);
+  }
+
+ private:
+  static constexpr int64_t kLargeCategory = 4096, kBatch = 128, kSearchCost = 512;
+
+  BoxTree<F> tree_for(int64_t begin, int64_t end) const {
+    return {boxes_.subspan(begin, end - begin), begin, threshold_};
+  }
+
+  // Among those in the range that have stayed so far.
+  void sweep_alone(int64_t begin, int64_t end) {
+    if (end - begin < 2) return;
+    BoxTree<F> kept = tree_for(begin, end);
+    for (int64_t box = begin; box < end; ++box) {
+      stays_[box] = stays_[box] && !kept.has_overlap(box, overlaps_);
+      if (stays_[box]) kept.add(box);
+    }
+  }
+
+  // A batch meets the boxes kept before it in parallel; only the order within it is serial.
+  void sweep_together(int64_t begin, int64_t end, Interruptions& interruptions) {
+    BoxTree<F> kept = tree_for(begin, end);
+    const bool is_shared = thread_count() > 1;
+    for (int64_t count = 0; begin < end && count < limit_; begin += kBatch, interruptions.check()) {
+      const int64_t size = std::min(kBatch, end - begin);
+      if (is_shared) {
+        parallel_ranges(size, std::min(count, 4 * kSearchCost), [&](int64_t from, int64_t to) {
+          for (int64_t box = begin + from; box < begin + to; ++box)
+            stays_[box] = !kept.has_overlap(box, overlaps_);
+        });
+        sweep_alone(begin, begin + size);
+      }
+      for (int64_t box = begin; box < begin + size; ++box) {
+        if (!is_shared) stays_[box] = !kept.has_overlap(box, overlaps_);
+        if (stays_[box]) kept.add(box), ++count;
+      }
+    }
+  }
+
+  std::span<const Bounds<F>> boxes_;
+  const OverlapsAny& overlaps_;
+  F threshold_;
+  int64_t limit_;
+  std::vector<char> stays_;
+};
+
+// Fills `kept` as far as it can from the `count` best boxes, and returns how far.
+template <class F>
+int64_t suppress_among_best(int64_t count, const Array& kept, const Array& scores,
+                            const Array* categories, F threshold, const Shapes<F>& shapes,
+                            Interruptions& interruptions) {
+  const std::vector<Keyed> best = best_rows(scores, count);
+  std::vector<int64_t> rows(count), place_of(count), starts;
+  std::vector<Keyed> order(count);
+  for (int64_t i = 0; i < count; ++i) {
+    order[i].index = i;
+    if (categories)
+      order[i].key = categories->as<int64_t>()[best[i].index * categories->strides[0]];
+  }
+  if (categories) radix_sort(order);
+  for (int64_t i = 0; i < count; ++i) {
+    if (i == 0 || order[i].key != order[i - 1].key) starts.push_back(i);
+    rows[i] = best[order[i].index].index;
+    place_of[order[i].index] = i;
+  }
+  starts.push_back(count);
+  order = std::vector<Keyed>();
+  interruptions.check();
+
+  Scratch<Bounds<F>> bounds(count);
+  shapes.arrange(rows, bounds.get());
+  const int64_t limit = kept.sizes[0];
+  const std::vector<char> stays =
+      GreedySweep<F>({bounds.get(), rows.size()}, shapes.overlaps, threshold, limit)
+          .run(starts, interruptions);
+
+  int64_t filled = 0;
+  for (int64_t i = 0; i < count && filled < limit; ++i) {
+    if (stays[place_of[i]]) kept.as<int64_t>()[filled++] = best[i].index;
+  }
+  return filled;
+}
+
+// Starts with only as many boxes as are likely to fill `kept`, and takes more while they do not.
+template <class F>
+int64_t suppress(const Array& kept, const Array& scores, const Array* categories, F threshold,
+                 const Shapes<F>& shapes) {
+  const int64_t total = scores.sizes[0], limit = kept.sizes[0];
+  if (total == 0 || limit == 0) return 0;
+  Interruptions interruptions;
+  for (int64_t count = 2 * std::min(limit, total) + 64;; count *= 8) {
+    if (2 * count > total) count = total;
+    const int64_t filled =
+        suppress_among_best(count, kept, scores, categories, threshold, shapes, interruptions);
+    if (filled == limit || count == total) return filled;
+  }
+}

@@ -1,0 +1,84 @@
+"""What non-maximum suppression needs for boxes of any shape."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ascend_ops.library import as_float, as_int, check_tensor, cpu, widened
+
+ARGUMENTS = "Tensor boxes, Tensor scores, Tensor? idxs, float iou_threshold"
+
+_BLOCK = 256
+
+
+def schema_arguments(
+    op: str, boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: Any, max_output: Any
+) -> tuple[Any, ...]:
+    check_tensor(op, "boxes", boxes)
+    check_tensor(op, "scores", scores)
+    if idxs is not None:
+        check_tensor(op, "idxs", idxs)
+    arguments = boxes, scores, idxs, as_float(op, "iou_threshold", threshold)
+    if max_output is None:
+        return arguments
+    return *arguments, as_int(op, "max_output", max_output, symbolic=True)
+
+
+def sized_by_data(op: str, rule: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """What stands in for `rule` while tracing."""
+
+    def fake(boxes: Tensor, **arguments: Any) -> Tensor:
+        room = rule(boxes, **arguments)
+        if boxes.is_meta:
+            raise ValueError(
+                f"{op}: boxes must hold data, which sets the result's size, got a meta tensor"
+            )
+        return room.new_empty(torch.library.get_ctx().new_dynamic_size())
+
+    return fake
+
+
+def greedy(
+    iou: Callable[[Tensor, Tensor], Tensor],
+    scores: Tensor,
+    idxs: Tensor | None,
+    iou_threshold: float,
+    max_output: int | None,
+) -> Tensor:
+    """The indices kept. `iou` gives the matrix for two lists of indices, the better boxes first."""
+    order = scores.sort(descending=True, stable=True).indices
+    categories = torch.zeros_like(order) if idxs is None else _as_int64(idxs)
+
+    def overlaps(a: Tensor, b: Tensor) -> Tensor:
+        return (iou(a, b).double() > iou_threshold) & (categories[a, None] == categories[b])
+
+    kept = order[:0]
+    for block in order.split(_BLOCK):  # a block at a time keeps memory linear
+        block = block[~overlaps(kept, block).any(0)]
+        suppresses = overlaps(block, block).triu(1)
+        # Each round settles at least the next box, and the greedy answer is the only fixed point.
+        stays = torch.ones_like(block, dtype=torch.bool)
+        while not torch.equal(stays, settled := ~suppresses[stays].any(0)):
+            stays = settled
+        kept = torch.cat([kept, block[stays]])
+        if max_output is not None and len(kept) >= max_output:
+            break
+    return kept[:max_output]
+
+
+def fill_front(
+    kernel: Any, room: Tensor, boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float
+) -> int:
+    """Has a C++ kernel keep boxes until `room` is full, and says how many."""
+    categories = None if idxs is None else _as_int64(idxs)
+    arguments = room, widened(boxes), scores, categories, threshold
+    return int(cpu.run_interruptibly(kernel.default, *arguments))
+
+
+def _as_int64(idxs: Tensor) -> Tensor:
+    """Integers that are equal where the categories are."""
+    if idxs.is_floating_point():  # as in a column cut from a table of detections
+        return (idxs.double() + 0.0).view(torch.int64)
+    return idxs.long()

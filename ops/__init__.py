@@ -6,8 +6,10 @@ from types import ModuleType
 from ascend_ops import library as library
 from ascend_ops import npu as npu
 from ascend_ops import onnx as onnx
+from ascend_ops.box_iou_rotated import box_iou_rotated
 from ascend_ops.complex import complex
 from ascend_ops.nms import batched_nms, nms, padded_nms
+from ascend_ops.nms_rotated import nms_rotated
 from ascend_ops.npu.complex_patch import patch_complex, unpatch_complex
 from ascend_ops.reshape import reshape
 from ascend_ops.roi_align import RoIAlign, roi_align
@@ -20,8 +22,10 @@ __all__ = [
     "RoIAlign",
     "RoIPool",
     "batched_nms",
+    "box_iou_rotated",
     "complex",
     "nms",
+    "nms_rotated",
     "padded_nms",
     "patch_complex",
     "patch_torchvision",

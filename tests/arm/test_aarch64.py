@@ -66,6 +66,7 @@ def functions(arm_driver):
         (r"RowReduction<float>", r"fcvtl\s+v\d+\.2d"),
         (r"complex", r"(zip[12]|st2)\s+\{?v\d+\.4s"),
         (r"BoxTree<float>", r"fcmge\s+v\d+\.4s"),
+        (r"rotated_iou", r"fsqrt\s+v\d+\.2d"),
     ],
 )
 def test_hot_loops_are_neon(functions, function, instruction):

@@ -38,6 +38,8 @@ boxes, scores = torch.tensor([[0, 0, 9, 9], [1, 1, 9, 9.0]]), torch.tensor([0.1,
 assert ops.nms(boxes, scores, 0.5).tolist() == [1]
 assert torch.jit.script(ops.nms)(boxes, scores, 0.5).tolist() == [1]
 assert ops.batched_nms(boxes, scores, torch.arange(2), 0.5).tolist() == [1, 0]
+turned = torch.tensor([[5, 5, 4, 2, 0], [5, 5, 4, 2, 90.0]])
+assert ops.box_iou(turned[:1], turned, "cxcywhr")[0].tolist() == pytest.approx([1, 1 / 3])
 with pytest.raises(NotImplementedError, match="ps_roi_pool has no kernel.*does not load"):
     ops.ps_roi_pool(ramp, rois, 1)
 

@@ -5,17 +5,21 @@
 namespace ascend_ops {
 namespace {
 
+// For boxes of 4 numbers, which are upright, or of 5.
+template <int kColumns>
 int64_t nms(int64_t width, Tensor kept, Tensor boxes, Tensor scores, std::optional<Tensor> idxs,
             double threshold) {
-  constexpr const char* op = "nms";
-  const Array corners =
-      Argument(op, "boxes", boxes).dtype({Dtype::kFloat32, Dtype::kFloat64}).shape({kAnySize, 4});
-  const int64_t count = corners.sizes[0];
+  constexpr const char* op = kColumns == 4 ? "nms" : "nms_rotated";
+  const Array rows = Argument(op, "boxes", boxes)
+                         .dtype({Dtype::kFloat32, Dtype::kFloat64})
+                         .shape({kAnySize, kColumns});
+  const int64_t count = rows.sizes[0];
   std::optional<Array> categories;
   if (idxs) categories = Argument(op, "idxs", *idxs).dtype({Dtype::kInt64}).shape({count});
-  return kernels_of_width(width).nms(
+  const Kernels& kernels = kernels_of_width(width);
+  return (kColumns == 4 ? kernels.nms : kernels.nms_rotated)(
       Argument::output(op, "kept", kept).dtype({Dtype::kInt64}).shape({kAnySize}).contiguous(),
-      corners, Argument(op, "scores", scores).floating().shape({count}),
+      rows, Argument(op, "scores", scores).floating().shape({count}),
       categories ? &*categories : nullptr, threshold);
 }
 
@@ -25,8 +29,14 @@ STABLE_TORCH_LIBRARY_FRAGMENT(ascend_ops_cpu, m) {
   m.def(
       "nms(int width, Tensor(a!) kept, Tensor boxes, Tensor scores, Tensor? idxs, float threshold) "
       "-> int");
+  m.def(
+      "nms_rotated(int width, Tensor(a!) kept, Tensor boxes, Tensor scores, Tensor? idxs, "
+      "float threshold) -> int");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(ascend_ops_cpu, CPU, m) { m.impl("nms", TORCH_BOX(&nms)); }
+STABLE_TORCH_LIBRARY_IMPL(ascend_ops_cpu, CPU, m) {
+  m.impl("nms", TORCH_BOX(&nms<4>));
+  m.impl("nms_rotated", TORCH_BOX(&nms<5>));
+}
 
 }  // namespace ascend_ops

@@ -55,6 +55,8 @@ namespace {
 #include "simd/box_tree.h"
 #include "simd/greedy_sweep.h"
 #include "simd/nms.h"
+#include "simd/box_iou_rotated.h"
+#include "simd/nms_rotated.h"
 // clang-format on
 
 }  // namespace
@@ -67,6 +69,8 @@ const Kernels KERNELS = {
     .roi_align = roi_align,
     .roi_align_backward = roi_align_backward,
     .nms = nms,
+    .nms_rotated = nms_rotated,
+    .box_iou_rotated = box_iou_rotated,
 };
 
 }  // namespace ascend_ops

@@ -1,0 +1,13 @@
+"""The shape rule of nms_rotated."""
+
+from torch import Tensor
+
+from ascend_ops.meta.nms import check_suppression, room_for_indices
+
+
+def nms_rotated(
+    boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float, max_output: int | None
+) -> Tensor:
+    """Room for every index, which kernels shorten."""
+    check_suppression("nms_rotated", 5, boxes, scores, idxs, iou_threshold, max_output)
+    return room_for_indices(boxes, max_output)

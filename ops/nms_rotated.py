@@ -1,0 +1,61 @@
+"""nms_rotated: drop rotated boxes that overlap better ones."""
+
+from typing import SupportsFloat, SupportsIndex
+
+from torch import Tensor
+
+from ascend_ops.box_iou_rotated import reference as iou
+from ascend_ops.library import Operator, cpu, fx_node, has_proxy, widened
+from ascend_ops.meta.nms_rotated import nms_rotated as rule
+from ascend_ops.nms_shared import ARGUMENTS, fill_front, greedy, schema_arguments, sized_by_data
+
+
+def nms_rotated(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: SupportsFloat,
+    idxs: Tensor | None = None,
+    *,
+    max_output: SupportsIndex | None = None,
+) -> Tensor:
+    """:func:`nms`, or with ``idxs`` :func:`batched_nms`, by the IoU of :func:`box_iou_rotated`.
+
+    Args:
+        boxes (Tensor[N, 5]): rows of (centre x, centre y, width, height, degrees
+            counter-clockwise), of any real dtype.
+
+    Returns:
+        The int64 indices kept, by falling score, on the device of ``boxes``.
+    """
+    if has_proxy(boxes, scores, iou_threshold, idxs, max_output):
+        return fx_node(nms_rotated, boxes, scores, iou_threshold, idxs, max_output=max_output)
+    arguments = schema_arguments("nms_rotated", boxes, scores, idxs, iou_threshold, max_output)
+    return NMS_ROTATED.op(*arguments)
+
+
+def reference(
+    boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float, max_output: int | None
+) -> Tensor:
+    boxes = widened(boxes)
+    return greedy(lambda a, b: iou(boxes[a], boxes[b]), scores, idxs, iou_threshold, max_output)
+
+
+NMS_ROTATED = Operator(
+    f"ascend_ops::nms_rotated({ARGUMENTS}, SymInt? max_output=None) -> Tensor",
+    rule,
+    reference,
+    sized_by_data("nms_rotated", rule),
+)
+NMS_ROTATED.derivatives(of=[])
+
+
+@NMS_ROTATED.cpu_kernel
+def _on_cpu(
+    out: Tensor,
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor | None,
+    iou_threshold: float,
+    max_output: int | None,
+) -> None:
+    out.resize_(fill_front(cpu.kernels.nms_rotated, out, boxes, scores, idxs, iou_threshold))

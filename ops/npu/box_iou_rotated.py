@@ -1,0 +1,20 @@
+"""box_iou_rotated for NPU tensors: the reference's formula, on a block of pairs at a time."""
+
+import torch
+from torch import Tensor
+
+from ascend_ops.box_iou_rotated import BOX_IOU_ROTATED, fill_in_blocks
+from ascend_ops.meta.checks import REALS
+from ascend_ops.npu.chips import ALL_BUT_310B
+
+
+def declines_float64(boxes2: Tensor) -> str | None:
+    return "it has no float64" if boxes2.dtype is torch.float64 else None
+
+
+BOX_IOU_ROTATED.route(
+    "stock",
+    chips=ALL_BUT_310B,
+    dtypes=[dtype for dtype in REALS if dtype is not torch.float64],
+    declines=declines_float64,
+)(fill_in_blocks)

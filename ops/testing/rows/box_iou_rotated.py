@@ -1,0 +1,146 @@
+"""The row of box_iou_rotated. Its oracle clips one polygon by the other, in float64."""
+
+import functools
+import math
+from collections.abc import Iterator
+from math import inf, nan
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import ascend_ops
+from ascend_ops.meta.checks import FLOATS
+from ascend_ops.testing.table import BadCall, Call, Expected, Row, name_of, normal
+
+Box = tuple[float, ...]
+
+
+@functools.lru_cache(2**16)
+def polygon_iou(a: Box, b: Box) -> float:
+    if not all(map(math.isfinite, a + b)) or min(*a[2:4], *b[2:4]) <= 0:
+        return 0.0
+    origin = complex(*a[:2])
+    polygon, window = _corners(a, origin), _corners(b, origin)
+    for start, end in _sides(window):
+        depths = [_cross(end - start, point - start) for point in polygon]
+        clipped = []
+        for (point, after), (depth, next_depth) in zip(
+            _sides(polygon), _sides(depths), strict=True
+        ):
+            if depth >= 0:
+                clipped.append(point)
+            if (depth >= 0) != (next_depth >= 0):
+                clipped.append(point + (after - point) * depth / (depth - next_depth))
+        polygon = clipped
+    shared = abs(sum(_cross(p - polygon[0], q - polygon[0]) for p, q in _sides(polygon))) / 2
+    return shared / (a[2] * a[3] + b[2] * b[3] - shared)
+
+
+def _corners(box: Box, origin: complex) -> list[complex]:
+    x, y, width, height, degrees = box
+    angle = math.radians(math.fmod(degrees, 360))
+    turn = complex(math.cos(angle), -math.sin(angle))  # y points down
+    signs = (-1, -1), (1, -1), (1, 1), (-1, 1)
+    return [complex(x, y) - origin + turn * complex(i * width, j * height) / 2 for i, j in signs]
+
+
+def _sides(ring: list[Any]) -> Iterator[tuple[Any, Any]]:
+    return zip(ring, ring[1:] + ring[:1], strict=True)
+
+
+def _cross(a: complex, b: complex) -> float:
+    return a.real * b.imag - a.imag * b.real
+
+
+def _oracle(boxes1: np.ndarray, boxes2: np.ndarray) -> Expected:
+    rows, columns = (list(map(tuple, boxes.tolist())) for boxes in (boxes1, boxes2))
+    ious = np.array([polygon_iou(a, b) for a in rows for b in columns])
+    return [ious.reshape(len(rows), len(columns))], None
+
+
+def rotated_boxes(
+    count: int, extent: float, sides: tuple[float, float] = (10, 120), seed: int = 0
+) -> Tensor:
+    """At any angle, on a square image."""
+    low, high = [0, 0, sides[0], sides[0], -180], [extent, extent, sides[1], sides[1], 180]
+    return torch.from_numpy(np.random.default_rng(seed).uniform(low, high, (count, 5))).float()
+
+
+def thin_boxes(count: int, aspect: float, degrees: float, seed: int = 0) -> Tensor:
+    """Along one line, so that they overlap though they are only 100 / `aspect` thick."""
+    along, across, turn = np.random.default_rng(seed).uniform(-1, 1, (3, count))
+    centres = (40 * along + 40j * across / aspect) * np.exp(-1j * np.radians(degrees))
+    sizes = np.full(count, 100), np.full(count, 100 / aspect)
+    columns = centres.real, centres.imag, *sizes, degrees + 30 * turn / aspect
+    return torch.from_numpy(np.stack(columns, 1)).float()
+
+
+WITHOUT_AREA = torch.tensor(
+    [
+        [5, 5, 4, 2, 10],
+        *([5, 5, *sides, 10] for sides in ((0, 2), (4, -2), (-4, -2), (inf, 2), (4, nan))),
+        *([nan, 5, 4, 2, 10], [5, inf, 4, 2, 10], [5, 5, 4, 2, inf], [5, 5, 4, 2, nan]),
+    ]
+)
+
+
+def _samples() -> Iterator[Call]:
+    a, b = rotated_boxes(19, 200), rotated_boxes(35, 200, seed=1)
+    for dtype in FLOATS:
+        yield Call(name_of(dtype), a.to(dtype), b.to(dtype))
+    yield Call("integer and float16", a.int(), b.half())
+    yield Call("columns of a table", a.repeat(1, 2)[::2, 5:], b.t().contiguous().t())
+    yield Call("no rows", a[:0], b)
+    yield Call("no columns", a, b[:0])
+    yield Call("one column", b, a[:1])
+    box = torch.tensor([5, 5, 4, 2, 0.0])
+    yield Call("3 against 200 copies", box.repeat(3, 1), box.repeat(200, 1))
+    yield Call("turned by 180", a, a + torch.tensor([0, 0, 0, 0, 180]))
+    yield Call(
+        "swapped and turned by 90", a, a[:, [0, 1, 3, 2, 4]] + torch.tensor([0, 0, 0, 0, 90])
+    )
+    whole = (rotated_boxes(30, 4, (1, 5)) / torch.tensor([1, 1, 1, 1, 45])).round()
+    whole[:, 4] *= 45
+    yield Call("whole numbers at multiples of 45", whole, whole)
+    for degrees in (0, 33.3, 45, -110):
+        thin = thin_boxes(8, 3e4, degrees)
+        yield Call(f"thin at {degrees}", thin, torch.cat([thin, a[:2]]))
+    far = a + torch.tensor([3e7, -1e6, 0, 0, 36000])
+    yield Call("far away", far, far)
+    for scale in (1e-12, 1e12):
+        scaled = a * torch.tensor([scale] * 4 + [1])
+        yield Call(f"scaled by {scale}", scaled, scaled)
+    yield Call("without area", WITHOUT_AREA, WITHOUT_AREA)
+
+
+def _bad_calls() -> Iterator[BadCall]:
+    boxes = normal(3, 5)
+    yield BadCall(Call("4 columns", normal(3, 4), boxes), ValueError, r"boxes1 .*got \[3, 4\]")
+    yield BadCall(Call("a lone box", boxes, boxes[0]), ValueError, r"boxes2 .*\[M, 5\], got \[5\]")
+    yield BadCall(Call("bool", boxes, boxes > 0), TypeError, "boxes2 .*got torch.bool")
+    yield BadCall(Call("a list", boxes, [[0, 0, 1, 1, 0]]), TypeError, "boxes2 .*got list")
+
+
+def _workloads() -> Iterator[Call]:
+    for rows, columns in ((100, 100), (1000, 1000), (20, 100_000), (100_000, 20)):
+        boxes = rotated_boxes(rows, 1024), rotated_boxes(columns, 1024, seed=1)
+        yield Call(f"{rows} x {columns}", *boxes)
+
+
+BOX_IOU_ROTATED = Row(
+    ascend_ops.box_iou_rotated,
+    _samples,
+    _bad_calls,
+    _oracle,
+    exact=False,
+    differentiable=0,
+    examples=lambda: [Call("7 x 3", rotated_boxes(7, 100), rotated_boxes(3, 100, seed=1))],
+    workloads=_workloads,
+    refuses={
+        "onnx": "it has no node for rotated boxes",
+        "torchair": "GE's RotatedIou is not known to have our accuracy",
+        "npu float64": "the chips compute in float32",
+    },
+)

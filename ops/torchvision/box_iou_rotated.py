@@ -1,0 +1,11 @@
+"""torchvision's box_iou, for its rotated formats."""
+
+from torch import Tensor
+
+from ascend_ops.box_iou_rotated import BOX_IOU_ROTATED
+from ascend_ops.torchvision._patch import replaces
+
+
+@replaces("box_iou_rotated", ("CPU", "PrivateUse1", "Meta"))  # theirs cannot be traced
+def _box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
+    return BOX_IOU_ROTATED.op(boxes1, boxes2).float()  # as theirs is, for float64 too

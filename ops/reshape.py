@@ -59,7 +59,7 @@ def _traced(input: Tensor, shape: Any, allowzero: bool) -> Tensor:
         warnings.simplefilter("ignore", torch.jit.TracerWarning)
         sizes = as_ints("reshape", "shape", shape)
         meta.reshape_shape(as_ints("reshape", "input", input.shape), sizes, allowzero)
-    traced = [
+    traced: list[Any] = [
         given if isinstance(given, Tensor) else n for given, n in zip(shape, sizes, strict=True)
     ]
     return input.reshape(

@@ -138,7 +138,8 @@ def choose(operator: "Operator", call: Call) -> Route:
 
 def run(route: Route, out: Any, call: Call) -> None:
     for tensor in filter(_has_private_format, tensors_in(out)):  # empty_like hands a format on
-        tensor.set_(tensor.new_empty_strided(tensor.shape, tensor.stride()))
+        plain: Any = tensor.new_empty_strided(tensor.shape, tensor.stride())
+        tensor.set_(plain)
     with private.without_autocast():
         route.kernel(out, *map_tensors(_in_base_format, call))
 

@@ -47,7 +47,7 @@ def _by_copies(out: Tensor, real: Tensor, imag: Tensor) -> None:
 def _sum(out: Tensor, input: Tensor, dims: Sequence[int]) -> None:
     if input.dim() > MAX_RANK:
         input, out, dims = as_matrix(input, dims), out.view(-1, 1), [1]
-    torch.sum(input, dims, keepdim=True, out=out)
+    torch.sum(input, list(dims), keepdim=True, out=out)
 
 
 def _flat(dense: Tensor) -> Tensor:

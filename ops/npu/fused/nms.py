@@ -68,9 +68,9 @@ def _fill(
     words = table.t() if idxs is None else _as_words(idxs)  # without categories, any pointer does
     word_count = 0 if idxs is None else words.shape[1]
     strides = *boxes.stride(), scores.stride(0), words.stride(0)
-    arguments = boxes, scores, words, table, keys, length, *strides, word_count
+    arguments = scores, words, table, keys, length, *strides, word_count
     tiles = math.ceil(length / _PREPARED_AT_ONCE)
-    launch(kernels.prepare, tiles, *arguments, TILE=_PREPARED_AT_ONCE)
+    launch(kernels.prepare, tiles, boxes, *arguments, TILE=_PREPARED_AT_ONCE)
 
     order = keys.sort(descending=True, stable=True).indices
     bits = table.view(torch.int32)

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ascend_ops.npu.fused.launch import fused_route, launch
+from ascend_ops.npu.fused.launch import concealed, fused_route, launch
+from ascend_ops.npu.transfers import upload
 from ascend_ops.roi_align import ROI_ALIGN, ROI_ALIGN_BACKWARD
 from ascend_ops.roi_pool import ROI_POOL, ROI_POOL_BACKWARD, ROI_POOL_WITH_ARGMAX
 from ascend_ops.roi_shared.taps import image_indices
@@ -20,12 +21,10 @@ _MOST = 2**30  # cells of a plane, and items of a launch: the kernels count them
 
 def _too_large(map_size: Sequence[int], boxes: Tensor, bins: Sequence[int]) -> str | None:
     images, channels, height, width = map_size
-    most_items = max(len(boxes) * math.prod(bins), images * height * width) * (
-        channels // _CHANNELS + 1
-    )
-    return (
-        "it takes under 2^30 cells and bins" if max(most_items, height * width) >= _MOST else None
-    )
+    places = max(len(boxes) * math.prod(bins), max(images, 1) * height * width)
+    if places * (channels // _CHANNELS + 1) >= _MOST:
+        return f"it takes under 2^30 cells or bins, counted once for each {_CHANNELS} channels"
+    return None
 
 
 def _declines(input: Tensor, boxes: Tensor, output_size: Sequence[int]) -> str | None:
@@ -122,7 +121,7 @@ def _on_device(op: str, boxes: Tensor, map: Tensor) -> Tensor:
     """A kernel cannot raise, so a bad image index is an error only in boxes on the host."""
     if boxes.is_cpu:
         image_indices(op, boxes, len(map))
-    return boxes.float().contiguous().to(map.device)
+    return upload(boxes.float().contiguous(), map)
 
 
 def _forward(
@@ -130,20 +129,9 @@ def _forward(
 ) -> None:
     from ascend_ops.npu.fused.kernels.pooling import BINS
 
-    items = _blocks(out, BINS.value, BINS.value)
-    sizes = *map.shape, *out.shape[1:3]
-    launch(
-        kernel,
-        items,
-        *_with_strides(out),
-        *_with_strides(map),
-        boxes,
-        items,
-        *sizes,
-        *scale,
-        *own,
-        CHANNELS=_CHANNELS,
-    )
+    items, sizes = _blocks(out, BINS.value, BINS.value), concealed([*map.shape, *out.shape[1:3]])
+    tensors = *_with_strides(out), *_with_strides(map), boxes
+    launch(kernel, items, *tensors, items, sizes, *scale, *own, CHANNELS=_CHANNELS)
 
 
 def _backward(
@@ -151,21 +139,10 @@ def _backward(
 ) -> None:
     from ascend_ops.npu.fused.kernels.tiles import ROWS, WINDOW
 
-    items = _blocks(out, ROWS.value, WINDOW.value)
+    items, sizes = _blocks(out, ROWS.value, WINDOW.value), concealed([*out.shape, *grad.shape[1:3]])
+    arguments = *_with_strides(out), *_with_strides(grad), boxes, items, sizes, *scale, len(boxes)
     # Which load comes next depends on the boxes, so a second buffer would only take room.
-    sizes = len(boxes), items, *out.shape, *grad.shape[1:3]
-    launch(
-        kernel,
-        items,
-        *_with_strides(out),
-        *_with_strides(grad),
-        boxes,
-        *sizes,
-        *scale,
-        *own,
-        CHANNELS=_CHANNELS,
-        multibuffer=False,
-    )
+    launch(kernel, items, *arguments, *own, CHANNELS=_CHANNELS, multibuffer=False)
 
 
 def _blocks(tensor: Tensor, high: int, wide: int) -> int:
@@ -174,7 +151,7 @@ def _blocks(tensor: Tensor, high: int, wide: int) -> int:
 
 
 def _with_strides(tensor: Tensor) -> tuple[Any, ...]:
-    return tensor, *tensor.stride()[:3]
+    return tensor, concealed(tensor.stride()[:3])
 
 
 def _by_channels(run: Callable[..., None], outputs: list[Tensor], inputs: list[Tensor]) -> None:

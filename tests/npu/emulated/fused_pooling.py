@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+from fused_kernels import assert_lean
 
 import ascend_ops
 from ascend_emulator import costs
@@ -162,9 +163,4 @@ def test_gradients_repeat_bit_for_bit_and_no_inner_loop_is_scalar(name, monkeypa
     with costs() as used:
         assert gradient(1).equal(gradient(5))
 
-    kernels = [entry for entry in used.trace if "kernel" in entry]
-    assert len(kernels) == 4
-    if "950" not in torch.npu.get_device_name():  # whose last stage does not run here
-        assert all(entry["stage"] != "linalg" for entry in kernels)
-        assert all(100 * entry["scalar_elements"] < entry["vector_elements"] for entry in kernels)
-        assert all(entry["buffer"] <= 0.8 * 192 * 1024 for entry in kernels)
+    assert_lean(used.trace)

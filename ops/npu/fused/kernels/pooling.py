@@ -5,36 +5,39 @@ All tensors are [A, H, W, C] with dense channels, so that a transfer moves whole
 
 import triton
 import triton.language as tl
+from triton.language import constexpr, tensor
 
-BINS = tl.constexpr(8)  # along each side of the block of bins that a program holds
-WINDOW = tl.constexpr(16)  # columns of the map that it holds at once
+from ascend_ops.npu.fused.kernels.common import revealed
+
+BINS = constexpr(8)  # along each side of the block of bins that a program holds
+WINDOW = constexpr(16)  # columns of the map that it holds at once
 
 
 @triton.jit
-def is_finite(value):
+def is_finite(value: tensor) -> tensor:
     return value - value == 0
 
 
 @triton.jit
-def floor(value):
+def floor(value: tensor) -> tensor:
     whole = value.to(tl.int32)
     return whole - (whole.to(tl.float32) > value).to(tl.int32)
 
 
 @triton.jit
-def ceil(value):
+def ceil(value: tensor) -> tensor:
     whole = value.to(tl.int32)
     return whole + (whole.to(tl.float32) < value).to(tl.int32)
 
 
 @triton.jit
-def clamp(value, low, high):
+def clamp(value: tensor, low: tensor, high: tensor) -> tensor:
     """NaN gives `low`."""
     return tl.where(value > low, tl.where(value < high, value, high), low)
 
 
 @triton.jit
-def per_bin(length, bins):
+def per_bin(length: tensor, bins: tensor) -> tensor:
     """`length / bins`, correctly rounded. One bit too many would move a bin's edge by a cell.
 
     No chip's divider is known to be exact, so this divides integers: a quotient of 29 or 30 bits,
@@ -53,7 +56,9 @@ def per_bin(length, bins):
 
 
 @triton.jit
-def load_box(boxes, box, images, scale_y, scale_x):
+def load_box(
+    boxes: tensor, box: tensor, images: tensor, scale_y: tensor, scale_x: tensor
+) -> tl.tuple:
     """Whether the box is sound, its image, and its top, bottom, left and right, or zeros."""
     row = boxes + box.to(tl.int64) * 5
     index, x1, y1 = tl.load(row), tl.load(row + 1), tl.load(row + 2)
@@ -68,7 +73,15 @@ def load_box(boxes, box, images, scale_y, scale_x):
 
 
 @triton.jit
-def split_item(item, rows, columns, channels, HIGH, WIDE, CHANNELS):
+def split_item(
+    item: tensor,
+    rows: tensor,
+    columns: tensor,
+    channels: tensor,
+    HIGH: constexpr,
+    WIDE: constexpr,
+    CHANNELS: constexpr,
+) -> tl.tuple:
     """Where a block of [A, rows, columns, channels] begins, for blocks counted in that order."""
     channel, item = item % tl.cdiv(channels, CHANNELS), item // tl.cdiv(channels, CHANNELS)
     column, item = item % tl.cdiv(columns, WIDE), item // tl.cdiv(columns, WIDE)
@@ -77,14 +90,34 @@ def split_item(item, rows, columns, channels, HIGH, WIDE, CHANNELS):
 
 
 @triton.jit
-def address(tensor, strides, outer, row, column, channel):
-    outer_stride, row_stride, column_stride = strides
-    offset = tl.cast(outer, tl.int64) * outer_stride + tl.cast(row, tl.int64) * row_stride
-    return tensor + offset + tl.cast(column, tl.int64) * column_stride + channel
+def strides_of(concealed: tl.tuple) -> tl.tuple:
+    return revealed(concealed[0]), revealed(concealed[1]), revealed(concealed[2])
 
 
 @triton.jit
-def load_run(first, strides, columns, channels, other, CHANNELS: tl.constexpr):
+def sizes_of(concealed: tl.tuple) -> tl.tuple:
+    """The images, height, width and channels of the map, and the bins down and across."""
+    return [revealed(size).to(tl.int32) for size in concealed]
+
+
+@triton.jit
+def address(
+    origin: tensor, strides: tl.tuple, outer: tensor, row: tensor, column: tensor, channel: tensor
+) -> tensor:
+    outer_stride, row_stride, column_stride = strides
+    offset = tl.cast(outer, tl.int64) * outer_stride + tl.cast(row, tl.int64) * row_stride
+    return origin + offset + tl.cast(column, tl.int64) * column_stride + channel
+
+
+@triton.jit
+def load_run(
+    first: tensor,
+    strides: tl.tuple,
+    columns: tensor,
+    channels: tensor,
+    other: tensor,
+    CHANNELS: constexpr,
+) -> tensor:
     """[WINDOW, CHANNELS] of one row in float32, with `other` past the two counts."""
     column, channel = tl.arange(0, WINDOW)[:, None], tl.arange(0, CHANNELS)[None, :]
     inside = (column < columns) & (channel < channels)
@@ -92,20 +125,22 @@ def load_run(first, strides, columns, channels, other, CHANNELS: tl.constexpr):
 
 
 @triton.jit
-def store_run(first, strides, run, columns, channels):
+def store_run(
+    first: tensor, strides: tl.tuple, run: tensor, columns: tensor, channels: tensor
+) -> None:
     column, channel = tl.arange(0, run.shape[0])[:, None], tl.arange(0, run.shape[1])[None, :]
     inside = (column < columns) & (channel < channels)
     tl.store(first + column * strides[2] + channel, run, mask=inside)
 
 
 @triton.jit
-def load_cell(first, channels, CHANNELS: tl.constexpr):
+def load_cell(first: tensor, channels: tensor, CHANNELS: constexpr) -> tensor:
     """[1, CHANNELS]."""
     channel = tl.arange(0, CHANNELS)
     return tl.load(first + channel, mask=channel < channels, other=0)[None, :]
 
 
 @triton.jit
-def positions(SIZE: tl.constexpr):
+def positions(SIZE: constexpr) -> tensor:
     """[SIZE, 1], counting up. In float32, which compares in one step where integers take three."""
     return tl.arange(0, SIZE).to(tl.float32)[:, None]

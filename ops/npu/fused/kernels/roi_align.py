@@ -6,6 +6,7 @@ A cell that a sample touches with weight 0 does count, as on the CPU: 0 * inf is
 
 import triton
 import triton.language as tl
+from triton.language import constexpr, tensor
 
 from ascend_ops.npu.fused.kernels.common import kernel
 from ascend_ops.npu.fused.kernels.pooling import (
@@ -21,17 +22,21 @@ from ascend_ops.npu.fused.kernels.pooling import (
     load_run,
     per_bin,
     positions,
+    sizes_of,
     split_item,
     store_run,
+    strides_of,
 )
 from ascend_ops.npu.fused.kernels.tiles import ROWS, fill_tiles
 
-_PLAIN_SUM = tl.constexpr(16)  # rows of samples added before a compensated step
-_WHOLE = tl.constexpr(2.0**23)  # every float32 from here on
+_PLAIN_SUM = constexpr(16)  # rows of samples added before a compensated step
+_WHOLE = constexpr(2.0**23)  # every float32 from here on
 
 
 @triton.jit
-def _axis(low, high, bins, size, ratio, aligned):
+def _axis(
+    low: tensor, high: tensor, bins: tensor, size: tensor, ratio: tensor, aligned: tensor
+) -> tl.tuple:
     """The first edge, a bin's length, its samples as a float, and the map's size."""
     shift = tl.where(aligned != 0, 0.5, 0.0)
     low, high = low - shift, high - shift
@@ -42,13 +47,13 @@ def _axis(low, high, bins, size, ratio, aligned):
 
 
 @triton.jit
-def _position(axis, bin, sample):
+def _position(axis: tl.tuple, bin: tensor, sample: tensor) -> tensor:
     low, step, samples, _ = axis
     return low + tl.cast(bin, tl.float32) * step + (sample + 0.5) * step / samples
 
 
 @triton.jit
-def _samples_near(axis, bin, first, cells):
+def _samples_near(axis: tl.tuple, bin: tensor, first: tensor, cells: tensor) -> tl.tuple:
     """How many of a bin's samples to skip, and to visit, to meet all that touch some cells."""
     low, step, samples, _ = axis
     # Adaptive samples are over half a cell apart, so few of a huge bin's are near.
@@ -65,7 +70,7 @@ def _samples_near(axis, bin, first, cells):
 
 
 @triton.jit
-def _taps(axis, bin, sample):
+def _taps(axis: tl.tuple, bin: tensor, sample: tensor) -> tl.tuple:
     """Whether a sample is on the map, its two cells, and their shares of the bin."""
     _, _, samples, size = axis
     position = _position(axis, bin, sample)
@@ -78,7 +83,7 @@ def _taps(axis, bin, sample):
 
 
 @triton.jit
-def _reach(axis, bin):
+def _reach(axis: tl.tuple, bin: tensor) -> tl.tuple:
     """The first cell that a bin's samples touch, and the end."""
     _, _, samples, size = axis
     a, b = _position(axis, bin, 0.0), _position(axis, bin, samples - 1)
@@ -89,7 +94,7 @@ def _reach(axis, bin):
 
 
 @triton.jit
-def _column_weights(across, j, x):
+def _column_weights(across: tl.tuple, j: tensor, x: tensor) -> tl.tuple:
     """[BINS, WINDOW] from bin `j` and column `x`: weights, and 1 where a sample's weight is 0."""
     bin, lane = (
         (j + tl.arange(0, BINS)).to(tl.float32),
@@ -107,7 +112,7 @@ def _column_weights(across, j, x):
 
 
 @triton.jit
-def _weighed(values, table, bin):
+def _weighed(values: tensor, table: tl.tuple, bin: tensor) -> tensor:
     """[WINDOW, CHANNELS]: `values` times one bin's row of `_column_weights`."""
     here = positions(BINS) == tl.cast(bin, tl.float32)
     weight = tl.sum(tl.where(here, table[0], 0.0), 0)[:, None]
@@ -117,14 +122,22 @@ def _weighed(values, table, bin):
 
 @kernel
 def forward(
-    out, out_box, out_row, out_column,
-    map, map_image, map_row, map_column,
-    boxes, items, images, height, width, channels, bins_high, bins_wide, scale_y, scale_x,
-    ratio, aligned,
-    CHANNELS: tl.constexpr,
-):  # fmt: skip
+    out: tensor,
+    out_strides: tl.tuple,
+    map: tensor,
+    map_strides: tl.tuple,
+    boxes: tensor,
+    items: tl.int32,
+    sizes: tl.tuple,
+    scale_y: tl.float32,
+    scale_x: tl.float32,
+    ratio: tl.int32,
+    aligned: tl.int32,
+    CHANNELS: constexpr,
+) -> None:
     """An item is a block of one box's bins and channels, taken a window of columns at a time."""
-    out_strides, map_strides = (out_box, out_row, out_column), (map_image, map_row, map_column)
+    images, height, width, channels, bins_high, bins_wide = sizes_of(sizes)
+    out_strides, map_strides = strides_of(out_strides), strides_of(map_strides)
     for item in range(tl.program_id(0), items, tl.num_programs(0)):
         box, first_i, j, c = split_item(item, bins_high, bins_wide, channels, BINS, BINS, CHANNELS)
         sound, image, edges = load_box(boxes, box, images, scale_y, scale_x)
@@ -155,7 +168,7 @@ def forward(
 
 
 @triton.jit
-def _bins_in_window(across, j, end_j):
+def _bins_in_window(across: tl.tuple, j: tensor, end_j: tensor) -> tl.tuple:
     """As many bins from `j` as lie in one window, or a single wider one; and their columns."""
     left, right = _reach(across, j)
     count, fits = 1, right <= left + WINDOW
@@ -167,7 +180,17 @@ def _bins_in_window(across, j, end_j):
 
 
 @triton.jit
-def _add_window(sums, held, plane, down, i, table, count, x, right):
+def _add_window(
+    sums: tl.tuple,
+    held: tl.tuple,
+    plane: tl.tuple,
+    down: tl.tuple,
+    i: tensor,
+    table: tl.tuple,
+    count: tensor,
+    x: tensor,
+    right: tensor,
+) -> tl.tuple:
     """Adds a window's share to a row of bins. `sums` are Kahan's: the totals and their excess."""
     totals, excess = sums
     skipped, visits = _samples_near(down, i, 0, down[3])
@@ -189,11 +212,13 @@ def _add_window(sums, held, plane, down, i, table, count, x, right):
 
 
 @triton.jit
-def _hold_rows(held, plane, below, above, x, right):
+def _hold_rows(
+    held: tl.tuple, plane: tl.tuple, below: tensor, above: tensor, x: tensor, right: tensor
+) -> tl.tuple:
     """A sample's two rows, each with its number. The last sample's are not read again."""
     origin, strides, channels = plane
     upper, upper_at, lower, lower_at = held
-    CHANNELS: tl.constexpr = upper.shape[1]
+    CHANNELS: constexpr = upper.shape[1]
     if below == lower_at:
         upper = lower
     elif below != upper_at:
@@ -207,27 +232,40 @@ def _hold_rows(held, plane, below, above, x, right):
 
 @kernel
 def backward(
-    out, out_image, out_row, out_column,
-    grad, grad_box, grad_row, grad_column,
-    boxes, count, items, images, height, width, channels, bins_high, bins_wide, scale_y, scale_x,
-    ratio, aligned,
-    CHANNELS: tl.constexpr,
-):  # fmt: skip
-    grads = grad, (grad_box, grad_row, grad_column)
+    out: tensor,
+    out_strides: tl.tuple,
+    grad: tensor,
+    grad_strides: tl.tuple,
+    boxes: tensor,
+    items: tl.int32,
+    sizes: tl.tuple,
+    scale_y: tl.float32,
+    scale_x: tl.float32,
+    count: tl.int32,
+    ratio: tl.int32,
+    aligned: tl.int32,
+    CHANNELS: constexpr,
+) -> None:
+    settings = (grad, strides_of(grad_strides)), ratio, aligned
     fill_tiles(
-        out, (out_image, out_row, out_column), (images, height, width, channels), items,
-        boxes, count, scale_y, scale_x, _add_box, (grads, bins_high, bins_wide, ratio, aligned),
-        CHANNELS,
-    )  # fmt: skip
+        out, out_strides, boxes, items, sizes, scale_y, scale_x, count, _add_box, settings, CHANNELS
+    )
 
 
 @triton.jit
-def _add_box(runs, box, edges, corner, sizes, settings):
+def _add_box(
+    runs: tl.tuple,
+    box: tensor,
+    edges: tl.tuple,
+    corner: tl.tuple,
+    sizes: tl.tuple,
+    settings: tl.tuple,
+) -> tl.tuple:
     """Spreads each row of bins that meets the tile over its columns, and that over its rows."""
-    grads, bins_high, bins_wide, ratio, aligned = settings
-    _, height, width, channels = sizes
+    grads, ratio, aligned = settings
+    _, height, width, channels, bins_high, bins_wide = sizes
     y, x, c = corner
-    CHANNELS: tl.constexpr = runs[0].shape[1]
+    CHANNELS: constexpr = runs[0].shape[1]
     down = _axis(edges[0], edges[1], bins_high, height, ratio, aligned)
     across = _axis(edges[2], edges[3], bins_wide, width, ratio, aligned)
     for first_j in range(0, bins_wide, BINS):
@@ -254,7 +292,7 @@ def _add_box(runs, box, edges, corner, sizes, settings):
 
 
 @triton.jit
-def _accept(run, spread, taps, row):
+def _accept(run: tensor, spread: tensor, taps: tl.tuple, row: tensor) -> tensor:
     on_map, below, above, low, high = taps
     if on_map & (below == row):
         run += spread * low

@@ -2,6 +2,7 @@
 
 import triton
 import triton.language as tl
+from triton.language import constexpr, tensor
 
 from ascend_ops.npu.fused.kernels.common import kernel
 from ascend_ops.npu.fused.kernels.pooling import (
@@ -16,20 +17,22 @@ from ascend_ops.npu.fused.kernels.pooling import (
     load_run,
     per_bin,
     positions,
+    sizes_of,
     split_item,
     store_run,
+    strides_of,
 )
 from ascend_ops.npu.fused.kernels.tiles import ROWS, fill_tiles
 
-_FAR = tl.constexpr(2.0**29)
-_NAN_KEY = tl.constexpr(0x7F800001)  # one above infinity
-_NO_KEY = tl.constexpr(-0x7F800001)
-_SIGN = tl.constexpr(-0x80000000)
-_NO_TAG = tl.constexpr(0x7FFFFFFF)
+_FAR = constexpr(2.0**29)
+_NAN_KEY = constexpr(0x7F800001)  # one above infinity
+_NO_KEY = constexpr(-0x7F800001)
+_SIGN = constexpr(-0x80000000)
+_NO_TAG = constexpr(0x7FFFFFFF)
 
 
 @triton.jit
-def _nearest(value):
+def _nearest(value: tensor) -> tensor:
     """Halves away from zero. floor(value + 0.5) would be wrong at 0.49999997."""
     value = clamp(value, -_FAR, _FAR)
     whole = value.to(tl.int32)
@@ -38,35 +41,44 @@ def _nearest(value):
 
 
 @triton.jit
-def _axis(low, high, bins, size):
+def _axis(low: tensor, high: tensor, bins: tensor, size: tensor) -> tl.tuple:
     first = _nearest(low)
     length = tl.maximum(_nearest(high) - first + 1, 1)
     return first, per_bin(length.to(tl.float32), bins), size
 
 
 @triton.jit
-def _start(axis, bin):
+def _start(axis: tl.tuple, bin: tensor) -> tensor:
     first, step, size = axis
     return clamp(floor(tl.cast(bin, tl.float32) * step) + first, 0, size)
 
 
 @triton.jit
-def _end(axis, bin):
+def _end(axis: tl.tuple, bin: tensor) -> tensor:
     first, step, size = axis
     return clamp(ceil(tl.cast(bin + 1, tl.float32) * step) + first, 0, size)
 
 
 @kernel
 def forward(
-    out, out_box, out_row, out_column,
-    map, map_image, map_row, map_column,
-    boxes, items, images, height, width, channels, bins_high, bins_wide, scale_y, scale_x,
-    argmax, argmax_box, argmax_row, argmax_column, wants_argmax,
-    CHANNELS: tl.constexpr,
-):  # fmt: skip
+    out: tensor,
+    out_strides: tl.tuple,
+    map: tensor,
+    map_strides: tl.tuple,
+    boxes: tensor,
+    items: tl.int32,
+    sizes: tl.tuple,
+    scale_y: tl.float32,
+    scale_x: tl.float32,
+    argmax: tensor,
+    argmax_strides: tl.tuple,
+    wants_argmax: tl.int32,
+    CHANNELS: constexpr,
+) -> None:
     """An item is a block of one box's bins and channels, taken a window of columns at a time."""
-    out_strides, map_strides = (out_box, out_row, out_column), (map_image, map_row, map_column)
-    argmax_strides = argmax_box, argmax_row, argmax_column
+    images, height, width, channels, bins_high, bins_wide = sizes_of(sizes)
+    out_strides, map_strides = strides_of(out_strides), strides_of(map_strides)
+    argmax_strides = strides_of(argmax_strides)
     for item in range(tl.program_id(0), items, tl.num_programs(0)):
         box, first_i, j, c = split_item(item, bins_high, bins_wide, channels, BINS, BINS, CHANNELS)
         sound, image, edges = load_box(boxes, box, images, scale_y, scale_x)
@@ -95,7 +107,9 @@ def forward(
 
 
 @triton.jit
-def _column_maxima(plane, rows, columns, held, CHANNELS: tl.constexpr):
+def _column_maxima(
+    plane: tl.tuple, rows: tl.tuple, columns: tl.tuple, held: tl.tuple, CHANNELS: constexpr
+) -> tl.tuple:
     """Each column's first maximum; columns a window apart count as one.
 
     It comes as an integer key in the values' order, NaN highest, and a tag in the cells' order.
@@ -122,7 +136,14 @@ def _column_maxima(plane, rows, columns, held, CHANNELS: tl.constexpr):
 
 
 @triton.jit
-def _bin_maxima(column_keys, column_tags, across, j, count, has_rows):
+def _bin_maxima(
+    column_keys: tensor,
+    column_tags: tensor,
+    across: tl.tuple,
+    j: tensor,
+    count: tensor,
+    has_rows: tensor,
+) -> tl.tuple:
     """The values and cells of `count` bins from `j`, whose window begins with the first."""
     keys = tl.zeros([BINS, column_keys.shape[1]], tl.int32)
     tags = keys - 2
@@ -144,27 +165,40 @@ def _bin_maxima(column_keys, column_tags, across, j, count, has_rows):
 
 @kernel
 def backward(
-    out, out_image, out_row, out_column,
-    grad, grad_box, grad_row, grad_column,
-    boxes, count, items, images, height, width, channels, bins_high, bins_wide, scale_y, scale_x,
-    argmax, argmax_box, argmax_row, argmax_column,
-    CHANNELS: tl.constexpr,
-):  # fmt: skip
-    grads = grad, (grad_box, grad_row, grad_column)
-    cells = argmax, (argmax_box, argmax_row, argmax_column)
+    out: tensor,
+    out_strides: tl.tuple,
+    grad: tensor,
+    grad_strides: tl.tuple,
+    boxes: tensor,
+    items: tl.int32,
+    sizes: tl.tuple,
+    scale_y: tl.float32,
+    scale_x: tl.float32,
+    count: tl.int32,
+    argmax: tensor,
+    argmax_strides: tl.tuple,
+    CHANNELS: constexpr,
+) -> None:
+    settings = (grad, strides_of(grad_strides)), (argmax, strides_of(argmax_strides))
     fill_tiles(
-        out, (out_image, out_row, out_column), (images, height, width, channels), items,
-        boxes, count, scale_y, scale_x, _add_box, (grads, cells, bins_high, bins_wide), CHANNELS,
-    )  # fmt: skip
+        out, out_strides, boxes, items, sizes, scale_y, scale_x, count, _add_box, settings, CHANNELS
+    )
 
 
 @triton.jit
-def _add_box(runs, box, edges, corner, sizes, settings):
+def _add_box(
+    runs: tl.tuple,
+    box: tensor,
+    edges: tl.tuple,
+    corner: tl.tuple,
+    sizes: tl.tuple,
+    settings: tl.tuple,
+) -> tl.tuple:
     """Each bin that meets the tile offers its gradient to the cell that its argmax names."""
-    grads, argmax, bins_high, bins_wide = settings
-    _, height, width, channels = sizes
+    grads, argmax = settings
+    _, height, width, channels, bins_high, bins_wide = sizes
     y, x, c = corner
-    CHANNELS: tl.constexpr = runs[0].shape[1]
+    CHANNELS: constexpr = runs[0].shape[1]
     down = _axis(edges[0], edges[1], bins_high, height)
     across = _axis(edges[2], edges[3], bins_wide, width)
     for i in range(bins_high):
@@ -184,7 +218,9 @@ def _add_box(runs, box, edges, corner, sizes, settings):
 
 
 @triton.jit
-def _accept(run, offer, row, top, bottom, width):
+def _accept(
+    run: tensor, offer: tl.tuple, row: tensor, top: tensor, bottom: tensor, width: tensor
+) -> tensor:
     grad, cell = offer
     if (top <= row) & (row < bottom):
         run += tl.where((cell - row * width).to(tl.float32) == positions(WINDOW), grad, 0.0)

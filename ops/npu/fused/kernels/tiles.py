@@ -6,29 +6,39 @@ cleared beforehand, nothing is added atomically, and the sums are the same in ev
 
 import triton
 import triton.language as tl
+from triton.language import constexpr, tensor
 
-from ascend_ops.npu.fused.kernels.pooling import WINDOW, address, load_box, split_item, store_run
+from ascend_ops.npu.fused.kernels.pooling import (
+    WINDOW,
+    address,
+    load_box,
+    sizes_of,
+    split_item,
+    store_run,
+    strides_of,
+)
 
-ROWS = tl.constexpr(4)  # a tile is this many runs of WINDOW columns
-_SCAN = tl.constexpr(64)  # boxes tested at once
+ROWS = constexpr(4)  # a tile is this many runs of WINDOW columns
+_SCAN = constexpr(64)  # boxes tested at once
 
 
 @triton.jit
 def fill_tiles(
-    out,
-    strides,
-    sizes,
-    items,
-    boxes,
-    count,
-    scale_y,
-    scale_x,
-    add_box,
-    settings,
-    CHANNELS: tl.constexpr,
-):
+    out: tensor,
+    strides: tl.tuple,
+    boxes: tensor,
+    items: tensor,
+    sizes: tl.tuple,
+    scale_y: tensor,
+    scale_x: tensor,
+    count: tensor,
+    add_box: constexpr,
+    settings: tl.tuple,
+    CHANNELS: constexpr,
+) -> None:
     """`add_box(runs, box, edges, corner, sizes, settings)` gives the runs with a box's share."""
-    images, height, width, channels = sizes
+    strides, sizes = strides_of(strides), sizes_of(sizes)
+    images, height, width, channels, _, _ = sizes
     one = tl.minimum(items, 1).to(tl.float32)
     for item in range(tl.program_id(0), items, tl.num_programs(0)):
         image, y, x, c = split_item(item, height, width, channels, ROWS, WINDOW, CHANNELS)
@@ -51,7 +61,16 @@ def fill_tiles(
 
 
 @triton.jit
-def _boxes_near(boxes, first, count, image, scale_y, scale_x, y, x):
+def _boxes_near(
+    boxes: tensor,
+    first: tensor,
+    count: tensor,
+    image: tensor,
+    scale_y: tensor,
+    scale_x: tensor,
+    y: tensor,
+    x: tensor,
+) -> tensor:
     """The offsets from `first` of the boxes that may touch a tile, and _SCAN for the others."""
     box, field = tl.arange(0, _SCAN)[:, None], tl.arange(0, 8)[None, :]
     inside = (box < count - first) & (field < 5)
@@ -63,17 +82,17 @@ def _boxes_near(boxes, first, count, image, scale_y, scale_x, y, x):
 
 
 @triton.jit
-def _next_box(near, after):
+def _next_box(near: tensor, after: tensor) -> tensor:
     return tl.min(tl.where(near > tl.cast(after, tl.float32), near, _SCAN), 0).to(tl.int32)
 
 
 @triton.jit
-def _field(rows, which: tl.constexpr):
+def _field(rows: tensor, which: constexpr) -> tensor:
     return tl.sum(tl.where(tl.arange(0, 8).to(tl.float32)[None, :] == which, rows, 0.0), 1)
 
 
 @triton.jit
-def _reaches(a, b, first, size):
+def _reaches(a: tensor, b: tensor, first: tensor, size: tensor) -> tensor:
     # Rounding, the shift by half a cell and a sample's second cell all stay within this.
     margin = 2.5 + 1e-6 * (tl.abs(a) + tl.abs(b))
     low, high = first.to(tl.float32) - margin, (first + size).to(tl.float32) + margin

@@ -66,7 +66,7 @@ sanitize: build/sanitize/built
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	$(BIN)/python tests/fuzz.py --calls $(CALLS) $(ARGS)
 
-bench: .venv-torchvision/has-wheel .venv/has-test .venv/has-torch-npu .venv/has-triton-ascend
+bench: .venv-torchvision/has-openvino .venv/has-test .venv/has-torch-npu .venv/has-triton-ascend
 	$(PEER)/python benchmarks/run.py $(ARGS)
 	$(EMULATE) --chip a2 $(BIN)/python benchmarks/npu_launches.py
 	$(EMULATE) --chip 950 $(BIN)/python benchmarks/npu_launches.py
@@ -121,6 +121,11 @@ build/wheel/built: .venv/has-torch $(SOURCES) | .venv/has-test
 	$(PYTHON) -m venv $*
 	$*/bin/pip install -q $(PACKAGES) numpy pytest hypothesis
 	$*/bin/pip install -q --no-deps --force-reinstall build/wheel/*.whl
+	touch $@
+
+# OpenVINO needs only NumPy. Its other dependency is telemetry.
+.venv-torchvision/has-openvino: .venv-torchvision/has-wheel
+	$(PEER)/pip install -q --no-deps openvino==2026.5.1
 	touch $@
 
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all

@@ -1,4 +1,4 @@
-"""Draws the headline results: ours, the faster peer and the memory limit, case by case."""
+"""Draws the headline results: ours, the fastest peer and the memory limit, case by case."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +31,7 @@ def draw(results: list[Result], path: Path) -> None:
     ]
     axes.hlines(rows, ours, peers, color="0.85", zorder=1)
     axes.scatter(ours, rows, color="#c7000b", label=OURS, zorder=3)
-    axes.scatter(peers, rows, color="0.4", label="the faster peer")
+    axes.scatter(peers, rows, color="0.4", label="the fastest peer")
     axes.scatter(
         [time for time, _ in limits],
         [row for _, row in limits],

@@ -14,9 +14,10 @@ Contender = Callable[[], Any]
 OURS = "ascend_ops"
 _SAMPLE_SECONDS = 0.02
 _ROUNDS = 15
-_FEWEST_ROUNDS = 5
-_CASE_SECONDS = 10.0
-_SLOW_SECONDS = 1.5
+_FEWEST_ROUNDS = 3
+_CONTENDER_SECONDS = 1.5
+_SLOW_SECONDS = 0.25
+_SPIN_SECONDS = 0.01  # for which a library's idle threads keep their cores
 
 
 @dataclass
@@ -44,11 +45,11 @@ def time_interleaved(contenders: dict[str, Contender]) -> dict[str, Timing]:
     """Seconds per call. Contenders take turns, so that drift in the machine hits all alike."""
     first = {name: _seconds_per_call(call, 1) for name, call in contenders.items()}
     samples: dict[str, list[float]] = {name: [] for name in contenders}
-    deadline = time.perf_counter() + _CASE_SECONDS
     for turn in range(_ROUNDS):
-        if turn >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
-            break
         for name, call in contenders.items():
+            if turn >= _FEWEST_ROUNDS and sum(samples[name]) > _CONTENDER_SECONDS:
+                continue
+            time.sleep(_SPIN_SECONDS)
             if first[name] < _SLOW_SECONDS:
                 call()  # wakes the threads, caches and free pages that idled in the others' turns
             repeats = max(1, min(2000, int(_SAMPLE_SECONDS / first[name])))

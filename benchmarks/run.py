@@ -18,12 +18,14 @@ from ascend_ops.library import cpu
 
 CALL_OVERHEAD = 15e-6  # the most that any call may take over its peer's time
 MOST_GROWTH = 12  # of time and memory, for ten times the work
+LIBRARIES = ("torch", "torchvision", "onnxruntime", "openvino")
 SECTIONS = ("headline", "tiny", "cliffs", "one-thread", "growth", "detector", "onnx")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=SECTIONS)
+    parser.add_argument("--operators", nargs="+", choices=suites.FILES, default=suites.FILES)
     parser.add_argument("--match", default="", help="a pattern for 'operator case'")
     parser.add_argument("--kernel", choices=cpu.WIDTHS, default=cpu.kernel_name())
     parser.add_argument("--threads", type=int, default=2)
@@ -34,7 +36,7 @@ def main() -> None:
     def chosen(cases: Iterable[Case]) -> Iterator[Case]:
         return (c for c in cases if re.search(options.match, f"{c.operator} {c.name}"))
 
-    libraries = ", ".join(f"{n} {version(n)}" for n in ("torch", "torchvision", "onnxruntime"))
+    libraries = ", ".join(f"{name} {version(name)}" for name in LIBRARIES)
     print(f"{platform.machine()}, {options.kernel}, {options.threads} threads; {libraries}")
     with cpu.use_cpu_kernel(options.kernel):
         for section in options.sections:
@@ -42,9 +44,9 @@ def main() -> None:
             torch.set_num_threads(1 if section == "one-thread" else options.threads)
             print(f"\n## {section}\n")
             if section == "growth":
-                report_growth(chosen(suites.growth(1)), chosen(suites.growth(10)))
+                report_growth(*(chosen(suites.growth(options.operators, n)) for n in (1, 10)))
                 continue
-            results = report(chosen(getattr(suites, section.replace("-", "_"))()))
+            results = report(chosen(getattr(suites, section.replace("-", "_"))(options.operators)))
             if section == "headline" and results:
                 draw(results, options.chart)
                 print(f"\nChart: {options.chart}")
@@ -56,7 +58,7 @@ def report(cases: Iterable[Case]) -> list[Result]:
         "Case",
         "Ours, ms",
         "Peers, ms",
-        "Speed-up",
+        "Over the fastest",
         "Yardsticks",
         "Peak MiB: ours / peer",
         "Target",
@@ -77,7 +79,7 @@ def report(cases: Iterable[Case]) -> list[Result]:
             case.name,
             f"{milliseconds(seconds[OURS])} ±{timings[OURS].spread / 2:.0%}",
             ", ".join(f"{name} {milliseconds(seconds[name])}" for name in case.peers),
-            f"{speed['peer']:.1f}x",
+            f"{speed['peer']:.1f}x {peer}",
             ", ".join(f"{speed[name]:.2f}x {name}" for name in case.yardsticks),
             f"{peak_bytes(case.ours) / 2**20:.0f} / {peak_bytes(case.peers[peer]) / 2**20:.0f}",
             f"MISSED {', '.join(missed)}" if missed else "met" if case.must_win else "none",

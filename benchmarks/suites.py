@@ -1,7 +1,7 @@
 """The sections of the benchmark. Each gathers its cases from the operators of the table."""
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,43 +11,45 @@ from onnx_files import onnx_cases
 
 from ascend_ops.testing import TABLE
 
+FILES = tuple(dict.fromkeys(row.file for row in TABLE))
 
-def _gathered(section: str, *args: Any) -> Iterator[Case]:
-    for file in dict.fromkeys(row.file for row in TABLE):
+
+def _gathered(section: str, files: Sequence[str], *args: Any) -> Iterator[Case]:
+    for file in files:
         if cases := getattr(importlib.import_module(f"cases.{file}"), section, None):
             yield from cases(*args)
 
 
-def headline() -> Iterator[Case]:
+def headline(files: Sequence[str]) -> Iterator[Case]:
     """Cases of real sizes, with targets."""
-    return _gathered("headline")
+    return _gathered("headline", files)
 
 
-def one_thread() -> Iterator[Case]:
+def one_thread(files: Sequence[str]) -> Iterator[Case]:
     """The headline cases again, where the only target is never to be slower."""
-    return (replace(case, targets={}, yardsticks={}) for case in headline())
+    return (replace(case, targets={}, yardsticks={}) for case in headline(files))
 
 
-def detector() -> Iterator[Case]:
+def detector(_files: Sequence[str]) -> Iterator[Case]:
     for model in ("fasterrcnn_mobilenet_v3_large_fpn", "maskrcnn_resnet50_fpn"):
         yield detector_case(model, training=False)
         yield detector_case(model, training=True)
 
 
-def onnx() -> Iterator[Case]:
+def onnx(_files: Sequence[str]) -> Iterator[Case]:
     return onnx_cases()
 
 
-def tiny() -> Iterator[Case]:
+def tiny(files: Sequence[str]) -> Iterator[Case]:
     """The cost of a call."""
-    return _gathered("tiny")
+    return _gathered("tiny", files)
 
 
-def cliffs() -> Iterator[Case]:
+def cliffs(files: Sequence[str]) -> Iterator[Case]:
     """Ordinary input away from the headline cases, where a fast path could turn out slow."""
-    return _gathered("cliffs")
+    return _gathered("cliffs", files)
 
 
-def growth(factor: int) -> Iterator[Case]:
+def growth(files: Sequence[str], factor: int) -> Iterator[Case]:
     """Cases too large for the caches, with `factor` times the work."""
-    return _gathered("growth", factor)
+    return _gathered("growth", files, factor)

@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 import torchvision
 from inputs import OTHER_DTYPES, ROI, roi_inputs
 from measure import Case, Contender
 from onnx_peer import onnx_node
+from openvino import opset13
+from openvino_peer import openvino_graph
 from torch import Tensor
 
 import ascend_ops
@@ -54,6 +57,7 @@ def roi_case(
     peers: dict[str, Contender] = {"torchvision": partial(peer, input)}
     if input.dtype == torch.float32 and input.is_contiguous():
         peers["onnxruntime"] = _onnx_roi(operator, input, boxes, scale, bins, ratio)
+        peers["openvino"] = _openvino_roi(operator, input, boxes, scale, bins, ratio)
     return Case(operator, name, partial(ours, input, boxes), peers, tolerance=tolerance)
 
 
@@ -73,11 +77,25 @@ def _onnx_roi(
     )
 
 
-def headline(operator: str, forward_target: float) -> Iterator[Case]:
-    for backward, target in ((False, forward_target), (True, 8)):
+def _openvino_roi(
+    operator: str, input: Tensor, boxes: Tensor, scale: float, bins: int, ratio: int
+) -> Contender:
+    def pool(input: Any, boxes: Any) -> Any:
+        return opset13.roi_pooling(input, boxes, [bins] * 2, scale)
+
+    def align(input: Any, corners: Any, images: Any) -> Any:
+        return opset13.roi_align(input, corners, images, bins, bins, max(ratio, 0), scale, "avg")
+
+    if operator == "roi_pool":
+        return openvino_graph(pool, [input, boxes])
+    return openvino_graph(align, [input, boxes[:, 1:], boxes[:, 0].int()])
+
+
+def headline(operator: str, forward_targets: dict[str, float]) -> Iterator[Case]:
+    for backward in (False, True):
         for name, sizes in ROI.items():
             case = roi_case(operator, name, *roi_inputs(*sizes), backward=backward)
-            yield replace(case, targets={"peer": target})
+            yield replace(case, targets={"peer": 8 if backward else forward_targets[name]})
 
 
 def tiny(operator: str) -> Iterator[Case]:

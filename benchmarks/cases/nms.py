@@ -1,15 +1,19 @@
-"""nms and batched_nms beside torchvision's and ONNX Runtime's."""
+"""nms and batched_nms beside torchvision's, ONNX Runtime's and OpenVINO's."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
 import torchvision
 from inputs import proposals, random_boxes
 from measure import Case, Contender
 from onnx import TensorProto
 from onnx_peer import onnx_node
+from openvino import opset13
+from openvino_peer import openvino_graph
 from torch import Tensor
 
 import ascend_ops
@@ -34,7 +38,19 @@ def nms_case(name: str, boxes: Tensor) -> Case:
             TensorProto.INT64,
         )
         peers["onnxruntime"] = lambda: run()[:, 2]
+        peers["openvino"] = _openvino_nms(boxes, scores)
     return Case("nms", name, lambda: ascend_ops.nms(boxes, scores, IOU_THRESHOLD), peers)
+
+
+def _openvino_nms(boxes: Tensor, scores: Tensor) -> Contender:
+    def node(*inputs: Any) -> Any:
+        limits = np.int64(len(boxes)), np.float32(IOU_THRESHOLD), np.float32(0)
+        return opset13.non_max_suppression(
+            *inputs, *map(opset13.constant, limits), sort_result_descending=False
+        )
+
+    run = openvino_graph(node, [boxes[None], scores[None, None]])
+    return lambda: run()[:, 2]
 
 
 def batched_nms_case(name: str, boxes: Tensor, categories: int) -> Case:
@@ -57,7 +73,7 @@ def _distinct_scores(boxes: Tensor) -> Tensor:
 
 
 def headline() -> Iterator[Case]:
-    for count, target in ((1000, 10), (6000, 30), (20000, 50)):
+    for count, target in ((1000, 2), (6000, 3), (20000, 5)):
         yield replace(nms_case(f"{count} boxes", proposals(count)), targets={"peer": target})
 
 

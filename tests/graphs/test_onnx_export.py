@@ -33,11 +33,12 @@ def roi_samples(dtype=torch.float32):
 
 def hostile_samples():
     """Values and boxes that ONNX leaves to the runtime."""
-    x, most = torch.randn(2, 3, 8, 8), torch.finfo().max
+    x, most = torch.randn(3, 3, 8, 8), torch.finfo().max
     x[0, 0, 5, 5], x[0, 1, 0, 0], x[1, 0, 0, 0] = math.nan, math.nan, math.inf
     x[0, 2, :4], x[0, 2, 4:, 4:], x[1, 1, 4:] = -math.inf, math.inf, -0.0
     boxes = [[0, 0, 0, 31, 31], [1, 1, 1, 30, 30], [0, 17, 17, 90, 90], [1, -90, -90, -60, -60]]
-    boxes += [[1, -1e10, -1e10, 1e10, 1e10], [1, 9, 9, 1e10, 1e10], [1, -most, 9, most, 20]]
+    # On a finite image, since RoiAlign does not sample a vast bin.
+    boxes += [[2, -1e10, -1e10, 1e10, 1e10], [2, 9, 9, 1e10, 1e10], [2, -most, 9, most, 20]]
     boxes += [[0, bad, 1, 9, 9] for bad in (math.nan, math.inf, -math.inf)]
     extremes = x.nan_to_num()
     extremes[:, :, ::2, ::2] = x[:, :, ::2, ::2]

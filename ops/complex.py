@@ -25,7 +25,7 @@ def complex(real: Tensor, imag: Tensor) -> Tensor:
         return fx_node(complex, real, imag)
     check_tensor("complex", "real", real)
     check_tensor("complex", "imag", imag)
-    return COMPLEX.op(real, imag)
+    return COMPLEX.quickly(real, imag)
 
 
 def reference(real: Tensor, imag: Tensor) -> Tensor:

@@ -41,7 +41,7 @@ def nms(
     """
     if has_proxy(boxes, scores, iou_threshold, max_output):
         return fx_node(nms, boxes, scores, iou_threshold, max_output=max_output)
-    return NMS.op(*schema_arguments("nms", boxes, scores, None, iou_threshold, max_output))
+    return NMS.quickly(*schema_arguments("nms", boxes, scores, None, iou_threshold, max_output))
 
 
 def batched_nms(
@@ -60,7 +60,9 @@ def batched_nms(
     if has_proxy(boxes, scores, idxs, iou_threshold, max_output):
         return fx_node(batched_nms, boxes, scores, idxs, iou_threshold, max_output=max_output)
     check_tensor("batched_nms", "idxs", idxs)
-    return NMS.op(*schema_arguments("batched_nms", boxes, scores, idxs, iou_threshold, max_output))
+    return NMS.quickly(
+        *schema_arguments("batched_nms", boxes, scores, idxs, iou_threshold, max_output)
+    )
 
 
 def padded_nms(
@@ -79,7 +81,7 @@ def padded_nms(
         return fx_node(padded_nms, boxes, scores, iou_threshold, max_output, idxs)
     op = "padded_nms"
     limit = as_int(op, "max_output", max_output, symbolic=True)
-    return PADDED_NMS.op(*schema_arguments(op, boxes, scores, idxs, iou_threshold, limit))
+    return PADDED_NMS.quickly(*schema_arguments(op, boxes, scores, idxs, iou_threshold, limit))
 
 
 def reference(

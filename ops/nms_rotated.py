@@ -30,7 +30,7 @@ def nms_rotated(
     if has_proxy(boxes, scores, iou_threshold, idxs, max_output):
         return fx_node(nms_rotated, boxes, scores, iou_threshold, idxs, max_output=max_output)
     arguments = schema_arguments("nms_rotated", boxes, scores, idxs, iou_threshold, max_output)
-    return NMS_ROTATED.op(*arguments)
+    return NMS_ROTATED.quickly(*arguments)
 
 
 def reference(

@@ -1,5 +1,6 @@
 """reshape: a new shape for the same elements, by torch's rules or by ONNX's."""
 
+import functools
 import importlib
 import warnings
 from collections.abc import Callable, Sequence
@@ -19,9 +20,11 @@ from ascend_ops.library.arguments import (
     traces_numpy,
 )
 from ascend_ops.library.registration import define_view
+from ascend_ops.library.shortcut import is_unobserved
 
 # Stand-ins for Tensor.reshape, by the type of a device on which that falls short.
 RESHAPE_BY_DEVICE: dict[str, Callable[[Tensor, Sequence[int]], Tensor]] = {}
+_remembered_shape = functools.lru_cache(64)(meta.reshape_shape)
 
 
 def reshape(input: Tensor, shape: Integers | Tensor, *, allowzero: bool = True) -> Tensor:
@@ -39,6 +42,9 @@ def reshape(input: Tensor, shape: Integers | Tensor, *, allowzero: bool = True) 
         return fx_node(reshape, input, shape, allowzero=allowzero)
     check_tensor("reshape", "input", input)
     allowzero = as_bool("reshape", "allowzero", allowzero)
+    if type(shape) in (tuple, list) and is_unobserved(input):
+        sizes = as_ints("reshape", "shape", shape)
+        return input.reshape(_remembered_shape(input.shape, tuple(sizes), allowzero))
     if torch.jit.is_tracing() and is_sequence(shape):
         return _traced(input, shape, allowzero)
     if traces_numpy(shape):

@@ -62,7 +62,7 @@ def roi_align(
     if has_proxy(input, boxes, output_size, spatial_scale, sampling_ratio, aligned):
         return fx_node(roi_align, input, boxes, output_size, spatial_scale, sampling_ratio, aligned)
     op = "roi_align"
-    return ROI_ALIGN.op(
+    return ROI_ALIGN.quickly(
         *schema_arguments(op, input, boxes, output_size, spatial_scale),
         as_int(op, "sampling_ratio", sampling_ratio),
         as_bool(op, "aligned", aligned),

@@ -53,7 +53,7 @@ def roi_pool(
     """
     if has_proxy(input, boxes, output_size, spatial_scale):
         return fx_node(roi_pool, input, boxes, output_size, spatial_scale)
-    return ROI_POOL.op(*schema_arguments("roi_pool", input, boxes, output_size, spatial_scale))
+    return ROI_POOL.quickly(*schema_arguments("roi_pool", input, boxes, output_size, spatial_scale))
 
 
 class RoIPool(torch.nn.Module):

@@ -8,6 +8,7 @@ from ascend_ops import meta
 from ascend_ops.library import fx_node, has_proxy
 from ascend_ops.library.arguments import Integers, as_ints, check_tensor
 from ascend_ops.library.registration import define_view
+from ascend_ops.library.shortcut import is_unobserved
 
 
 def unsqueeze(input: Tensor, axes: Integers) -> Tensor:
@@ -20,7 +21,8 @@ def unsqueeze(input: Tensor, axes: Integers) -> Tensor:
     if has_proxy(input, axes):
         return fx_node(unsqueeze, input, axes)
     check_tensor("unsqueeze", "input", input)
-    return UNSQUEEZE(input, as_ints("unsqueeze", "axes", axes))
+    run = reference if is_unobserved(input) else UNSQUEEZE
+    return run(input, as_ints("unsqueeze", "axes", axes))
 
 
 def reference(input: Tensor, axes: Sequence[int]) -> Tensor:

@@ -40,7 +40,7 @@ def var_mean(
         return fx_node(var_mean, input, dim, correction=correction, keepdim=keepdim)
     op = "var_mean"
     check_tensor(op, "input", input)
-    return VAR_MEAN.op(
+    return VAR_MEAN.quickly(
         input,
         [] if dim is None else as_ints(op, "dim", dim),
         as_float(op, "correction", correction),
@@ -113,13 +113,13 @@ def _backward(
     grad_variance, grad_mean = grads
     dims = meta.reduced_dims(input.dim(), dim)
     count = _count(input, dims)
-    terms = []
+    total = None if grad_mean is None else _spread(grad_mean, input, dims) / count
     if grad_variance is not None:
         slope = _per_degree(2 * _spread(grad_variance, input, dims), count, correction)
-        terms.append(slope * _centered(input, mean, dims))
-    if grad_mean is not None:
-        terms.append(_spread(grad_mean, input, dims) / count)
-    return sum(terms[1:], terms[0]).to(input.dtype).expand_as(input)
+        centered = _centered(input, mean, dims)
+        total = slope * centered if total is None else torch.addcmul(total, slope, centered)
+    assert total is not None
+    return total.to(input.dtype).expand_as(input)
 
 
 def _jvp(

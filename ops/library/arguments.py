@@ -67,7 +67,7 @@ def as_int(op: str, name: str, value: Any, symbolic: bool = False) -> Any:
 
 def as_ints(op: str, name: str, values: Any, symbolic: bool = False) -> list[Any]:
     """One integer counts as a sequence of one."""
-    if not is_sequence(values):
+    if type(values) is int or not is_sequence(values):
         return [as_int(op, name, values, symbolic)]
     return [as_int(op, name, value, symbolic) for value in values]
 

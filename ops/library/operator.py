@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from ascend_ops.library import batching, cpu, private, routes
 from ascend_ops.library.aclnn import Aclnn
@@ -13,6 +14,7 @@ from ascend_ops.library.derivatives import Derivatives, needs_derivative
 from ascend_ops.library.nested import tensors_in
 from ascend_ops.library.registration import define, implement, library_of
 from ascend_ops.library.routes import Route
+from ascend_ops.library.shortcut import Shortcut
 from ascend_ops.library.signature import Call, Signature
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -60,6 +62,7 @@ class Operator:
         self.routes = [self._by_reference]
         self._cpu_kernel: Callable[..., None] | None = None
         self._cpu_overlooks = signature.overlooked(signature.names)
+        self._shortcut: Shortcut | None = None
         self._substitutes: list[tuple[Callable[..., bool], Callable[..., Any]]] = []
         self._derivatives = Derivatives(self, signature.tensors)
         self._vmap = batching.Batching(self)
@@ -82,7 +85,10 @@ class Operator:
     def cpu_kernel(self, kernel: Function) -> Function:
         """Decorates `kernel(out, ...)`, which fills what the rule allocated."""
         self._cpu_kernel = self.signature.adapt("the CPU kernel", kernel, leading=1)
-        self._cpu_overlooks = self.signature.overlooked(self.signature.wanted_by(kernel, 1))
+        named = self.signature.wanted_by(kernel, 1)
+        self._cpu_overlooks = self.signature.overlooked(named)
+        serves_all = set(self.signature.defaults) <= set(named)
+        self._shortcut = Shortcut(self.rule, self._cpu_kernel) if serves_all else None
         return kernel
 
     def route(
@@ -163,6 +169,18 @@ class Operator:
         for backend in ("CPU", "CUDA", "MPS", "XPU", "PrivateUse1"):
             self._implement(f"Autocast{backend}", run)
         return rule
+
+    def quickly(self, *args: Any) -> Any:
+        """`op`, past the dispatcher where that has nothing to do.
+
+        For a public function that has given each argument its schema's type. The operator takes
+        no list of tensors and no keyword-only argument, and gives a tensor or a tuple of them.
+        """
+        if not is_compiling() and self._shortcut and cpu.width:
+            results = self._shortcut.run(self.signature.complete(args, {}))
+            if results is not None:
+                return results
+        return self.op(*args)
 
     def dispatch(self, *call: Any) -> Any:
         """`op`, with every argument by position."""

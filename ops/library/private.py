@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch._C._dynamo import eval_frame
 from torch._functorch.autograd_function import custom_function_call_vmap_helper
 from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction as SingleLevelFunction
 
 KeySet = torch._C.DispatchKeySet
@@ -23,6 +25,38 @@ without_autocast = torch._C._DisableAutocast
 
 # What reaches the Autograd key from ordinary CPU tensors: no subclass, mode or transform.
 PLAIN_CPU = (KeySet(torch.DispatchKey.CPU) | KeySet(torch.DispatchKey.AutogradCPU)).raw_repr()
+
+
+def _keys(*names: str) -> int:
+    sets = (KeySet(getattr(torch.DispatchKey, name)) for name in names)
+    return int(functools.reduce(KeySet.__or__, sets).raw_repr())
+
+
+# The second of each is inference mode's.
+_PLAIN_TENSOR = (
+    _keys("CPU", "AutocastCPU", "AutogradCPU", "ADInplaceOrView"),
+    _keys("CPU", "AutocastCPU"),
+)
+_NO_MODE = _keys("BackendSelect", "ADInplaceOrView"), _keys("BackendSelect")
+_PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """On the CPU, dense, and no subclass, wrapper or lazy negation."""
+    return (
+        type(tensor) in _PLAIN_TYPES and torch._C._dispatch_keys(tensor).raw_repr() in _PLAIN_TENSOR
+    )
+
+
+def no_mode_is_on() -> bool:
+    """Dispatch modes, transforms and tracers all add a key to the thread. The others are named."""
+    return (
+        torch._C._dispatch_tls_local_include_set().raw_repr() in _NO_MODE
+        and forward_ad._current_level < 0
+        and not torch._C._is_torch_function_mode_enabled()
+        and not torch._C._is_any_autocast_enabled()
+        and not torch._C._autograd._profiler_enabled()
+    )
 
 
 def never_trace(function: Callable[..., object]) -> None:

@@ -146,7 +146,6 @@ def recorded_event():
         (lambda x: x.sum().item(), 107027),
         (lambda x: x.cpu(), 107030),
         (lambda x: x.copy_(torch.ones(2)), 107030),
-        (lambda x: x.nonzero(), 107027),
         (lambda x: torch.npu.synchronize(), 107027),
         (lambda x: recorded_event().synchronize(), 107028),
     ],

@@ -121,11 +121,16 @@ aclError AscendEmulatorDescribeLaunch(aclrtFuncHandle* handle, const char* field
   });
 }
 
-aclError aclrtLaunchKernelWithHostArgs(aclrtFuncHandle handle, uint32_t blocks, aclrtStream stream,
-                                       aclrtLaunchKernelCfg*, void* arguments, size_t bytes,
-                                       aclrtPlaceHolderInfo*, size_t placeholders) {
+// Named by its symbol, since the headers of torch_npu 2.10.0 lack the placeholders' type.
+aclError LaunchKernel(aclrtFuncHandle, uint32_t, aclrtStream, aclrtLaunchKernelCfg*, void*, size_t,
+                      void*, size_t) __asm__("aclrtLaunchKernelWithHostArgs");
+
+aclError LaunchKernel(aclrtFuncHandle handle, uint32_t blocks, aclrtStream stream,
+                      aclrtLaunchKernelCfg*, void* arguments, size_t bytes, void*,
+                      size_t placeholders) {
+  constexpr const char* kName = "aclrtLaunchKernelWithHostArgs";
   bool python_waits = false;
-  const int status = Entry(__func__, [&] {
+  const int status = Entry(kName, [&] {
     const Launchable function = loaded.Find(loaded.functions, handle);
     python_waits = function.described_by == std::this_thread::get_id();
     if (std::lock_guard lock(loaded.mutex); function.described_by) loaded.functions.erase(handle);

@@ -34,7 +34,7 @@ class BoxBuckets {
  public:
   // With `is_parted` false there is one bucket.
   BoxBuckets(std::span<const Bounds<F>> boxes, bool is_parted) : bucket_of_(boxes.size()) {
-    if (!is_parted || boxes.size() <= 4 * kBoxesPerBucket) return;
+    if (!is_parted) return;
     std::array<std::vector<int64_t>, kMagnitudes> parts;
     for (size_t i = 0; i < boxes.size(); ++i) {
       if (boxes[i].has_area()) parts[magnitude(boxes[i])].push_back(i);
@@ -51,7 +51,7 @@ class BoxBuckets {
   int64_t operator[](int64_t box) const { return bucket_of_[box]; }
 
  private:
-  static constexpr int kBoxesPerBucket = 32, kSamplesPerBucket = 4, kMagnitudes = 32;
+  static constexpr int kBoxesPerBucket = 96, kSamplesPerBucket = 2, kMagnitudes = 32;
   using Point = std::array<F, 4>;
 
   struct Cut {

@@ -77,15 +77,16 @@ class BoxTree {
  public:
   // `boxes` are numbered from `first`. Under a negative threshold, boxes that lie apart overlap
   // too, and nothing can be passed over.
-  BoxTree(std::span<const Bounds<F>> boxes, int64_t first, F threshold)
+  BoxTree(std::span<const Bounds<F>> boxes, int64_t first, F threshold, bool is_parted)
       : boxes_(boxes),
         first_(first),
         threshold_(smaller(threshold, F{1})),
-        bucket_of_(boxes, threshold >= 0),
+        bucket_of_(boxes, is_parted && threshold >= 0),
         buckets_(bucket_of_.count()),
         leaves_(boxes.size() / kTile + buckets_.size()),
         nodes_(buckets_.size() / (kTile - 1) + kMostLevels) {
-    for (size_t box = 0; box < boxes.size(); ++box) ++buckets_[bucket_of_[box]].size;
+    for (size_t box = 0; box < boxes.size() && buckets_.size() > 1; ++box)
+      ++buckets_[bucket_of_[box]].size;
     Leaf* leaf = leaves_.get();
     for (Bucket& bucket : buckets_) leaf += ceil_div(std::exchange(bucket, {leaf, 0}).size, kTile);
 
@@ -122,12 +123,14 @@ class BoxTree {
     const Bounds<F>& bounds = boxes_[box - first_];
     if (is_idle(bounds)) return false;
     const Search search{{bounds, threshold_}, box, bucket_of_[box - first_], overlaps};
+    if (buckets_.size() >= kBucketsInCache) prefetch_home(box + 4);
     // Its own bucket is the likeliest, and so comes first.
     return in_bucket(search, search.home) || (height_ && below_node(search, height_ - 1, 0));
   }
 
  private:
   static constexpr int kMostLevels = 16;
+  static constexpr size_t kBucketsInCache = 256;
 
   struct Leaf {
     BoundsTile<F> bounds;
@@ -151,6 +154,18 @@ class BoxTree {
   };
 
   bool is_idle(const Bounds<F>& box) const { return threshold_ >= 0 && !box.has_area(); }
+
+  // Boxes come in the order of their numbers, but from all over the scene.
+  ALWAYS_INLINE void prefetch_home(int64_t box) const {
+    if (box - first_ >= std::ssize(boxes_)) return;
+    const int64_t place = bucket_of_[box - first_];
+    const auto fetch = [](const void* start, int64_t bytes) {
+      for (int64_t i = 0; i < bytes; i += 64)
+        __builtin_prefetch(static_cast<const char*>(start) + i);
+    };
+    fetch(buckets_[place].leaves, ceil_div(buckets_[place].size, kTile) * sizeof(Leaf));
+    fetch(&levels_[0][place / kTile], sizeof(Node));
+  }
 
   bool below_node(const Search& search, int level, int64_t place) const {
     const Node& node = levels_[level][place];

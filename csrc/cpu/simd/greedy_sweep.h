@@ -42,6 +42,39 @@ std::vector<Keyed> best_rows(const Array& scores, int64_t count) {
   return rows;
 }
 
+// The boxes kept in one category. Often they stay too few to repay the making of buckets.
+template <class F>
+class KeptBoxes {
+ public:
+  KeptBoxes(std::span<const Bounds<F>> boxes, int64_t begin, int64_t end, F threshold)
+      : boxes_(boxes.subspan(begin, end - begin)), begin_(begin), threshold_(threshold) {
+    tree_.emplace(boxes_, begin_, threshold_, false);
+  }
+
+  int64_t size() const { return size_; }
+
+  bool has_overlap(int64_t box, const OverlapsAny& overlaps) const {
+    return tree_->has_overlap(box, overlaps);
+  }
+
+  void add(int64_t box) {
+    if (size_ < kFew) few_[size_] = box;
+    if (size_++ == kFew) {
+      tree_.emplace(boxes_, begin_, threshold_, true);
+      for (int64_t earlier : few_) tree_->add(earlier);
+    }
+    tree_->add(box);
+  }
+
+ private:
+  static constexpr int64_t kFew = 192;
+
+  std::span<const Bounds<F>> boxes_;
+  int64_t begin_, size_ = 0, few_[kFew];
+  F threshold_;
+  std::optional<BoxTree<F>> tree_;
+};
+
 // Decides boxes that lie in the order of their categories, and within those of their scores.
 template <class F>
 class GreedySweep {
@@ -78,14 +111,10 @@ class GreedySweep {
  private:
   static constexpr int64_t kLargeCategory = 4096, kBatch = 128, kSearchCost = 512;
 
-  BoxTree<F> tree_for(int64_t begin, int64_t end) const {
-    return {boxes_.subspan(begin, end - begin), begin, threshold_};
-  }
-
   // Among those in the range that have stayed so far.
   void sweep_alone(int64_t begin, int64_t end) {
     if (end - begin < 2) return;
-    BoxTree<F> kept = tree_for(begin, end);
+    KeptBoxes<F> kept(boxes_, begin, end, threshold_);
     for (int64_t box = begin; box < end; ++box) {
       stays_[box] = stays_[box] && !kept.has_overlap(box, overlaps_);
       if (stays_[box]) kept.add(box);
@@ -94,12 +123,13 @@ class GreedySweep {
 
   // A batch meets the boxes kept before it in parallel; only the order within it is serial.
   void sweep_together(int64_t begin, int64_t end, Interruptions& interruptions) {
-    BoxTree<F> kept = tree_for(begin, end);
-    const bool is_shared = thread_count() > 1;
-    for (int64_t count = 0; begin < end && count < limit_; begin += kBatch, interruptions.check()) {
-      const int64_t size = std::min(kBatch, end - begin);
+    KeptBoxes<F> kept(boxes_, begin, end, threshold_);
+    for (; begin < end && kept.size() < limit_; begin += kBatch, interruptions.check()) {
+      const int64_t size = std::min(kBatch, end - begin),
+                    cost = std::min(kept.size(), 4 * kSearchCost);
+      const bool is_shared = threads_for(size * cost) > 1;
       if (is_shared) {
-        parallel_ranges(size, std::min(count, 4 * kSearchCost), [&](int64_t from, int64_t to) {
+        parallel_ranges(size, cost, [&](int64_t from, int64_t to) {
           for (int64_t box = begin + from; box < begin + to; ++box)
             stays_[box] = !kept.has_overlap(box, overlaps_);
         });
@@ -107,7 +137,7 @@ class GreedySweep {
       }
       for (int64_t box = begin; box < begin + size; ++box) {
         if (!is_shared) stays_[box] = !kept.has_overlap(box, overlaps_);
-        if (stays_[box]) kept.add(box), ++count;
+        if (stays_[box]) kept.add(box);
       }
     }
   }

@@ -1,6 +1,8 @@
 """The fused routes of nms, batched_nms and padded_nms."""
 
 import math
+from collections.abc import Sequence
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -12,19 +14,18 @@ from ascend_ops.nms import NMS, PADDED_NMS
 from ascend_ops.npu.fused.launch import DTYPES, fused_route, launch
 from ascend_ops.npu.fused.sweep import suppress
 
-MAX_BOXES = 2**21  # each takes 72 bytes of scratch, and more in the sort
+MAX_BOXES = 2**21  # each takes up to 88 bytes of scratch, and more in the sort
 
-_PREPARED_AT_ONCE = 128
-_COMPARED_AT_ONCE = 1024
+_TILES = 128, 1024  # boxes prepared and compared at once
 
 
-def _declines(boxes: Tensor, scores: Tensor) -> str | None:
+def declines(boxes: Tensor, scores: Tensor) -> str | None:
     if scores.dtype is torch.float64:
         return "it has no float64"
     return f"it takes at most {MAX_BOXES} boxes" if len(boxes) > MAX_BOXES else None
 
 
-@fused_route(NMS, DTYPES + INTEGERS, _declines)
+@fused_route(NMS, DTYPES + INTEGERS, declines)
 def _fused(
     out: Tensor,
     boxes: Tensor,
@@ -39,7 +40,7 @@ def _fused(
         out.resize_(int(count))
 
 
-@fused_route(PADDED_NMS, DTYPES + INTEGERS, _declines)
+@fused_route(PADDED_NMS, DTYPES + INTEGERS, declines)
 def _padded_fused(
     out: tuple[Tensor, Tensor],
     boxes: Tensor,
@@ -61,24 +62,39 @@ def _fill(
 ) -> None:
     from ascend_ops.npu.fused.kernels import nms as kernels
 
+    thresholds = Threshold.of(iou)
+    fill_kept(kept, count, boxes, scores, idxs, kernels, (), thresholds, _TILES)
+
+
+def fill_kept(
+    kept: Tensor,
+    count: Tensor,
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor | None,
+    kernels: ModuleType,
+    aids: Sequence[Tensor],
+    thresholds: Sequence[float],
+    tiles: tuple[int, int],
+) -> None:
+    """For the shape in `kernels`: `aids` go to `prepare`, and `thresholds` to `mark_overlaps`."""
     length = len(boxes)
     boxes = boxes if boxes.is_floating_point() else boxes.float()
-    table = boxes.new_empty(7, length, dtype=torch.float32)
+    table = boxes.new_empty(kernels.FIELDS.value + 2, length, dtype=torch.float32)
     keys = boxes.new_empty(length, dtype=torch.float32)
     words = table.t() if idxs is None else _as_words(idxs)  # without categories, any pointer does
     word_count = 0 if idxs is None else words.shape[1]
     strides = *boxes.stride(), scores.stride(0), words.stride(0)
-    arguments = scores, words, table, keys, length, *strides, word_count
-    tiles = math.ceil(length / _PREPARED_AT_ONCE)
-    launch(kernels.prepare, tiles, boxes, *arguments, TILE=_PREPARED_AT_ONCE)
+    arguments = scores, words, table, keys, *aids, length, *strides, word_count
+    launch(kernels.prepare, math.ceil(length / tiles[0]), boxes, *arguments, TILE=tiles[0])
 
     order = keys.sort(descending=True, stable=True).indices
     bits = table.view(torch.int32)
     negative_zero = None if idxs is None else -(2**31) * idxs.is_floating_point()
     suppress(
         *(kept, count, order, kernels.mark_overlaps),
-        *(bits, bits.index_select(1, order), length, negative_zero, *Threshold.of(iou)),
-        TILE=_COMPARED_AT_ONCE,
+        *(bits, bits.index_select(1, order), length, negative_zero, *thresholds),
+        TILE=tiles[1],
     )
 
 

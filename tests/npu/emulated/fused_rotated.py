@@ -2,12 +2,14 @@
 
 import pytest
 import torch
+from fused_kernels import assert_lean
 from rotated_boxes import HARD_BOXES, assert_exact_ious
 
 import ascend_emulator
 import ascend_ops
 from ascend_ops.npu import use_route
 from ascend_ops.testing.rows.box_iou_rotated import rotated_boxes
+from ascend_ops.testing.table import normal
 
 MIB = 2**20
 
@@ -36,3 +38,23 @@ def test_stock_launches_grow_by_blocks_of_pairs_and_scratch_does_not():
     costs = costs_of_the_cpus_ious(1000, 600, "stock")
 
     assert costs.launches <= 400 and costs.scratch <= 160 * MIB
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(101, 500), (47, 90), (3000, 5)])
+def test_the_fused_iou_takes_three_lean_launches_whatever_the_shape(rows, columns):
+    with ascend_emulator.record() as calls:
+        costs = costs_of_the_cpus_ious(rows, columns, "fused")
+
+    assert costs.launches == 3 and costs.scratch <= 32 * (rows + columns) + 4 * rows * columns
+    assert_lean(calls)
+
+
+def test_the_fused_nms_sends_only_its_count_to_the_host():
+    arguments = rotated_boxes(700, 200), normal(700), 0.05, torch.arange(700) % 2
+    on_npu = [x.npu() if torch.is_tensor(x) else x for x in arguments]
+    with use_route("fused"), ascend_emulator.record() as calls, ascend_emulator.costs() as costs:
+        kept = ascend_ops.nms_rotated(*on_npu, max_output=100)  # which takes two blocks
+
+    assert kept.cpu().equal(ascend_ops.nms_rotated(*arguments)[:100])
+    assert costs.launches <= 8 and costs.to_host <= 8
+    assert_lean(calls)

@@ -1,16 +1,20 @@
-"""The overlaps of upright boxes, for `sweep`.
-
-Boxes are the columns of an int32 table. Its rows are the bits of float32 x1, y1, x2, y2 and area,
-and then the two halves of the category.
-"""
+"""The overlaps of upright boxes, for `sweep`. Their table's floats are x1, y1, x2, y2 and area."""
 
 import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
 from ascend_ops.npu.fused.kernels.common import kernel, larger, smaller
-from ascend_ops.npu.fused.kernels.sweep import GROUP, bit_value, kept_so_far, store_sort_keys
+from ascend_ops.npu.fused.kernels.marks import (
+    group_size,
+    in_one_category,
+    load_member,
+    mark_block,
+    store_categories,
+)
+from ascend_ops.npu.fused.kernels.sweep import bit_value, store_sort_keys
 
+FIELDS = constexpr(5)
 _IN_DOUBT = constexpr(2.0**20)  # more than the bits of any word add up to
 
 
@@ -29,10 +33,7 @@ def prepare(
     category_words: tl.int32,
     TILE: constexpr,
 ) -> None:
-    """Fills `table` and the sort's `keys` from the arguments, in whatever layout they came.
-
-    A category is up to two words, of which the last becomes its high half.
-    """
+    """Fills `table` and the sort's `keys` from the arguments, in whatever layout they came."""
     for first in range(tl.program_id(0) * TILE, length, tl.num_programs(0) * TILE):
         store_sort_keys(keys, scores, score_stride, length, first, TILE)
 
@@ -43,14 +44,11 @@ def prepare(
             for column in (0, 1, 2, 3)
         ]
         floats = x1, y1, x2, y2, (x2 - x1) * (y2 - y1)
-        for row in tl.static_range(5):
+        for row in tl.static_range(FIELDS):
             tl.store(table + row * length + places, floats[row], inside)
 
-        for word in range(2):
-            source = categories + word + places * category_stride
-            present = places < tl.where(word < category_words, length, 0)
-            values = tl.load(source, present, other=0).to(tl.float32)
-            tl.store(table + (5 + (word + category_words) % 2) * length + places, values, inside)
+        source = categories, category_stride, category_words
+        store_categories(table + FIELDS * length, source, places, length)
 
 
 @kernel
@@ -74,49 +72,14 @@ def mark_overlaps(
     BLOCK: constexpr,
     TILE: constexpr,
 ) -> None:
-    """Fills `overlaps` as `sweep` reads it. Each program takes a share of the groups.
-
-    `negative_zero` is the high half of a category that equals 0, or None without categories. The
-    last six values are a `Threshold`, as the route defines it.
-    """
-    share, shares = tl.program_id(0), tl.num_programs(0)
-    threshold = below, above, lift, head, middle, tail
-    layout = length, negative_zero
-    block = sorted_table + start
-    total = kept_so_far(count, start)
-    for left in range(0, tl.where(total < limit, size, 0), TILE):
-        columns = left + tl.arange(0, TILE)
-        boxes = _load_boxes(block + columns, columns < size, layout)
-
-        removed = tl.zeros([TILE], tl.float32)
-        for first in range(share * GROUP, total, shares * GROUP):
-            group = table, kept + first, total - first
-            removed += tl.abs(_words(boxes, group, layout, threshold))
-        tl.store(overlaps + share * BLOCK + columns, smaller(removed, 1.0).to(tl.int16))
-
-        for first in range(share * GROUP, tl.minimum(left + TILE, size), shares * GROUP):
-            words = _words(boxes, (block + first, None, size - first), layout, threshold)
-            tl.store(overlaps + (shares + first // GROUP) * BLOCK + columns, words.to(tl.int16))
-
-
-@triton.jit
-def _load_boxes(columns: tensor, inside: tensor, layout: tl.tuple) -> tl.tuple:
-    length, negative_zero = layout
-    other = None if inside is None else 0
-    rows = [tl.load(columns + row * length, inside, other) for row in (0, 1, 2, 3, 4, 5, 6)]
-    x1, y1, x2, y2, area = [bits.to(tl.float32, bitcast=True) for bits in rows[:5]]
-    low, high = rows[5:]
-    if negative_zero is not None:
-        high = tl.where((low == 0) & (high == negative_zero), 0, high)
-    return x1, y1, x2, y2, area, low, high
+    """See `mark_block`. The last six values are a `Threshold`, as the route defines it."""
+    block, threshold = (start, size, limit), (below, above, lift, head, middle, tail)
+    tables = table, sorted_table, (length, negative_zero)
+    mark_block(overlaps, kept, count, block, tables, threshold, _words, FIELDS, BLOCK, TILE)
 
 
 @triton.jit
 def _words(boxes: tl.tuple, group: tl.tuple, layout: tl.tuple, threshold: tl.tuple) -> tensor:
-    """For each of `boxes`, a bit for each box of `group` that overlaps it.
-
-    `group` is a table, the indices of its columns or None for the first, and how many are left.
-    """
     words = _add_bits(boxes, group, layout, threshold, EXACT=False)
     if tl.max(words, propagate_nan=True) > _IN_DOUBT / 2:
         words = _add_bits(boxes, group, layout, threshold, EXACT=True)
@@ -127,12 +90,10 @@ def _words(boxes: tl.tuple, group: tl.tuple, layout: tl.tuple, threshold: tl.tup
 def _add_bits(
     boxes: tl.tuple, group: tl.tuple, layout: tl.tuple, threshold: tl.tuple, EXACT: constexpr
 ) -> tensor:
-    table, indices, size = group
     below, above = threshold[:2]
     words = tl.zeros_like(boxes[0])
-    for place in range(tl.minimum(size, GROUP)):
-        column = place if indices is None else tl.load(indices + place)
-        box = _load_boxes(table + column, None, layout)
+    for place in range(group_size(group)):
+        box = load_member(group, place, layout, FIELDS)
         shared, union = _shared_and_union(boxes, box)
         # Rounding keeps order, so one product each way decides all but the closest calls.
         is_above = shared > union * above
@@ -142,9 +103,7 @@ def _add_bits(
             bits = tl.where(is_above, bit_value(place), 0.0)
         else:
             bits = tl.where(is_above, bit_value(place), tl.where(may_be_above, _IN_DOUBT, 0.0))
-        if layout[1] is not None:  # there are categories
-            bits = tl.where((boxes[5] == box[5]) & (boxes[6] == box[6]), bits, 0.0)
-        words += bits
+        words += in_one_category(bits, boxes, box, layout)
     return words
 
 

@@ -1,0 +1,96 @@
+"""Marks overlaps for `sweep`, given a way to compare boxes of some shape.
+
+Boxes are the columns of an int32 table, whose rows are the bits of the shape's `FIELDS` float32
+values, and then the two halves of the category. A `layout` is the table's
+length, and the high half of a category that equals 0, or None without categories. A `group` is a
+table, the indices of its columns or None for the first, and how many are left.
+"""
+
+import triton
+import triton.language as tl
+from triton.language import constexpr, tensor
+
+from ascend_ops.npu.fused.kernels.common import smaller
+from ascend_ops.npu.fused.kernels.sweep import GROUP, kept_so_far
+
+
+@triton.jit
+def store_categories(rows: tensor, source: tl.tuple, places: tensor, length: tensor) -> None:
+    """A category is up to two words, of which the last becomes its high half."""
+    categories, stride, words = source
+    for word in range(2):
+        present = places < tl.where(word < words, length, 0)
+        values = tl.load(categories + word + places * stride, present, other=0).to(tl.float32)
+        tl.store(rows + (word + words) % 2 * length + places, values, places < length)
+
+
+@triton.jit
+def mark_block(
+    overlaps: tensor,
+    kept: tensor,
+    count: tensor,
+    block: tl.tuple,
+    tables: tl.tuple,
+    threshold: tl.tuple,
+    WORDS: constexpr,
+    FIELDS: constexpr,
+    BLOCK: constexpr,
+    TILE: constexpr,
+) -> None:
+    """Fills `overlaps` as `sweep` reads it. Each program takes a share of the groups.
+
+    `WORDS(boxes, group, layout, threshold)` gives, for each of `boxes`, a bit for each box of
+    `group` that overlaps it.
+    """
+    start, size, limit = block
+    table, sorted_table, layout = tables
+    share, shares = tl.program_id(0), tl.num_programs(0)
+    own = sorted_table + start
+    total = kept_so_far(count, start)
+    for left in range(0, tl.where(total < limit, size, 0), TILE):
+        columns = left + tl.arange(0, TILE)
+        boxes = _load_boxes(own + columns, columns < size, layout, FIELDS)
+
+        removed = tl.zeros([TILE], tl.float32)
+        for first in range(share * GROUP, total, shares * GROUP):
+            group = table, kept + first, total - first
+            removed += tl.abs(WORDS(boxes, group, layout, threshold))
+        tl.store(overlaps + share * BLOCK + columns, smaller(removed, 1.0).to(tl.int16))
+
+        for first in range(share * GROUP, tl.minimum(left + TILE, size), shares * GROUP):
+            words = WORDS(boxes, (own + first, None, size - first), layout, threshold)
+            tl.store(overlaps + (shares + first // GROUP) * BLOCK + columns, words.to(tl.int16))
+
+
+@triton.jit
+def group_size(group: tl.tuple) -> tensor:
+    return tl.minimum(group[2], GROUP)
+
+
+@triton.jit
+def load_member(group: tl.tuple, place: tensor, layout: tl.tuple, FIELDS: constexpr) -> tl.tuple:
+    table, indices = group[:2]
+    column = place if indices is None else tl.load(indices + place)
+    return _load_boxes(table + column, None, layout, FIELDS)
+
+
+@triton.jit
+def in_one_category(bits: tensor, a: tl.tuple, b: tl.tuple, layout: tl.tuple) -> tensor:
+    if layout[1] is not None:
+        bits = tl.where((a[-2] == b[-2]) & (a[-1] == b[-1]), bits, 0.0)
+    return bits
+
+
+@triton.jit
+def _load_boxes(columns: tensor, inside: tensor, layout: tl.tuple, FIELDS: constexpr) -> tl.tuple:
+    length, negative_zero = layout
+    other = None if inside is None else 0
+    low = tl.load(columns + FIELDS * length, inside, other)
+    high = tl.load(columns + (FIELDS + 1) * length, inside, other)
+    if negative_zero is not None:
+        high = tl.where((low == 0) & (high == negative_zero), 0, high)
+    box = low, high
+    for row in tl.static_range(FIELDS - 1, -1, -1):
+        value = tl.load(columns + row * length, inside, other).to(tl.float32, bitcast=True)
+        box = (value,) + box  # noqa: RUF005  (Triton cannot unpack)
+    return box

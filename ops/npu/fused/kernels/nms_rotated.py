@@ -1,0 +1,64 @@
+"""The overlaps of rotated boxes, for `sweep`. Their table's floats are those that `iou` takes."""
+
+import triton
+import triton.language as tl
+from triton.language import constexpr, tensor
+
+from ascend_ops.npu.fused.kernels import marks
+from ascend_ops.npu.fused.kernels.box_iou_rotated import FIELDS, iou, load_tangents, store_boxes
+from ascend_ops.npu.fused.kernels.common import kernel
+from ascend_ops.npu.fused.kernels.sweep import bit_value, store_sort_keys
+
+
+@kernel
+def prepare(
+    boxes: tensor,
+    scores: tensor,
+    categories: tensor,
+    table: tensor,
+    keys: tensor,
+    tangents: tensor,
+    length: tl.int32,
+    box_stride: tl.int64,
+    column_stride: tl.int64,
+    score_stride: tl.int64,
+    category_stride: tl.int64,
+    category_words: tl.int32,
+    TILE: constexpr,
+) -> None:
+    loaded = load_tangents(tangents)
+    for first in range(tl.program_id(0) * TILE, length, tl.num_programs(0) * TILE):
+        store_sort_keys(keys, scores, score_stride, length, first, TILE)
+        store_boxes(table, (boxes, box_stride, column_stride), loaded, first, length, TILE)
+        source = categories, category_stride, category_words
+        marks.store_categories(table + FIELDS * length, source, first + tl.arange(0, TILE), length)
+
+
+@kernel
+def mark_overlaps(
+    overlaps: tensor,
+    kept: tensor,
+    count: tensor,
+    start: tl.int32,
+    size: tl.int32,
+    limit: tl.int32,
+    table: tensor,
+    sorted_table: tensor,
+    length: tl.int32,
+    negative_zero: tensor,
+    threshold: tl.float32,
+    BLOCK: constexpr,
+    TILE: constexpr,
+) -> None:
+    block, tables = (start, size, limit), (table, sorted_table, (length, negative_zero))
+    marks.mark_block(overlaps, kept, count, block, tables, threshold, _words, FIELDS, BLOCK, TILE)
+
+
+@triton.jit
+def _words(boxes: tl.tuple, group: tl.tuple, layout: tl.tuple, threshold: tensor) -> tensor:
+    words = tl.zeros_like(boxes[0])
+    for place in range(marks.group_size(group)):
+        box = marks.load_member(group, place, layout, FIELDS)
+        bits = tl.where(iou(box, boxes) > threshold, bit_value(place), 0.0)
+        words += marks.in_one_category(bits, boxes, box, layout)
+    return words

@@ -72,6 +72,12 @@ def _distinct_scores(boxes: Tensor) -> Tensor:
     return (torch.randperm(len(boxes)) + 1).to(boxes.dtype) / len(boxes)
 
 
+def _aerial(count: int, huge: int = 0) -> Tensor:
+    side = 40 * count**0.5
+    small = random_boxes(count - huge, side, side, (4, 16))
+    return torch.cat([small, random_boxes(huge, side, side, (side / 20, side))])
+
+
 def headline() -> Iterator[Case]:
     for count, target in ((1000, 2), (6000, 3), (20000, 5)):
         yield replace(nms_case(f"{count} boxes", proposals(count)), targets={"peer": target})
@@ -92,4 +98,6 @@ def cliffs() -> Iterator[Case]:
 
 def growth(factor: int) -> Iterator[Case]:
     yield nms_case("pairs of boxes", proposals(round(6000 * factor**0.5)))
+    yield nms_case("small boxes at a fixed density", _aerial(100_000 * factor))
+    yield nms_case("the same, with 100 huge ones", _aerial(100_000 * factor, huge=100))
     yield batched_nms_case("categories of 500", proposals(10_000 * factor), 20 * factor)

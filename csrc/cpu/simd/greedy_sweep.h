@@ -48,7 +48,7 @@ class KeptBoxes {
  public:
   KeptBoxes(std::span<const Bounds<F>> boxes, int64_t begin, int64_t end, F threshold)
       : boxes_(boxes.subspan(begin, end - begin)), begin_(begin), threshold_(threshold) {
-    tree_.emplace(boxes_, begin_, threshold_, false);
+    tree_ = std::make_unique<BoxTree<F>>(boxes_, begin_, threshold_, false);
   }
 
   int64_t size() const { return size_; }
@@ -60,7 +60,7 @@ class KeptBoxes {
   void add(int64_t box) {
     if (size_ < kFew) few_[size_] = box;
     if (size_++ == kFew) {
-      tree_.emplace(boxes_, begin_, threshold_, true);
+      tree_ = std::make_unique<BoxTree<F>>(boxes_, begin_, threshold_, true);
       for (int64_t earlier : few_) tree_->add(earlier);
     }
     tree_->add(box);
@@ -72,7 +72,7 @@ class KeptBoxes {
   std::span<const Bounds<F>> boxes_;
   int64_t begin_, size_ = 0, few_[kFew];
   F threshold_;
-  std::optional<BoxTree<F>> tree_;
+  std::unique_ptr<BoxTree<F>> tree_;
 };
 
 // Decides boxes that lie in the order of their categories, and within those of their scores.
@@ -86,11 +86,12 @@ class GreedySweep {
   // Category i lies from `starts[i]` to `starts[i + 1]`. Each keeps at most about `limit`.
   std::vector<char> run(std::span<const int64_t> starts, Interruptions& interruptions) {
     stays_.resize(boxes_.size());
+    const int64_t cores = thread_count();
     // Threads share a large category, and take small ones each for itself, a wave at a time.
     for (size_t next = 0; next + 1 < starts.size(); interruptions.check()) {
       const size_t first = next;
       while (next + 1 < starts.size() && starts[next + 1] - starts[next] < kLargeCategory &&
-             starts[next] - starts[first] < 4 * kLargeCategory)
+             starts[next] - starts[first] < kLargeCategory * cores)
         ++next;
       if (next == first) {
         ++next;

@@ -37,7 +37,7 @@ def on_patch(step: Callable[[ExitStack], None]) -> Callable[[ExitStack], None]:
 
 
 def patch_torchvision() -> None:
-    """Make torchvision's ``roi_pool``, ``roi_align``, ``nms`` and ``batched_nms`` run ours.
+    """Make torchvision run our version of each operator that both have, such as ``nms``.
 
     This holds for CPU and NPU tensors, in the whole process, until :func:`unpatch_torchvision`.
     Results are contiguous, as torchvision's are. A second call changes nothing.

@@ -8,6 +8,7 @@ from ascend_ops import npu as npu
 from ascend_ops import onnx as onnx
 from ascend_ops.box_iou_rotated import box_iou_rotated
 from ascend_ops.complex import complex
+from ascend_ops.ms_deform_attn import ms_deform_attn
 from ascend_ops.nms import batched_nms, nms, padded_nms
 from ascend_ops.nms_rotated import nms_rotated
 from ascend_ops.npu.complex_patch import patch_complex, unpatch_complex
@@ -15,6 +16,7 @@ from ascend_ops.reshape import reshape
 from ascend_ops.roi_align import RoIAlign, roi_align
 from ascend_ops.roi_pool import RoIPool, roi_pool
 from ascend_ops.torchvision import patch_torchvision, unpatch_torchvision
+from ascend_ops.transformers import patch_transformers, unpatch_transformers
 from ascend_ops.unsqueeze import unsqueeze
 from ascend_ops.var_mean import var_mean
 
@@ -24,16 +26,19 @@ __all__ = [
     "batched_nms",
     "box_iou_rotated",
     "complex",
+    "ms_deform_attn",
     "nms",
     "nms_rotated",
     "padded_nms",
     "patch_complex",
     "patch_torchvision",
+    "patch_transformers",
     "reshape",
     "roi_align",
     "roi_pool",
     "unpatch_complex",
     "unpatch_torchvision",
+    "unpatch_transformers",
     "unsqueeze",
     "var_mean",
 ]

@@ -14,6 +14,15 @@ struct Kernels {
   void (*var_mean)(const Array& variance, const Array& mean, const Array& input,
                    std::span<const int64_t> dims, double correction);
 
+  // `shapes` has each level's height and width. Locations, weights and their gradients are in the
+  // Compute type of `value`. The three gradients are contiguous.
+  void (*ms_deform_attn)(const Array& out, const Array& value, std::span<const int64_t> shapes,
+                         const Array& locations, const Array& weights);
+  void (*ms_deform_attn_backward)(const Array& by_value, const Array& by_location,
+                                  const Array& by_weight, const Array& grad, const Array& value,
+                                  std::span<const int64_t> shapes, const Array& locations,
+                                  const Array& weights);
+
   // In the four below, the last two dimensions of each per-bin array, and of `grad_input`, can be
   // walked with one stride. `argmax` may be null in roi_pool.
   void (*roi_pool)(const Array& out, const Array* argmax, const Array& input, const Array& boxes,

@@ -43,6 +43,7 @@ namespace {
 #include "simd/convert.h"
 #include "simd/copy_matrix.h"
 #include "simd/bilinear.h"
+#include "simd/ms_deform_attn.h"
 #include "simd/complex.h"
 #include "simd/moments.h"
 #include "simd/var_mean_slices.h"
@@ -64,6 +65,8 @@ namespace {
 const Kernels KERNELS = {
     .complex = complex,
     .var_mean = var_mean,
+    .ms_deform_attn = ms_deform_attn,
+    .ms_deform_attn_backward = ms_deform_attn_backward,
     .roi_pool = roi_pool,
     .roi_pool_backward = roi_pool_backward,
     .roi_align = roi_align,

@@ -1,0 +1,152 @@
+"""ms_deform_attn on the NPU: CANN's own calls within their limits, else stock operators."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from ascend_ops.library import Aclnn
+from ascend_ops.library.precision import compute_dtype
+from ascend_ops.meta.checks import FLOATS
+from ascend_ops.meta.ms_deform_attn import levels_of
+from ascend_ops.ms_deform_attn import (
+    MS_DEFORM_ATTN,
+    MS_DEFORM_ATTN_BACKWARD,
+    backward_reference,
+    filled_as,
+    reference,
+)
+from ascend_ops.npu.chips import ALL_BUT_310B
+from ascend_ops.npu.transfers import upload
+
+GATHER_BYTES = 32 * 2**20  # of the taps that the stock route reads at once
+
+_INPUTS = "Tensor value, Tensor shapes, Tensor starts, Tensor locations, Tensor weights"
+_FORWARD = Aclnn("aclnnMultiScaleDeformableAttnFunction", f"{_INPUTS}, Tensor out")
+_BACKWARD = Aclnn(
+    "aclnnMultiScaleDeformableAttentionGrad",
+    f"{_INPUTS}, Tensor grad, Tensor by_value, Tensor by_location, Tensor by_weight",
+)
+_CHIPS = ("A2", "A3", "950")
+_UP_TO_FLOAT32 = (torch.float16, torch.bfloat16, torch.float32)
+
+
+def _outside_limits(value: Tensor, attention_weights: Tensor) -> str | None:
+    _, queries, *counts = attention_weights.shape
+    if not 0 < value.numel() < 2**31 or not 0 < attention_weights.numel() < 2**30:
+        return "it takes no empty tensor, and none of 2^31 elements"
+    if value.shape[3] % 8 or value.shape[3] > 256:
+        return "it takes a depth that is a multiple of 8, up to 256"
+    if queries >= 500_000 or max(counts) > 16:
+        return "it takes under 500,000 queries, and up to 16 heads, levels and points"
+    return None
+
+
+def _outside_forward_limits(value: Tensor, attention_weights: Tensor) -> str | None:
+    if attention_weights.shape[1] < 32:
+        return "it takes at least 32 queries"
+    return _outside_limits(value, attention_weights)
+
+
+def _level_tables(spatial_shapes: Sequence[int], like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """On the device: CANN's shapes and starts, and [levels, 1, 2] to scale (x, y) by."""
+    levels = levels_of(spatial_shapes)
+    extents = [size for _, height, width in levels for size in (width, height)]
+    numbers = [*spatial_shapes, *(start for start, _, _ in levels), *extents]
+    table = upload(torch.tensor(numbers, dtype=torch.int32, device="cpu"), like)
+    shapes, starts, scales = table.split([2 * len(levels), len(levels), 2 * len(levels)])
+    return shapes.view(-1, 2), starts, scales.view(-1, 1, 2).float()
+
+
+# Both calls run in float32, because their 16-bit forms want 16-bit locations. They skip a sample
+# whose position is not finite, so its NaN is added afterwards.
+
+
+@MS_DEFORM_ATTN.route(
+    "aclnn", chips=_CHIPS, dtypes=_UP_TO_FLOAT32, uses=_FORWARD, declines=_outside_forward_limits
+)
+def _by_aclnn(
+    out: Tensor,
+    value: Tensor,
+    spatial_shapes: Sequence[int],
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+) -> None:
+    shapes, starts, scales = _level_tables(spatial_shapes, value)
+    locations = sampling_locations.float()
+    with filled_as(torch.float32, [out]) as (sums,):
+        _FORWARD(value.float(), shapes, starts, locations, attention_weights.float(), sums)
+        nan_or_zero = (locations * scales).mul_(0).sum((3, 4, 5))
+        sums.view(*nan_or_zero.shape, -1).add_(nan_or_zero[..., None])
+
+
+@MS_DEFORM_ATTN_BACKWARD.route(
+    "aclnn", chips=_CHIPS, dtypes=_UP_TO_FLOAT32, uses=_BACKWARD, declines=_outside_limits
+)
+def _backward_by_aclnn(
+    out: tuple[Tensor, ...],
+    grad: Tensor,
+    value: Tensor,
+    spatial_shapes: Sequence[int],
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+) -> None:
+    shapes, starts, scales = _level_tables(spatial_shapes, value)
+    locations = sampling_locations.float()
+    positions = (locations * scales).sub_(0.5)
+    # It also skips a sample exactly one cell before the map, which has a slope, and where
+    # Deformable DETR puts many at first. Those move a few last places towards the map.
+    locations = torch.where(positions == -1, locations * (1 - 2**-21), locations)
+    inputs = value.float(), shapes, starts, locations, attention_weights.float()
+    with filled_as(torch.float32, out) as (by_value, by_location, by_weight):
+        _BACKWARD(*inputs, grad.float(), by_value, by_location, by_weight)
+        nan_or_zero = positions.mul_(0)
+        by_location.add_(nan_or_zero.flip(-1))
+        by_weight.add_(nan_or_zero.sum(-1))
+
+
+def _blocks(value: Tensor, weights: Tensor) -> Iterator[tuple[slice, slice]]:
+    """Images and queries, in blocks whose taps on one level fit in GATHER_BYTES."""
+    images, queries, heads, _, points = weights.shape
+    # A tap's indices and weights take as much room as 16 channels.
+    per_query = heads * points * 4 * (value.shape[3] + 16) * compute_dtype(value.dtype).itemsize
+    query_step = max(GATHER_BYTES // max(per_query, 1), 1)
+    image_step = max(
+        min(query_step // max(queries, 1), GATHER_BYTES * images // (value.nbytes + 1)), 1
+    )
+    for image in range(0, images, image_step):
+        for query in range(0, queries, query_step):
+            yield slice(image, image + image_step), slice(query, query + query_step)
+
+
+@MS_DEFORM_ATTN.route("stock", chips=ALL_BUT_310B, dtypes=FLOATS)
+def _by_gathers(
+    out: Tensor,
+    value: Tensor,
+    spatial_shapes: Sequence[int],
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+) -> None:
+    for block in _blocks(value, attention_weights):
+        sampling = sampling_locations[block], attention_weights[block]
+        out[block] = reference(value[block[0]], spatial_shapes, *sampling)
+
+
+@MS_DEFORM_ATTN_BACKWARD.route("stock", chips=ALL_BUT_310B, dtypes=FLOATS)
+def _backward_by_scatters(
+    out: tuple[Tensor, ...],
+    grad: Tensor,
+    value: Tensor,
+    spatial_shapes: Sequence[int],
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+) -> None:
+    by_value, by_location, by_weight = out
+    with filled_as(compute_dtype(value.dtype), [by_value]) as (sums,):
+        sums.zero_()
+        for block in _blocks(value, attention_weights):
+            sampling = sampling_locations[block], attention_weights[block]
+            share, by_location[block], by_weight[block] = backward_reference(
+                grad[block], value[block[0]], spatial_shapes, *sampling
+            )
+            sums[block[0]].add_(share)

@@ -126,6 +126,7 @@ build/wheel/built: .venv/has-torch $(SOURCES) | .venv/has-test
 # OpenVINO needs only NumPy. Its other dependency is telemetry.
 .venv-torchvision/has-openvino: .venv-torchvision/has-wheel
 	$(PEER)/pip install -q --no-deps openvino==2026.5.1
+	$(PEER)/pip install -q transformers
 	touch $@
 
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all

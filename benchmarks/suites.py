@@ -30,10 +30,11 @@ def one_thread(files: Sequence[str]) -> Iterator[Case]:
     return (replace(case, targets={}, yardsticks={}) for case in headline(files))
 
 
-def detector(_files: Sequence[str]) -> Iterator[Case]:
+def detector(files: Sequence[str]) -> Iterator[Case]:
     for model in ("fasterrcnn_mobilenet_v3_large_fpn", "maskrcnn_resnet50_fpn"):
         yield detector_case(model, training=False)
         yield detector_case(model, training=True)
+    yield from _gathered("detector", files)
 
 
 def onnx(_files: Sequence[str]) -> Iterator[Case]:

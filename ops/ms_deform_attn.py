@@ -48,7 +48,7 @@ def ms_deform_attn(
     check_tensor(_OP, "sampling_locations", sampling_locations)
     check_tensor(_OP, "attention_weights", attention_weights)
     sizes = _flat_sizes(spatial_shapes, value)
-    return MS_DEFORM_ATTN.op(value, sizes, sampling_locations, attention_weights)
+    return MS_DEFORM_ATTN.quickly(value, sizes, sampling_locations, attention_weights)
 
 
 def _flat_sizes(shapes: Any, value: Tensor) -> list[int]:

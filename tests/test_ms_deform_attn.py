@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from graphs.helpers import as_tuple, export, onnx_runtime
 from torch.testing import assert_close
 
 import ascend_ops
@@ -91,4 +92,17 @@ def test_shapes_in_a_tensor_under_torch_func():
     def slope(attend, shapes):
         return torch.func.grad(lambda value: attend(value, shapes, *sampling).sum())(value)
 
-    assert_close(slope(ascend_ops.ms_deform_attn, torch.tensor(shapes)), slope(by_grid_sample, shapes))
+    assert_close(
+        slope(ascend_ops.ms_deform_attn, torch.tensor(shapes)), slope(by_grid_sample, shapes)
+    )
+
+
+def test_several_levels_export_to_onnx():
+    def attend(value, locations, weights):
+        return ascend_ops.ms_deform_attn(value, [(6, 7), (4, 5)], locations, weights)
+
+    value, shapes, locations, weights = attention_call("").args
+    expected = by_grid_sample(value, shapes, locations, weights)
+    locations[0, 0, 0, 1, 0, 0], expected[0, 0, :8] = torch.inf, torch.nan
+    run = onnx_runtime(export(attend, value, locations, weights, dynamic=False))
+    assert_close(as_tuple(run(value, locations, weights))[0], expected, equal_nan=True)

@@ -20,7 +20,12 @@ def _split_item(item, queries, heads):
     head, item = item % heads, item // heads
     query, image = item % tl.cdiv(queries, QUERIES) * QUERIES, item // tl.cdiv(queries, QUERIES)
     image = image.to(tl.int64)
-    return image, head, (image * queries + query) * heads + head, tl.minimum(queries - query, QUERIES)
+    return (
+        image,
+        head,
+        (image * queries + query) * heads + head,
+        tl.minimum(queries - query, QUERIES),
+    )
 
 
 @triton.jit
@@ -45,11 +50,18 @@ def _axis(location, size):
 
 
 @triton.jit
+def _settled(vector):
+    """The same values. For each row the compiler redoes by scalars all since the last reduction."""
+    return tl.sum(tl.where(tl.arange(0, 8)[None, :] < 1, vector[:, None], 0.0), 1)
+
+
+@triton.jit
 def _tap(rows, columns, TAP: tl.constexpr):
     """The tap's cell, or -1 off the map, as a float; and its weight."""
     row, column = rows[0] + TAP // 2, columns[0] + TAP % 2
     on_map = (row >= 0) & (row < rows[2]) & (column >= 0) & (column < columns[2])
-    return tl.where(on_map, row * columns[2] + column, -1.0), rows[1][TAP // 2] * columns[1][TAP % 2]
+    cell = _settled(tl.where(on_map, row * columns[2] + column, -1.0))
+    return cell, rows[1][TAP // 2] * columns[1][TAP % 2]
 
 
 @triton.jit
@@ -62,11 +74,18 @@ def _load_samples(locations, weights, first, apart, count, height, width):
 
 
 @triton.jit
+def _cell_offsets(cells, stride, channels):
+    """The offsets and the mask of [QUERIES, CHANNELS]."""
+    cells = tl.where(cells >= 0, cells, 0.0)
+    channel = tl.arange(0, CHANNELS)[None, :]
+    return (cells.to(tl.int32) * stride)[:, None] + channel, channel < channels
+
+
+@triton.jit
 def _load_cells(map, cells, stride, channels):
     """[QUERIES, CHANNELS] in float32."""
-    offsets = tl.where(cells >= 0, cells, 0.0).to(tl.int32) * stride
-    channel = tl.arange(0, CHANNELS)[None, :]
-    values = tl.load(map + offsets[:, None] + channel, mask=channel < channels, other=0.0)
+    offsets, inside = _cell_offsets(cells, stride, channels)
+    values = tl.load(map + offsets, mask=inside, other=0.0)
     return tl.where(cells[:, None] >= 0, values.to(tl.float32), 0.0)
 
 
@@ -120,55 +139,47 @@ def backward(
         grads, start = grad + row * depth, image * cells
         for level in range(levels):
             height, width = _level_shape(shapes, level)
-            map = start * stride + head * depth
+            origin = start * stride + head * depth
+            maps = value + origin, by_value + origin
             for point in range(points):
                 first = (row * levels + level) * points + point
                 rows, columns, weight = _load_samples(
                     locations, weights, first, apart, count, height, width
                 )
-                a, b, c, d = _products(value + map, grads, rows, columns, stride, count, depth)
+                a, b, c, d = _spread(maps, grads, rows, columns, weight, stride, count, depth)
                 up, down, left, right = rows[1][0], rows[1][1], columns[1][0], columns[1][1]
                 sample = a * (up * left) + b * (up * right) + c * (down * left) + d * (down * right)
                 slope_x = ((b - a) * up + (d - c) * down) * weight * columns[2]
                 slope_y = ((c - a) * left + (d - b) * right) * weight * rows[2]
                 store_strided(by_weight + first + lane * apart, sample, lane < count)
                 store_strided(by_location + 2 * first + lane * (2 * apart), slope_x, lane < count)
-                store_strided(by_location + 2 * first + 1 + lane * (2 * apart), slope_y, lane < count)
-                for query in range(count):
-                    at = first + query * apart
-                    _spread(
-                        by_value + map, grads + query * stride, locations + 2 * at,
-                        tl.load(weights + at), height, width, stride, depth,
-                    )  # fmt: skip
+                store_strided(
+                    by_location + 2 * first + 1 + lane * (2 * apart), slope_y, lane < count
+                )
             start += height * width
 
 
 @triton.jit
-def _products(map, grads, rows, columns, stride, count, depth):
-    """For each tap, [QUERIES]: the sum over the channels of its value times the gradient."""
+def _spread(maps, grads, rows, columns, weight, stride, count, depth):
+    """Adds a sample's share to the map's gradient. Gives each tap's values times the gradient."""
     zeros = tl.zeros([QUERIES], tl.float32)
     a, b, c, d = zeros, zeros, zeros, zeros
     for first in range(0, depth, CHANNELS):
-        part, rest = map + first, depth - first
+        part, rest = (maps[0] + first, maps[1] + first), depth - first
         pointers, inside = _block(grads + first, stride, count, rest)
         grad = tl.load(pointers, mask=inside, other=0.0).to(tl.float32)
-        a += tl.sum(_load_cells(part, _tap(rows, columns, 0)[0], stride, rest) * grad, 1)
-        b += tl.sum(_load_cells(part, _tap(rows, columns, 1)[0], stride, rest) * grad, 1)
-        c += tl.sum(_load_cells(part, _tap(rows, columns, 2)[0], stride, rest) * grad, 1)
-        d += tl.sum(_load_cells(part, _tap(rows, columns, 3)[0], stride, rest) * grad, 1)
+        a += _spread_tap(part, grad, _tap(rows, columns, 0), weight, stride, rest)
+        b += _spread_tap(part, grad, _tap(rows, columns, 1), weight, stride, rest)
+        c += _spread_tap(part, grad, _tap(rows, columns, 2), weight, stride, rest)
+        d += _spread_tap(part, grad, _tap(rows, columns, 3), weight, stride, rest)
     return a, b, c, d
 
 
 @triton.jit
-def _spread(map, grads, location, weight, height, width, stride, depth):
-    """One sample's share of the map's gradient. The addresses of one atomic must be distinct."""
-    rows, columns = _axis(tl.load(location + 1), height), _axis(tl.load(location), width)
-    channel = tl.arange(0, CHANNELS)
-    for first in range(0, depth, CHANNELS):
-        inside = channel < depth - first
-        grad = tl.load(grads + first + channel, mask=inside, other=0.0).to(tl.float32)
-        for tap in tl.static_range(4):
-            cell, share = _tap(rows, columns, tap)
-            if cell >= 0:
-                target = map + cell.to(tl.int32) * stride + first + channel
-                tl.atomic_add(target, grad * (weight * share), mask=inside)
+def _spread_tap(maps, grad, tap, weight, stride, channels):
+    """Each query's row is an atomic addition of its own, so rows may share a cell."""
+    cells, share = tap
+    offsets, inside = _cell_offsets(cells, stride, channels)
+    shares = tl.where(cells[:, None] >= 0, grad * _settled(weight * share)[:, None], 0.0)
+    tl.atomic_add(maps[1] + offsets, shares, mask=inside)
+    return tl.sum(_load_cells(maps[0], cells, stride, channels) * grad, 1)

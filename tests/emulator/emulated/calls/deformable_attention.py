@@ -35,5 +35,5 @@ def test_values_and_gradients():
 def test_its_limits(sizes):
     value, _, _, weights = arguments = attention_call("", **{"queries": 32} | sizes).args
     out = torch.empty(1, weights.shape[1], value[0, 0].numel(), device="npu")
-    with pytest.raises(RuntimeError, match="31 queries|depth is 12|location has shape"):
+    with pytest.raises(RuntimeError, match=r"31 queries|depth is 12|location has shape"):
         FORWARD(*on_npu(*arguments), out)

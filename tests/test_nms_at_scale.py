@@ -50,17 +50,23 @@ def test_the_kept_set_is_that_of_all_pairs(threshold, dtype, scale, categories, 
     call = Call("", scene(count, scale).to(dtype), normal(count).half(), idxs, threshold)
     call.kwargs["max_output"] = limit
     results = []
-    for threads in (1, 2):
-        torch.set_num_threads(threads)
-        for kernel in CPU_KERNELS[1:]:
-            with use_cpu_kernel(kernel):
-                results += BATCHED_NMS.run(call)
+    for kernel in CPU_KERNELS[1:]:
+        with use_cpu_kernel(kernel):
+            results += BATCHED_NMS.run(call)
 
     verify_outputs(BATCHED_NMS, call, results[:1])
     assert all(result.equal(results[0]) for result in results)
 
 
-def test_each_of_200_000_boxes_meets_its_twin():
+def test_threads_join_a_long_call_and_change_nothing(two_threads):
+    arguments = scene(60_000), normal(60_000), 0.5
+    shared = ascend_ops.nms(*arguments)
+    torch.set_num_threads(1)
+
+    assert shared.equal(ascend_ops.nms(*arguments))
+
+
+def test_each_of_200_000_boxes_meets_its_twin(two_threads):
     cells = torch.cartesian_prod(torch.arange(400.0), torch.arange(250.0)) * 10
     boxes = torch.cat([cells, cells + 8], 1)
     scores = normal(len(boxes))

@@ -125,15 +125,24 @@ class GreedySweep {
   // A batch meets the boxes kept before it in parallel; only the order within it is serial.
   void sweep_together(int64_t begin, int64_t end, Interruptions& interruptions) {
     KeptBoxes<F> kept(boxes_, begin, end, threshold_);
+    // On a busy machine, each batch would wait milliseconds for a thread that has no core. So
+    // threads help only while such waits are a small part of the time, and not at all in a short
+    // call.
+    using Clock = std::chrono::steady_clock;
+    const Clock::time_point started = Clock::now();
+    Clock::duration waited = std::chrono::milliseconds(2);
     for (; begin < end && kept.size() < limit_; begin += kBatch, interruptions.check()) {
-      const int64_t size = std::min(kBatch, end - begin),
-                    cost = std::min(kept.size(), 4 * kSearchCost);
-      const bool is_shared = threads_for(size * cost) > 1;
+      const int64_t size = std::min(kBatch, end - begin);
+      const int64_t cost = std::min(kept.size(), 4 * kSearchCost);
+      const bool is_shared = threads_for(size * cost) > 1 && 3 * waited < Clock::now() - started;
       if (is_shared) {
+        Clock::time_point first_done;
         parallel_ranges(size, cost, [&](int64_t from, int64_t to) {
           for (int64_t box = begin + from; box < begin + to; ++box)
             stays_[box] = !kept.has_overlap(box, overlaps_);
+          if (from == 0) first_done = Clock::now();
         });
+        waited += Clock::now() - first_done;
         sweep_alone(begin, begin + size);
       }
       for (int64_t box = begin; box < begin + size; ++box) {

@@ -91,6 +91,33 @@ def test_ties_in_wide_bins_go_to_the_first_cell(dtype, channels, rare):
         verify("roi_pool", x, box[None], (1, 2))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("kind", ["normal", "zeros of both signs", "one NaN"])
+def test_many_overlapping_boxes_take_the_first_maximum(dtype, kind, cpu_kernel, set_threads):
+    """So many that the kernels answer bins from the maxima of squares."""
+    set_threads(1)
+    rng = np.random.default_rng(0)
+    x = torch.from_numpy(rng.normal(size=(1, 37, 40, 19))).to(dtype)
+    if kind == "zeros of both signs":
+        x[:, :, 25:] *= 0
+    elif kind == "one NaN":
+        x[0, 3, 25, 7] = np.nan
+    corners, steps = rng.integers(0, (19, 40), (500, 2)), rng.integers(1, 12, (500, 2))
+    boxes = np.concatenate([np.zeros((500, 1)), corners, corners + 2 * steps - 1], axis=1)
+
+    maps, expected = x[0].double().numpy(), np.zeros((500, 37, 2, 2))
+    for k, i, j in np.ndindex(500, 2, 2):
+        (left, top), (width, height) = corners[k] + steps[k] * (j, i), steps[k]
+        cells = maps[:, top : top + height, left : left + width].reshape(37, -1)
+        if cells.size:
+            expected[k, :, i, j] = cells[np.arange(37), cells.argmax(1)]
+    actual = ascend_ops.roi_pool(x, torch.from_numpy(boxes), 2).double().numpy()
+    np.testing.assert_array_equal(actual, expected)
+    np.testing.assert_array_equal(
+        np.signbit(actual[actual == 0]), np.signbit(expected[actual == 0])
+    )
+
+
 @given(BOXES, st.sampled_from([0, 0.25, 0.5]))
 def test_batched_nms_on_any_boxes(boxes, threshold):
     table = torch.tensor(boxes).view(-1, 5)

@@ -88,14 +88,23 @@ inline std::vector<Footprint> locate_images(const Array& boxes, const Grid& grid
 // roi_pool: a bin is a span of rows by a span of columns.
 class PoolGeometry {
  public:
+  // Over a box's bins that are not empty: the shortest side, and the most rows.
+  struct BinSides {
+    int64_t thinnest = INT32_MAX, tallest = 0;
+  };
+
   PoolGeometry(const Array& boxes, const Grid& grid)
-      : grid(grid), footprints(locate_images(boxes, grid)), spans_(boxes.sizes[0] * per_box()) {
+      : grid(grid),
+        footprints(locate_images(boxes, grid)),
+        spans_(boxes.sizes[0] * per_box()),
+        bin_sides_(boxes.sizes[0]) {
     parallel_ranges(boxes.sizes[0], 16.0 * per_box(), [&](int64_t begin, int64_t end) {
       for (int64_t box = begin; box < end; ++box) divide(Corners<float>(boxes, box, grid), box);
     });
   }
 
   const Span* spans(int64_t box, int axis) const { return &spans_[first_span(box, axis)]; }
+  BinSides bin_sides(int64_t box) const { return bin_sides_[box]; }
 
   const Grid grid;
   std::vector<Footprint> footprints;
@@ -127,12 +136,16 @@ class PoolGeometry {
         spans_[first_span(box, axis) + bin] = span;
         footprint.cells[axis].include(span);
         reads += span.size();
+        BinSides& sides = bin_sides_[box];
+        if (!span.empty()) sides.thinnest = std::min(sides.thinnest, span.size());
+        if (axis == 0) sides.tallest = std::max(sides.tallest, span.size());
       }
       footprint.reads *= reads;
     }
   }
 
   std::vector<Span> spans_;
+  std::vector<BinSides> bin_sides_;
 };
 
 struct Sampling {
@@ -167,13 +180,23 @@ class AlignGeometry {
     });
   }
 
-  // Not for a box with an empty footprint.
-  std::span<const Tap> taps(int64_t box, int axis, int64_t bin) const {
-    const size_t* start = &boxes_[box].starts[axis * grid.bins[0] + bin];
-    return {boxes_[box].taps.data() + start[0], start[1] - start[0]};
-  }
+  // A view of a Box that a kernel can keep in registers.
+  struct Taps {
+    const Tap* all;
+    const size_t *rows, *columns;
+    F samples;
 
-  F samples(int64_t box) const { return boxes_[box].samples; }
+    std::span<const Tap> of_row(int64_t i) const { return {all + rows[i], all + rows[i + 1]}; }
+    std::span<const Tap> of_column(int64_t j) const {
+      return {all + columns[j], all + columns[j + 1]};
+    }
+  };
+
+  // Not for a box with an empty footprint.
+  Taps taps(int64_t index) const {
+    const Box& box = boxes_[index];
+    return {box.taps.data(), box.starts.data(), &box.starts[grid.bins[0]], box.samples};
+  }
 
   const Grid grid;
   std::vector<Footprint> footprints;

@@ -18,16 +18,21 @@ struct Sweep {
   int64_t tallest = 0;  // the rows to hold at once
   int64_t rows = 0;     // the rows that any box reads
   double reads = 0;     // per channel
+
+  double cells() const { return static_cast<double>(rows) * columns.size(); }
 };
 
 class Schedule {
  public:
-  explicit Schedule(const std::vector<Footprint>& footprints)
+  // Boxes that start on one row go in their own order, or `left_to_right`, which finds more of
+  // each box's cells in cache.
+  explicit Schedule(const std::vector<Footprint>& footprints, bool left_to_right = false)
       : footprints_(footprints), order_(footprints.size()) {
     std::iota(order_.begin(), order_.end(), 0);
     // A total order, because gradients are added in it.
     const auto key = [&](int64_t box) {
-      return std::tuple(footprints[box].image, footprints[box].cells[0].start, box);
+      const auto& [rows, columns] = footprints[box].cells;
+      return std::tuple(footprints[box].image, rows.start, left_to_right ? columns.start : 0, box);
     };
     std::sort(order_.begin(), order_.end(), [&](int64_t a, int64_t b) { return key(a) < key(b); });
   }

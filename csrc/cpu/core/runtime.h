@@ -82,10 +82,11 @@ void parallel_ranges(int64_t count, double cost, Body&& body) {
               [&](int64_t i) { body(i * step, std::min(count, (i + 1) * step)); });
 }
 
+constexpr uintptr_t kHugePage = 2 << 20;
+
 // Filling fresh memory is mostly page faults, and huge pages make those 512 times fewer.
 inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kHugePage = 2 << 20;
   if (bytes < static_cast<int64_t>(2 * kHugePage)) return;
   const auto address = reinterpret_cast<uintptr_t>(data);
   const uintptr_t begin = (address + kHugePage - 1) & ~(kHugePage - 1);

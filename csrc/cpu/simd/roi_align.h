@@ -1,16 +1,20 @@
 // out[k, c, i, j] = sum over the bin's row and column taps of weight * weight * input / samples,
 // and its transpose, the gradient.
 
+// `across` is the number of column taps.
 template <class Reader, class Taps, class Block = typename Reader::Block>
-ALWAYS_INLINE inline void bin_average(const Reader& map, Taps rows, Taps columns,
+ALWAYS_INLINE inline void bin_average(const Reader& map, Taps rows, Taps columns, int64_t across,
                                       typename Block::Scalar samples, Block& average) {
   Block total{};
-  for (const auto [y, row_weight] : rows) {
+  for (const auto& [y, row_weight] : rows) {
     const auto row = map.row(y);
     Block sum{};
-    for (const auto [x, weight] : columns) {
+    UNROLL_READS for (int64_t c = 0; c < across; ++c) {
+      const auto& [x, weight] = columns[c];
       const auto& values = row[x];
-      UNROLL for (int i = 0; i < Block::kVectors; ++i) sum[i] += values[i] * weight;
+      UNROLL for (int i = 0; i < Block::kVectors; ++i) {
+        sum[i] = c == 0 ? values[i] * weight : sum[i] + values[i] * weight;
+      }
     }
     UNROLL for (int i = 0; i < Block::kVectors; ++i) total[i] += sum[i] * row_weight;
   }
@@ -29,11 +33,14 @@ void align_box(const Array& out, const AlignGeometry<Compute<T>>& geometry, cons
     if (geometry.footprints[box].empty()) {
       std::fill_n(averages, count, blank_bin<Block>(geometry.footprints[box]));
     } else {
-      for_bins(grid, first, count, [&](int64_t slot, int64_t i, int64_t j) ALWAYS_INLINE {
-        prefetch_run(results, channels, count, slot);
-        bin_average(map, geometry.taps(box, 0, i), geometry.taps(box, 1, j), geometry.samples(box),
-                    averages[slot]);
-      });
+      const auto taps = geometry.taps(box);
+      for_bins_by_column(
+          grid, first, count, [&](int64_t j) { return taps.of_column(j).size(); },
+          [&](int64_t slot, int64_t i, int64_t j, auto across) ALWAYS_INLINE {
+            prefetch_run(results, channels, count, slot);
+            bin_average(map, taps.of_row(i), taps.of_column(j), across, taps.samples,
+                        averages[slot]);
+          });
     }
     copy_matrix(results, channels_of(averages), channels, count);
   }
@@ -43,9 +50,10 @@ void roi_align(const Array& out, const Array& input, const Array& boxes, const G
                Sampling sampling) {
   with_float_type(input.dtype, [&]<class T>() {
     const AlignGeometry<Compute<T>> geometry(boxes, grid, sampling);
-    sweep_boxes<T>(input, grid, geometry.footprints, [&](const auto& map, auto... place) {
-      align_box<T>(out, geometry, map, place...);
-    });
+    share_page_faults<T>(out);
+    sweep_boxes<T, RingReader<T>>(
+        input, grid, geometry.footprints,
+        [&](const auto& map, auto... place) { align_box<T>(out, geometry, map, place...); });
   });
 }
 
@@ -55,6 +63,7 @@ void spread_box(const RowRing<Block>& sums, Span band, const Array& grad,
                 const AlignGeometry<Compute<T>>& geometry, int64_t box, int64_t channel,
                 int64_t channels) {
   const Grid& grid = geometry.grid;
+  const auto taps = geometry.taps(box);
   Block staged[kStagedBins];
   for (int64_t first = 0; first < grid.bin_count(); first += kStagedBins) {
     const int64_t count = std::min(kStagedBins, grid.bin_count() - first);
@@ -63,10 +72,9 @@ void spread_box(const RowRing<Block>& sums, Span band, const Array& grad,
                 count);
     for_bins(grid, first, count, [&](int64_t slot, int64_t i, int64_t j) ALWAYS_INLINE {
       Block share, row_share;
-      UNROLL for (int v = 0; v < Block::kVectors; ++v) share[v] =
-          staged[slot][v] / geometry.samples(box);
-      const auto columns = geometry.taps(box, 1, j);
-      for (const auto [y, row_weight] : geometry.taps(box, 0, i)) {
+      UNROLL for (int v = 0; v < Block::kVectors; ++v) share[v] = staged[slot][v] / taps.samples;
+      const auto columns = taps.of_column(j);
+      for (const auto [y, row_weight] : taps.of_row(i)) {
         if (y < band.start || y >= band.end) continue;
         const auto row = sums.row(y);
         UNROLL for (int v = 0; v < Block::kVectors; ++v) row_share[v] = share[v] * row_weight;

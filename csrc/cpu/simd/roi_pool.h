@@ -120,15 +120,19 @@ void roi_pool(const Array& out, const Array* argmax, const Array& input, const A
               const Grid& grid) {
   const PoolGeometry geometry(boxes, grid);
   with_float_type(input.dtype, [&]<class T>() {
-    sweep_boxes<T>(input, grid, geometry.footprints, [&](const auto& map, auto... place) {
-      if (map.may_hold_nan()) {
-        argmax ? pool_box<T, true, true>(out, argmax, geometry, map, place...)
-               : pool_box<T, false, true>(out, argmax, geometry, map, place...);
-      } else {
-        argmax ? pool_box<T, true, false>(out, argmax, geometry, map, place...)
-               : pool_box<T, false, false>(out, argmax, geometry, map, place...);
+    const auto pool = [&]<class Reader>(Reader& map, auto... place) {
+      if constexpr (std::is_same_v<Reader, MaximaRing<T>>) {
+        if (!map.may_hold_nan()) {
+          return argmax ? pool_box<T, true, false>(out, argmax, geometry, map, place...)
+                        : pool_maxima(out, geometry, map, place...);
+        }
       }
-    });
+      argmax ? pool_box<T, true, true>(out, argmax, geometry, map, place...)
+             : pool_box<T, false, true>(out, argmax, geometry, map, place...);
+    };
+    share_page_faults<T>(out);
+    if (argmax) share_page_faults<int32_t>(*argmax);
+    sweep_boxes<T, MaximaRing<T>>(input, grid, geometry.footprints, pool);
   });
 }
 

@@ -56,6 +56,36 @@ ALWAYS_INLINE inline void for_bins(const Grid& grid, int64_t first, int64_t coun
   }
 }
 
+// The same bins a column at a time, for `visit(slot, row, column, reads)`. `reads` is
+// `reads_of(column)`, as a constant if it is small: a short loop whose length keeps changing costs
+// more in mispredicted branches than in reads.
+template <class Reads, class Visit>
+ALWAYS_INLINE inline void for_bins_by_column(const Grid& grid, int64_t first, int64_t count,
+                                             Reads reads_of, Visit visit) {
+  const int64_t width = grid.bins[1];
+  for_bins(grid, first, std::min(count, width),
+           [&](int64_t top, int64_t i, int64_t j) ALWAYS_INLINE {
+             const auto descend = [&](auto reads) ALWAYS_INLINE {
+               for (int64_t slot = top; slot < count; slot += width) visit(slot, i++, j, reads);
+             };
+             switch (const int64_t reads = reads_of(j)) {
+               case 1:
+                 return descend(std::integral_constant<int64_t, 1>{});
+               case 2:
+                 return descend(std::integral_constant<int64_t, 2>{});
+               case 3:
+                 return descend(std::integral_constant<int64_t, 3>{});
+               case 4:
+                 return descend(std::integral_constant<int64_t, 4>{});
+               default:
+                 return descend(reads);
+             }
+           });
+}
+
+// For a loop of that many reads.
+#define UNROLL_READS _Pragma("GCC unroll 4")
+
 // The latest rows of a sweep, with channels last. Row y + height takes the place of row y.
 template <class Block>
 class RowRing {
@@ -68,23 +98,20 @@ class RowRing {
   }
 
   // Gives row y its place, and returns its first column.
-  Block* claim(int64_t y) {
-    row_starts_[y] = y % height_ * columns_.size() - columns_.start;
-    return &row(y)[columns_.start];
-  }
+  Block* claim(int64_t y) { return row_starts_[y] = &blocks_[y % height_ * columns_.size()]; }
 
   struct Row {
     Block* blocks;
-    int64_t start;
+    int64_t first_column;
 
-    ALWAYS_INLINE Block& operator[](int64_t x) const { return blocks[start + x]; }
+    ALWAYS_INLINE Block& operator[](int64_t x) const { return blocks[x - first_column]; }
   };
 
-  ALWAYS_INLINE Row row(int64_t y) const { return {blocks_.get(), row_starts_[y]}; }
+  ALWAYS_INLINE Row row(int64_t y) const { return {row_starts_[y], columns_.start}; }
 
  private:
   Scratch<Block> blocks_;
-  Scratch<int64_t> row_starts_;
+  Scratch<Block*> row_starts_;
   int64_t height_ = 1;
   Span columns_;
 };
@@ -95,45 +122,39 @@ class RingReader {
  public:
   using Block = WideBlock<Compute<T>>;
 
-  RingReader(const Array& map, int64_t capacity) : map_(map), ring_(capacity, map.sizes[2]) {}
+  // `allowance` is the most blocks that a reader may hold in all.
+  RingReader(const Array& map, int64_t capacity, double /*allowance*/)
+      : map_(map), ring_(capacity, map.sizes[2]) {}
 
   void start(const Sweep& sweep, int64_t channel, int64_t channels) {
     sweep_ = &sweep, channel_ = channel, channels_ = channels;
-    loaded_ = 0, may_hold_nan_ = false;
+    loaded_ = 0;
     ring_.reset(sweep.tallest, sweep.columns);
   }
 
-  void cover(Span rows) {
+  // Returns the rows that are new.
+  Span cover(Span rows) {
     const int64_t width = sweep_->columns.size();
-    for (int64_t y = std::max(rows.start, loaded_); y < rows.end; ++y) {
+    const Span fresh{std::max(rows.start, loaded_), rows.end};
+    for (int64_t y = fresh.start; y < fresh.end; ++y) {
       Block* row = ring_.claim(y);
       if (channels_ < Block::kChannels) std::fill_n(row, width, Block{});
       const auto source =
           map_row<T>(map_, sweep_->image, channel_, y).from(0, sweep_->columns.start);
       copy_matrix(channels_of(row), source, channels_, width);
-      may_hold_nan_ = may_hold_nan_ || holds_nan(row, width);
     }
     loaded_ = std::max(loaded_, rows.end);
+    return fresh;
   }
 
-  bool may_hold_nan() const { return may_hold_nan_; }
   ALWAYS_INLINE auto row(int64_t y) const { return ring_.row(y); }
 
- private:
-  static bool holds_nan(const Block* row, int64_t width) {
-    decltype(row[0][0] == row[0][0]) found{};
-    for (int64_t x = 0; x < width; ++x) {
-      UNROLL for (int i = 0; i < Block::kVectors; ++i) found |= row[x][i] != row[x][i];
-    }
-    return any(found);
-  }
-
+ protected:
   const Array& map_;
   RowRing<Block> ring_;
   const Sweep* sweep_ = nullptr;
   int64_t channel_ = 0, channels_ = 0;
   int32_t loaded_ = 0;
-  bool may_hold_nan_ = false;
 };
 
 // Reads the map where it lies: for few channels, or boxes that touch little of it.
@@ -150,8 +171,6 @@ class DirectReader {
     for (int64_t i = 0; i < Block::kChannels; ++i)
       offsets_[i] = std::min(i, channels - 1) * map_.strides[1];
   }
-
-  static constexpr bool may_hold_nan() { return true; }
 
   struct Row {
     const DirectReader& map;
@@ -182,11 +201,12 @@ class DirectReader {
   int64_t offsets_[Block::kChannels];
 };
 
-// Calls `pool(reader, box, channel, channels)` for every box and block of channels.
-template <class T, class Pool>
+// Calls `pool(reader, box, channel, channels)` for every box and block of channels. The reader is a
+// `Ring`, which is or extends RingReader, or else a DirectReader.
+template <class T, class Ring, class Pool>
 void sweep_boxes(const Array& input, const Grid& grid, const std::vector<Footprint>& footprints,
                  Pool pool) {
-  using Wide = typename RingReader<T>::Block;
+  using Wide = typename Ring::Block;
   constexpr int64_t kNarrow = DirectReader<T>::Block::kChannels;
   const int64_t channels = input.sizes[1], blocks = ceil_div(channels, Wide::kChannels);
   if (channels == 0) return;
@@ -195,7 +215,7 @@ void sweep_boxes(const Array& input, const Grid& grid, const std::vector<Footpri
   double reads = outputs;
   for (const Footprint& footprint : footprints) reads += footprint.reads;
   const int64_t threads = threads_for(reads * std::max(channels, kNarrow));
-  const Schedule schedule(footprints);
+  const Schedule schedule(footprints, /*left_to_right=*/true);
   const std::vector<Sweep> sweeps =
       schedule.split(threads == 1 ? 1 : ceil_div(4 * threads, blocks));
 
@@ -203,8 +223,7 @@ void sweep_boxes(const Array& input, const Grid& grid, const std::vector<Footpri
   const double budget = (input.numel() + outputs * channels) * sizeof(T) / sizeof(Wide);
   const auto ring_size = [](const Sweep& sweep) { return sweep.tallest * sweep.columns.size(); };
   const auto repays_ring = [&](const Sweep& sweep) {
-    const double copied = static_cast<double>(sweep.rows) * sweep.columns.size();
-    return channels > kNarrow && 2 * sweep.reads > copied && ring_size(sweep) < budget;
+    return channels > kNarrow && 2 * sweep.reads > sweep.cells() && ring_size(sweep) < budget;
   };
   int64_t capacity = 1;
   for (const Sweep& sweep : sweeps) {
@@ -213,7 +232,7 @@ void sweep_boxes(const Array& input, const Grid& grid, const std::vector<Footpri
   const int64_t workers = capacity == 1 ? threads : std::min<double>(threads, budget / capacity);
 
   parallel_workers(std::ssize(sweeps) * blocks, workers, [&](TaskQueue& queue) {
-    RingReader<T> ring(input, capacity);
+    Ring ring(input, capacity, budget / workers);
     DirectReader<T> direct(input);
     for (int64_t task; queue.take(task);) {
       const Sweep& sweep = sweeps[task / blocks];
@@ -233,6 +252,17 @@ void sweep_boxes(const Array& input, const Grid& grid, const std::vector<Footpri
         for (int64_t box : sweep.boxes) pool(direct, box, channel, count);
       }
     }
+  });
+}
+
+// The threads of a sweep write to the same boxes at the same time. On fresh memory they would both
+// clear each huge page, so first each touches the pages of its own share of the boxes.
+template <class T>
+void share_page_faults(const Array& results) {
+  if (results.numel() * sizeof(T) < 4 * kHugePage) return;
+  const int64_t boxes = results.sizes[0];
+  parallel_ranges(boxes, results.numel() / boxes, [&](int64_t begin, int64_t end) {
+    for (int64_t box = begin; box < end; ++box) *map_plane<T>(results, box, 0).data = T{};
   });
 }
 

@@ -69,9 +69,12 @@ ALWAYS_INLINE inline V shuffle(V a, V b) {
   }(std::make_integer_sequence<int, kLanesOf<V>>{});
 }
 
-template <int N, int Half>
+// Within each `Group` of lanes, alternates a's and b's first (Half 0) or second (Half 1) half.
+template <int N, int Half, int Group = N>
 struct Interleave {
-  static constexpr int lane(int i) { return i / 2 + i % 2 * N + Half * N / 2; }
+  static constexpr int lane(int i) {
+    return i - i % Group + i % Group / 2 + i % 2 * N + Half * Group / 2;
+  }
 };
 
 // Of each two blocks of `Size` lanes, takes a's and b's first (Half 0) or second (Half 1).
@@ -82,12 +85,16 @@ struct PairBlocks {
 
 template <class V, int Size = kLanesOf<V> / 2>
 ALWAYS_INLINE inline void transpose(V* rows) {
-  constexpr int N = kLanesOf<V>;
+  // Within 16 bytes, interleaving is one instruction on every CPU, and pairing lanes is not.
+  constexpr int N = kLanesOf<V>, kGroup = std::min<int>(N, 16 / sizeof(Lane<V>));
+  using Low = std::conditional_t<(Size < kGroup), Interleave<N, 0, kGroup>, PairBlocks<N, Size, 0>>;
+  using High =
+      std::conditional_t<(Size < kGroup), Interleave<N, 1, kGroup>, PairBlocks<N, Size, 1>>;
   UNROLL for (int i = 0; i < N; ++i) {
     if (i & Size) continue;
     const V a = rows[i], b = rows[i + Size];
-    rows[i] = shuffle<PairBlocks<N, Size, 0>>(a, b);
-    rows[i + Size] = shuffle<PairBlocks<N, Size, 1>>(a, b);
+    rows[i] = shuffle<Low>(a, b);
+    rows[i + Size] = shuffle<High>(a, b);
   }
   if constexpr (Size > 1) transpose<V, Size / 2>(rows);
 }

@@ -33,7 +33,7 @@ def roi_pool_with_argmax(
     out = roi_pool(input, boxes, output_size, spatial_scale)
     # Only the backward reads it, and on the NPU both ways work with channels last.
     channels_last = is_channels_last(input) or input.device.type == "npu"
-    return out, _empty(input, out.shape, channels_last, torch.int32)
+    return out, empty_map(input, out.shape, channels_last, torch.int32)
 
 
 def roi_pool_backward(
@@ -89,7 +89,7 @@ def _pooled(
     size = input.shape
     _check_grid(op, input, boxes, size, bins)
     _check_scale(op, scale)
-    return _empty(input, (boxes.shape[0], size[1], *bins), is_channels_last(input), input.dtype)
+    return empty_map(input, (boxes.shape[0], size[1], *bins), is_channels_last(input), input.dtype)
 
 
 def _unpooled(
@@ -101,7 +101,7 @@ def _unpooled(
     check_shape(op, "grad", grad, ("K", input_size[1], "PH", "PW"))
     _check_grid(op, grad, boxes, input_size, grad.shape[2:])
     check_shape(op, "boxes", boxes, (grad.shape[0], 5))
-    return _empty(grad, input_size, channels_last, grad.dtype)
+    return empty_map(grad, input_size, channels_last, grad.dtype)
 
 
 def _check_grid(
@@ -139,7 +139,9 @@ def _check_sampling_ratio(op: str, ratio: int) -> None:
         raise ValueError(f"{op}: sampling_ratio must be at most {MAX_SAMPLING_RATIO}, got {ratio}")
 
 
-def _empty(like: Tensor, shape: Sequence[int], channels_last: bool, dtype: torch.dtype) -> Tensor:
+def empty_map(
+    like: Tensor, shape: Sequence[int], channels_last: bool, dtype: torch.dtype
+) -> Tensor:
     if not channels_last:
         return like.new_empty(shape, dtype=dtype)
     # Spelled as strides, because torch_npu refuses the memory_format argument.

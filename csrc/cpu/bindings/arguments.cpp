@@ -95,6 +95,13 @@ const Argument& Argument::shape(std::initializer_list<int64_t> expected) const {
   return shape(std::span(expected.begin(), expected.size()));
 }
 
+const Argument& Argument::flat_planes() const {
+  const auto sizes = array_.sizes, strides = array_.strides;
+  const bool flat =
+      array_.numel() == 0 || sizes[2] == 1 || sizes[3] == 1 || strides[2] == sizes[3] * strides[3];
+  return require(flat, "have evenly spaced rows and columns");
+}
+
 const Argument& Argument::contiguous() const {
   return require(tensor_.is_contiguous(), "be contiguous");
 }

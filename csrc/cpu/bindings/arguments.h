@@ -28,6 +28,7 @@ class Argument {
   const Argument& shape(std::span<const int64_t> expected) const;
   const Argument& shape(std::initializer_list<int64_t> expected) const;
   const Argument& contiguous() const;
+  const Argument& flat_planes() const;  // of a 4-d tensor
   const Argument& require(bool holds, const char* requirement) const;
 
   operator Array() const { return array_; }

@@ -17,13 +17,6 @@ Array checked_boxes(const char* op, const Tensor& boxes) {
       .shape({kAnySize, 5});
 }
 
-Array with_flat_planes(const Argument& argument) {
-  const Array array = argument;
-  const bool flat = array.numel() == 0 || array.sizes[2] == 1 || array.sizes[3] == 1 ||
-                    array.strides[2] == array.sizes[3] * array.strides[3];
-  return argument.require(flat, "have evenly spaced rows and columns");
-}
-
 bool fits_int32(int64_t height, int64_t width) {
   return height >= 0 && width >= 0 && height <= kMaxCells && width <= kMaxCells &&
          height * width <= kMaxCells;
@@ -38,8 +31,9 @@ struct Pooling {
           const Argument& bins_argument, double scale_y = 1, double scale_x = 1)
       : map(map_argument.floating().shape({kAnySize, kAnySize, kAnySize, kAnySize})),
         boxes(checked_boxes(op, box_tensor)),
-        bins(with_flat_planes(bins_argument.dtype({map.dtype})
-                                  .shape({boxes.sizes[0], map.sizes[1], kAnySize, kAnySize}))),
+        bins(bins_argument.dtype({map.dtype})
+                 .shape({boxes.sizes[0], map.sizes[1], kAnySize, kAnySize})
+                 .flat_planes()),
         grid{op,
              map.sizes[0],
              {map.sizes[2], map.sizes[3]},
@@ -51,7 +45,7 @@ struct Pooling {
   }
 
   Array argmax(const Argument& argument) const {
-    return with_flat_planes(argument.dtype({Dtype::kInt32}).shape(bins.sizes));
+    return argument.dtype({Dtype::kInt32}).shape(bins.sizes).flat_planes();
   }
 };
 
@@ -77,7 +71,7 @@ void roi_pool_backward(int64_t width, Tensor grad_input, Tensor grad, Tensor arg
   const auto map = Argument::output(op, "grad_input", grad_input);
   const Pooling call(op, map, boxes, {op, "grad", grad});
   kernels_of_width(width).roi_pool_backward(
-      with_flat_planes(map), call.bins, call.argmax({op, "argmax", argmax}), call.boxes, call.grid);
+      map.flat_planes(), call.bins, call.argmax({op, "argmax", argmax}), call.boxes, call.grid);
 }
 
 void roi_align(int64_t width, Tensor out, Tensor input, Tensor boxes, double scale_y,

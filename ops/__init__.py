@@ -8,6 +8,7 @@ from ascend_ops import npu as npu
 from ascend_ops import onnx as onnx
 from ascend_ops.box_iou_rotated import box_iou_rotated
 from ascend_ops.complex import complex
+from ascend_ops.deform_conv2d import DeformConv2d, deform_conv2d
 from ascend_ops.ms_deform_attn import ms_deform_attn
 from ascend_ops.nms import batched_nms, nms, padded_nms
 from ascend_ops.nms_rotated import nms_rotated
@@ -21,11 +22,13 @@ from ascend_ops.unsqueeze import unsqueeze
 from ascend_ops.var_mean import var_mean
 
 __all__ = [
+    "DeformConv2d",
     "RoIAlign",
     "RoIPool",
     "batched_nms",
     "box_iou_rotated",
     "complex",
+    "deform_conv2d",
     "ms_deform_attn",
     "nms",
     "nms_rotated",

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/array.h"
+#include "core/deformation.h"
 #include "core/roi_geometry.h"
 
 namespace ascend_ops {
@@ -33,6 +34,12 @@ struct Kernels {
                     Sampling sampling);
   void (*roi_align_backward)(const Array& grad_input, const Array& grad, const Array& boxes,
                              const Grid& grid, Sampling sampling);
+
+  // `weight` is [KH, KW, groups, outputs, inputs], and in the backward [..., inputs, outputs].
+  void (*deform_conv2d)(const Array& out, const Deformation& call, const Array& weight,
+                        const Array& bias);
+  void (*deform_conv2d_backward)(const DeformationGradients& wanted, const Deformation& call,
+                                 const Array& grad, const Array& weight);
 
   // Fills the contiguous `kept` as far as it can, and returns the count. `categories` may be null.
   int64_t (*nms)(const Array& kept, const Array& boxes, const Array& scores,

@@ -56,6 +56,10 @@ namespace {
 #include "simd/roi_align.h"
 #include "simd/box_tree.h"
 #include "simd/greedy_sweep.h"
+#include "simd/tile_product.h"
+#include "simd/deform_samples.h"
+#include "simd/deform_conv2d.h"
+#include "simd/deform_conv2d_backward.h"
 #include "simd/nms.h"
 #include "simd/box_iou_rotated.h"
 #include "simd/nms_rotated.h"
@@ -72,6 +76,8 @@ const Kernels KERNELS = {
     .roi_pool_backward = roi_pool_backward,
     .roi_align = roi_align,
     .roi_align_backward = roi_align_backward,
+    .deform_conv2d = deform_conv2d,
+    .deform_conv2d_backward = deform_conv2d_backward,
     .nms = nms,
     .nms_rotated = nms_rotated,
     .box_iou_rotated = box_iou_rotated,

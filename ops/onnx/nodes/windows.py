@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+import ascend_ops
 from ascend_ops.onnx.signature import Converter, Flag, Must
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
@@ -94,6 +95,13 @@ def _kernel(node: str, weight: Tensor, kernel_shape: Sequence[int]) -> tuple[int
     return kernel
 
 
+def _evenly_padded(x: Tensor, axes: list[_Axis]) -> tuple[Tensor, list[Any]]:
+    padding = [axis.before for axis in axes]
+    if not all(axis.is_even() for axis in axes):
+        x, padding = _pad(x, [(axis.before, axis.after) for axis in axes], 0), [0] * len(axes)
+    return x, padding
+
+
 def conv(
     x: Tensor,
     weight: Tensor,
@@ -107,11 +115,35 @@ def conv(
     group: int = 1,
 ) -> Tensor:
     axes = _axes(x, _kernel("Conv", weight, kernel_shape), strides, dilations, pads, auto_pad)
-    padding = [axis.before for axis in axes]
-    if not all(axis.is_even() for axis in axes):
-        x, padding = _pad(x, [(axis.before, axis.after) for axis in axes], 0), [0] * len(axes)
+    x, padding = _evenly_padded(x, axes)
     convolve = (F.conv1d, F.conv2d, F.conv3d)[len(axes) - 1]
     return convolve(x, weight, bias, strides or 1, padding, dilations or 1, group)
+
+
+def deform_conv(
+    x: Tensor,
+    weight: Tensor,
+    offset: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    *,
+    kernel_shape: PerAxis = (),
+    strides: PerAxis = (),
+    dilations: PerAxis = (),
+    pads: Pads = (),
+    group: int = 1,
+    offset_group: int = 1,
+) -> Tensor:
+    kernel = _kernel("DeformConv", weight, kernel_shape)
+    x, padding = _evenly_padded(x, _axes(x, kernel, strides, dilations, pads, "NOTSET"))
+    channels = [group * weight.shape[1], 2 * offset_group * math.prod(kernel)]
+    if len(kernel) != 2 or offset.dim() != 4 or [x.shape[1], offset.shape[1]] != channels:
+        raise ValueError(
+            f"DeformConv: X and offset must be 2-D maps of {channels} channels, for group {group} "
+            f"and offset_group {offset_group}, got {list(x.shape)} and {list(offset.shape)}"
+        )
+    steps = list(strides) or 1, padding, list(dilations) or 1
+    return ascend_ops.deform_conv2d(x, offset, weight, bias, *steps, mask)
 
 
 def conv_transpose(
@@ -228,5 +260,6 @@ CONVERTERS: dict[str, Converter] = {
     "AveragePool": average_pool,
     "Conv": conv,
     "ConvTranspose": conv_transpose,
+    "DeformConv": deform_conv,
     "MaxPool": max_pool,
 }

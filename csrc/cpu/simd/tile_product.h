@@ -1,0 +1,97 @@
+// Matrix products on a tile: a few rows of pixels, one for each channel, that stay in the cache.
+// Pixels lie along the vectors, so that groups of any size, down to one channel, fill them.
+
+constexpr int kPanelVectors = 3, kTilePanels = 4;
+
+template <class F>
+constexpr int kPanelWidth = kPanelVectors * kLanes<F>;
+
+// The length of a tile's rows.
+template <class F>
+constexpr int kTileWidth = kTilePanels * kPanelWidth<F>;
+
+// Terms that are added one by one. That many rows of a panel also fit the first-level cache.
+constexpr int64_t kTileDepth = 128;
+
+template <int Rows, class F>
+ALWAYS_INLINE inline void add_panel_product(F* sums, const F* weights, int64_t stride,
+                                            const F* panel, int64_t depth) {
+  constexpr int N = kLanes<F>;
+  Vec<F> total[Rows][kPanelVectors] = {};
+  _Pragma("GCC unroll 2") for (int64_t d = 0; d < depth; ++d, panel += kTileWidth<F>) {
+    Vec<F> values[kPanelVectors];
+    UNROLL for (int v = 0; v < kPanelVectors; ++v) values[v] = load<N>(panel + v * N);
+    UNROLL for (int r = 0; r < Rows; ++r) {
+      const auto weight = splat<Vec<F>>(weights[r * stride + d]);
+      UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+        total[r][v] = multiply_add(weight, values[v], total[r][v]);
+      }
+    }
+  }
+  UNROLL for (int r = 0; r < Rows; ++r) {
+    UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+      F* const sum = sums + r * kTileWidth<F> + v * N;
+      store(sum, load<N>(sum) + total[r][v]);
+    }
+  }
+}
+
+// sums[r, :] += weights[r * stride + d] * tile[d, :], over whole panels up to `pixels`.
+template <class F>
+void add_tile_product(F* sums, const F* weights, int64_t stride, const F* tile, int64_t rows,
+                      int64_t depth, int64_t pixels) {
+  for (int64_t d = 0; d < depth; d += kTileDepth) {
+    const int64_t count = std::min(kTileDepth, depth - d);
+    for (int64_t p = 0; p < pixels; p += kPanelWidth<F>) {
+      const F* const panel = tile + d * kTileWidth<F> + p;
+      int64_t r = 0;
+      for (; r + 4 <= rows; r += 4) {
+        add_panel_product<4>(sums + r * kTileWidth<F> + p, weights + r * stride + d, stride, panel,
+                             count);
+      }
+      for (; r < rows; ++r) {
+        add_panel_product<1>(sums + r * kTileWidth<F> + p, weights + r * stride + d, stride, panel,
+                             count);
+      }
+    }
+  }
+}
+
+template <int Rows, int Columns, class F>
+ALWAYS_INLINE inline void add_dot_block(double* sums, int64_t stride, const F* a, const F* b,
+                                        int64_t pixels) {
+  constexpr int N = kLanes<F>, kCount = Rows * Columns;
+  Vec<F> total[kCount] = {};
+  for (int64_t p = 0; p < pixels; p += N) {
+    UNROLL for (int i = 0; i < kCount; ++i) {
+      total[i] = multiply_add(load<N>(a + i / Columns * kTileWidth<F> + p),
+                              load<N>(b + i % Columns * kTileWidth<F> + p), total[i]);
+    }
+  }
+  UNROLL for (int first = 0; first < kCount; first += N) {
+    const auto dots =
+        sum_each<Vec<F>>([&](int i) ALWAYS_INLINE { return total[(first + i) % kCount]; });
+    UNROLL for (int i = first; i < first + (N < kCount ? N : kCount); ++i) {
+      sums[i / Columns * stride + i % Columns] += dots[i - first];
+    }
+  }
+}
+
+// sums[r * stride + c] += the dot product of a[r, :] and b[c, :], over whole vectors.
+template <class F>
+void add_tile_dots(double* sums, int64_t stride, const F* a, const F* b, int64_t rows,
+                   int64_t columns, int64_t pixels) {
+  const int64_t whole_rows = rows - rows % 4, whole_columns = columns - columns % 2;
+  for (int64_t r = 0; r < whole_rows; r += 4) {
+    for (int64_t c = 0; c < whole_columns; c += 2) {
+      add_dot_block<4, 2>(sums + r * stride + c, stride, a + r * kTileWidth<F>,
+                          b + c * kTileWidth<F>, pixels);
+    }
+  }
+  for (int64_t r = 0; r < rows; ++r) {
+    for (int64_t c = r < whole_rows ? whole_columns : 0; c < columns; ++c) {
+      add_dot_block<1, 1>(sums + r * stride + c, stride, a + r * kTileWidth<F>,
+                          b + c * kTileWidth<F>, pixels);
+    }
+  }
+}

@@ -1,0 +1,199 @@
+"""deform_conv2d on the NPU: CANN's calls, with their arguments arranged to give our answer.
+
+They build the column matrix, so they get as many images at a time as its budget allows. The stock
+route is the reference.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ascend_ops.deform_conv2d import DEFORM_CONV2D, DEFORM_CONV2D_BACKWARD
+from ascend_ops.deform_reference import count_offset_groups, regular_grid
+from ascend_ops.library import Aclnn
+from ascend_ops.library.chips import current_chip
+from ascend_ops.npu.chips import ALL_BUT_310B
+
+COLUMN_BYTES = 128 * 2**20
+
+_SETTINGS = (
+    "int[] kernel, int[] stride, int[] padding, int[] dilation, int64 groups, "
+    "int64 offset_groups, bool modulated"
+)
+_FORWARD = Aclnn(
+    "aclnnDeformableConv2d",
+    "Tensor(NCHW) input, Tensor(NCHW) weight, Tensor(NCHW) offset, Tensor? bias, "
+    f"{_SETTINGS}, Tensor(NCHW) out, Tensor(NCHW) columns",
+)
+_BACKWARD = Aclnn(
+    "aclnnDeformableConv2dBackward",
+    "Tensor(NCHW) input, Tensor(NCHW) grad, Tensor(NCHW) columns, Tensor(NCHW) weight, "
+    f"Tensor(NCHW) offset, {_SETTINGS}, Tensor(NCHW) grad_input, Tensor(NCHW) grad_weight, "
+    "Tensor(NCHW) grad_offset, Tensor grad_bias",
+)
+_UP_TO_FLOAT32 = (torch.float16, torch.bfloat16, torch.float32)
+_MOST_TAPS, _MOST_TERMS = 2048, 65535
+_LONGEST = 2**20  # for sides and steps, so that whole positions are exact and fit CANN's int32
+
+
+def _declines(
+    input: Tensor, offset: Tensor, weight: Tensor, stride: Any, padding: Any, dilation: Any
+) -> str | None:
+    if input.numel() == 0 or weight.numel() == 0:
+        return "it leaves the result of an empty call unwritten"
+    if math.prod(weight.shape[2:]) > _MOST_TAPS or math.prod(weight.shape[1:]) > _MOST_TERMS:
+        return f"it takes {_MOST_TAPS} taps and {_MOST_TERMS} weights for each output"
+    if max(*input.shape[2:], *stride, *padding, *dilation) > _LONGEST:
+        return f"it is given no side or step over {_LONGEST}"
+    if _column_bytes(input, offset, weight) > COLUMN_BYTES:
+        return f"one image's column matrix would be over {COLUMN_BYTES} bytes"
+    return None
+
+
+@DEFORM_CONV2D.route(
+    "aclnn", chips=("A2", "A3", "950"), dtypes=_UP_TO_FLOAT32, uses=_FORWARD, declines=_declines
+)
+def _by_aclnn(
+    out: Tensor,
+    input: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    **steps: Sequence[int],
+) -> None:
+    # Always in float32: the 16-bit forms want 16-bit offsets, which would move the samples.
+    weight, bias = weight.float(), None if bias is None else bias.float()
+    for images in _batches(input, offset, weight):
+        samples = _Samples(input, offset, weight, mask, images, steps)
+        if out.dtype is torch.float32:
+            samples.convolve(bias, out[images])
+        else:
+            samples.convolve(bias, result := weight.new_empty(out[images].shape))
+            out[images] = result
+
+
+@DEFORM_CONV2D_BACKWARD.route(
+    "aclnn", chips=("950",), dtypes=_UP_TO_FLOAT32, uses=_BACKWARD, declines=_declines
+)
+def _backward_by_aclnn(
+    out: Sequence[Tensor],
+    grad: Tensor,
+    input: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    mask: Tensor | None,
+    wanted: Sequence[bool],
+    **steps: Sequence[int],
+) -> None:
+    weight = weight.float()
+    parts = weight.new_zeros(weight.shape)
+    for images in _batches(input, offset, weight):
+        samples = _Samples(input, offset, weight, mask, images, steps)
+        grads = samples.gradients(grad[images].float())
+        parts += grads[2]
+        for place in (0, 1, 3):
+            if wanted[place]:
+                out[place][images] = grads[place]
+    if wanted[2]:
+        out[2].copy_(parts)
+
+
+for _operator in (DEFORM_CONV2D, DEFORM_CONV2D_BACKWARD):
+    _operator.route("stock", chips=ALL_BUT_310B, dtypes=_UP_TO_FLOAT32)(
+        _operator.fill_from_reference
+    )
+
+
+def _column_bytes(input: Tensor, offset: Tensor, weight: Tensor) -> int:
+    return 4 * math.prod((input.shape[1], *weight.shape[2:], *offset.shape[2:]))
+
+
+def _batches(input: Tensor, offset: Tensor, weight: Tensor) -> Iterator[slice]:
+    step = COLUMN_BYTES // _column_bytes(input, offset, weight)
+    return (slice(first, first + step) for first in range(0, len(input), step))
+
+
+class _Samples:
+    """Some images. CANN takes all their x offsets, all y offsets and the mask as one tensor."""
+
+    def __init__(
+        self,
+        input: Tensor,
+        offset: Tensor,
+        weight: Tensor,
+        mask: Tensor | None,
+        images: slice,
+        steps: dict[str, Sequence[int]],
+    ) -> None:
+        self.input, self.weight, self.steps = input[images].float(), weight, steps
+        offset = offset[images].float()
+        self.offset_groups = count_offset_groups(offset, weight)
+        self.regular = regular_grid(offset, weight, **steps)
+        # CANN converts positions to int32, which is undefined for those far off or not finite.
+        zeros = offset - offset
+        self.poison = zeros[:, 0::2] + zeros[:, 1::2]
+        self.finite = self.poison == 0
+        near = offset.clamp(-8 * _LONGEST, 8 * _LONGEST)
+        self.moves = [near[:, 0::2], near[:, 1::2]]
+        self.mask = self.poison + (1 if mask is None else mask[images].float())
+
+    def convolve(self, bias: Tensor | None, out: Tensor) -> Tensor:
+        """Fills `out`, and gives the columns."""
+        # A bad sample goes to the first cell, where its mask of NaN is sure to be multiplied.
+        planes, groups = [*self._moves_or(0), self.mask], self.offset_groups
+        if self._reads_stale_cells():
+            planes, groups = [plane.repeat(1, 2, 1, 1) for plane in planes], 2
+        (images, channels, _, _), (_, _, *kernel) = self.input.shape, self.weight.shape
+        columns = out.new_empty(
+            images, channels, out.shape[2] * kernel[0], out.shape[3] * kernel[1]
+        )
+        joined = self._joined(*planes)
+        _FORWARD(self.input, self.weight, joined, bias, *self._settings(groups), out, columns)
+        return columns
+
+    def gradients(self, grad: Tensor) -> tuple[Tensor, ...]:
+        """Those of the input, the offsets, the weight and the mask."""
+        columns = self.convolve(None, grad.new_empty(grad.shape))
+        # CANN gives no slope at exactly -1, where every zero offset on the padding lies.
+        moves = [
+            torch.where(regular + move == -1, move + move.abs().clamp(min=1) * 2**-22, move)
+            for regular, move in zip(self.regular, self._moves_or(-2), strict=True)
+        ]
+        joined = self._joined(*moves, self.mask)
+        grads = [like.new_empty(like.shape) for like in (self.input, self.weight, joined)]
+        settings, unused = self._settings(self.offset_groups), grad.new_empty(grad.shape[1])
+        _BACKWARD(self.input, grad, columns, self.weight, joined, *settings, *grads, unused)
+        by_x, by_y, by_mask = (part + self.poison for part in grads[2].chunk(3, dim=1))
+        return grads[0], torch.stack([by_y, by_x], dim=2).flatten(1, 2), grads[1], by_mask
+
+    def _moves_or(self, position: int) -> list[Tensor]:
+        pairs = zip(self.moves, self.regular, strict=True)
+        return [torch.where(self.finite, move, position - regular) for move, regular in pairs]
+
+    def _reads_stale_cells(self) -> bool:
+        """Before the 950, a path for few channels multiplies an earlier cell by 0 for a tap off
+        the map, which would spread a NaN. Two offset groups keep a call off that path.
+        """
+        channels, taps = self.input.shape[1], math.prod(self.weight.shape[2:])
+        is_small = self.offset_groups == 1 and channels % 8 == 0 and taps * channels <= 1024
+        return is_small and current_chip().name != "950"
+
+    @staticmethod
+    def _joined(y: Tensor, x: Tensor, mask: Tensor) -> Tensor:
+        return torch.cat([x, y, mask], dim=1)
+
+    def _settings(self, offset_groups: int) -> tuple[Any, ...]:
+        (down, across), groups = self.steps["padding"], self.input.shape[1] // self.weight.shape[1]
+        return (
+            self.weight.shape[2:],
+            [1, 1, *self.steps["stride"]],
+            [down, down, across, across],
+            [1, 1, *self.steps["dilation"]],
+            groups,
+            offset_groups,
+            True,
+        )

@@ -60,7 +60,7 @@ def deform_conv2d(
     if torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export():
         input, offset, weight = _static(input, 1), _static(offset, 1), _static(weight, 1, 2, 3)
     steps = _pair("stride", stride), _pair("padding", padding), _pair("dilation", dilation)
-    return DEFORM_CONV2D.op(input, offset, weight, bias, mask, *steps)
+    return DEFORM_CONV2D.quickly(input, offset, weight, bias, mask, *steps)
 
 
 def _static(tensor: Tensor, *dims: int) -> Tensor:

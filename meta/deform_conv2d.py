@@ -4,7 +4,15 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from ascend_ops.meta.checks import FLOATS, check_device, check_dtype, check_shape, exceeds, require
+from ascend_ops.meta.checks import (
+    FLOATS,
+    check_device,
+    check_dtype,
+    check_shape,
+    exceeds,
+    known,
+    require,
+)
 from ascend_ops.meta.roi import empty_map, is_channels_last
 
 MAX_CELLS = 2**31 - 2
@@ -119,7 +127,12 @@ def _result_shape(
     per_group = 2 * kernel[0] * kernel[1]
     check_dtype(op, "offset", offset, FLOATS)
     check_device(op, "offset", offset, "input", input)
-    check_shape(op, "offset", offset, (images, "2 * offset groups * KH * KW", *plane))
+    expected = images, "2 * offset groups * KH * KW", *plane
+    # An equation would put `plane` in the place of a symbolic side, which slows all later tracing.
+    if offset.dim() == 4 and all(map(_is_within, offset.shape[2:], plane)):
+        plane = list(offset.shape[2:])
+        expected = *expected[:2], *plane
+    check_shape(op, "offset", offset, expected)
     require(offset.shape[1] > 0, bad_offset)
     require(offset.shape[1] % per_group == 0, bad_offset)
     require(channels % (offset.shape[1] // per_group) == 0, bad_offset)
@@ -128,6 +141,10 @@ def _result_shape(
         check_device(op, "mask", mask, "input", input)
         check_shape(op, "mask", mask, (images, offset.shape[1] // 2, *plane))
     return [images, outputs, *plane]
+
+
+def _is_within(size: int, wanted: int) -> bool:
+    return known(size <= wanted) and known(size >= wanted)
 
 
 def _check_beside(

@@ -9,8 +9,13 @@ import torch
 from torch import Tensor
 
 from ascend_ops.complex import ORDERED_SUM
-from ascend_ops.deform_reference import backward_reference, count_offset_groups, reference
-from ascend_ops.library import Operator, cpu, fx_node, has_proxy
+from ascend_ops.deform_reference import (
+    backward_reference,
+    count_offset_groups,
+    reference,
+    regular_grid,
+)
+from ascend_ops.library import Operator, cpu, fx_node, has_proxy, private
 from ascend_ops.library.arguments import Integers, as_bool, as_int, as_ints, check_tensor
 from ascend_ops.library.batching import sample_by_sample
 from ascend_ops.library.precision import compute_dtype, widened
@@ -19,6 +24,7 @@ from ascend_ops.meta.checks import require
 from ascend_ops.roi_shared.arguments import flat_bins
 
 _OP = "deform_conv2d"
+_SAMPLED = ("input", "offset", "weight", "mask")  # in the order of the backward's results
 
 
 def deform_conv2d(
@@ -238,7 +244,51 @@ def bias_gradient(grad: Tensor) -> Tensor:
     return total(grad, [0, 2, 3]).reshape(grad.shape[1])
 
 
-DEFORM_CONV2D.derivatives(["input", "offset", "weight", "mask", "bias"], backward=_backward)
+def _change(
+    moves: dict[str, Tensor], steps: dict[str, Sequence[int]], tensors: dict[str, Tensor]
+) -> Tensor:
+    """How fast the result changes as `tensors` move, as a sum of further convolutions."""
+
+    def convolve(**changed: Tensor) -> Tensor:
+        return DEFORM_CONV2D.op(**{"bias": None, "mask": None, **tensors, **changed}, **steps)
+
+    terms = [convolve(**{name: move}) for name, move in moves.items() if name != "offset"]
+    if "offset" in moves:
+        # Along an axis, a sample's slope is the difference of the samples in the two next cells.
+        offset = tensors["offset"]
+        for axis, regular in enumerate(regular_grid(offset, tensors["weight"], **steps)):
+            speed = moves["offset"][:, axis::2] * tensors.get("mask", 1)
+            below = (regular + offset[:, axis::2].detach()).floor() - regular
+            low, high = (
+                convolve(offset=offset.slice_scatter(cell, 1, axis, step=2), mask=speed)
+                for cell in (below, below + 1)
+            )
+            terms.append(high - low)
+    return functools.reduce(torch.add, terms)
+
+
+def _second_backward(
+    grads: Sequence[Tensor | None], grad: Tensor, wanted: Sequence[bool], **rest: Any
+) -> tuple[Tensor | None, ...]:
+    """The backward is the transpose of `_change`, so this is that function and its gradient."""
+    dtype = compute_dtype(grad.dtype)
+    steps = {name: rest[name] for name in ("stride", "padding", "dilation")}
+    tensors = {name: rest[name].to(dtype) for name in _SAMPLED if rest[name] is not None}
+    moves = {
+        name: move.to(dtype)
+        for name, move, is_result in zip(_SAMPLED, grads, wanted, strict=True)
+        if is_result and move is not None
+    }
+    if not moves:
+        return (None,) * 5
+    with private.without_saved_tensor_hooks(), private.without_autocast():
+        change, pull_back = torch.func.vjp(functools.partial(_change, moves, steps), tensors)[:2]
+        (found,) = pull_back(grad.to(dtype))
+    return change, *map(found.get, _SAMPLED)
+
+
+DEFORM_CONV2D_BACKWARD.derivatives(["grad", *_SAMPLED], backward=_second_backward)
+DEFORM_CONV2D.derivatives([*_SAMPLED, "bias"], backward=_backward)
 
 
 @DEFORM_CONV2D.autocast

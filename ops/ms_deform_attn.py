@@ -12,7 +12,7 @@ from ascend_ops.library import Operator, as_ints, check_tensor, cpu, fx_node, ha
 from ascend_ops.library.arguments import is_sequence
 from ascend_ops.library.nested import map_tensors
 from ascend_ops.library.precision import compute_dtype
-from ascend_ops.meta.checks import INTEGERS, check_dtype, check_shape
+from ascend_ops.meta.checks import INTEGERS, check_dtype
 from ascend_ops.meta.ms_deform_attn import attended, gradients, levels_of
 
 _OP = "ms_deform_attn"
@@ -69,7 +69,10 @@ def _flat_sizes(shapes: Any, value: Tensor) -> list[int]:
 
 def _read_sizes(shapes: Tensor, value: Tensor) -> list[int]:
     check_dtype(_OP, "spatial_shapes", shapes, INTEGERS)
-    check_shape(_OP, "spatial_shapes", shapes, ("levels", 2))
+    if shapes.dim() != 2 or shapes.shape[1] != 2:  # torch.compile cannot follow check_shape
+        raise ValueError(
+            f"{_OP}: spatial_shapes must have shape [levels, 2], got {list(shapes.shape)}"
+        )
     if shapes.is_meta and value.is_meta and value.dim() > 1:
         # The result's shape is the same for any levels that fit.
         return [value.shape[1] - len(shapes) + 1, *[1] * shapes.numel()][: shapes.numel()]

@@ -75,6 +75,6 @@ def assert_the_patch_changes_nothing(kind, device):
     assert gradients.keys() == expected.keys()
     # Some gradients are 0 but for rounding, such as those of attention's key bias.
     noise = 1e-6 * max(gradient.norm() for gradient in expected.values())
-    assert any(g.norm() > 100 * noise for name, g in expected.items() if "sampling_offsets" in name)
     for name, gradient in expected.items():
-        assert (gradients[name] - gradient).norm() <= 2e-3 * gradient.norm() + noise, name
+        slack = 0 if "sampling_offsets" in name else noise
+        assert (gradients[name] - gradient).norm() < 2e-3 * gradient.norm() + slack, name

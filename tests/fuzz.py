@@ -18,6 +18,7 @@ from ascend_ops.library.discovery import import_submodules
 from ascend_ops.library.nested import map_tensors, tensors_in
 from ascend_ops.library.operator import OPERATORS
 from ascend_ops.testing import CPU_KERNELS, use_cpu_kernel
+from ascend_ops.testing.table import is_inexact
 
 CLEAN_ERRORS = (ValueError, TypeError, IndexError)
 GENERATORS = {
@@ -46,14 +47,16 @@ def assert_agree(op, actual, expected):
     if isinstance(actual, Exception) or isinstance(expected, Exception):
         assert type(actual) is type(expected), (actual, expected)
         return
-    first = actual if isinstance(actual, torch.Tensor) else actual[0]
-    if op not in ADDING:
+    for result, wanted in zip(tensors_in([actual]), tensors_in([expected]), strict=True):
         tolerance = 0
-    else:  # hundreds of gradients can meet in one cell, and nearly cancel
-        tolerance = max(
-            2 * torch.finfo(first.dtype).eps, 1e-4 if first.dtype != torch.float64 else 1e-9
-        )
-    torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+        if op in ADDING:  # hundreds of gradients can meet in one cell, and nearly cancel
+            exact = all(t.dtype == torch.float64 for t in tensors_in([actual]))
+            tolerance = max(2 * _eps(result), 1e-9 if exact else 1e-4)
+        torch.testing.assert_close(result, wanted, rtol=tolerance, atol=tolerance, equal_nan=True)
+
+
+def _eps(tensor):
+    return torch.finfo(tensor.dtype).eps if is_inexact(tensor) else 0
 
 
 def call_kernel_directly(draw, operator, args, kernel):

@@ -32,6 +32,8 @@ class Case:
     # The least speed relative to a yardstick, or to "peer", the fastest of them.
     targets: dict[str, float] = field(default_factory=dict)
     tolerance: float = 0.0
+    # For a peer that now and then answers otherwise, the share of values that may differ.
+    may_differ: dict[str, float] = field(default_factory=dict)
     must_win: bool = True  # not where the time goes to torch's own kernels
 
 

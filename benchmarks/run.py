@@ -111,13 +111,18 @@ def check_agreement(case: Case) -> None:
     ours = tensors(case.ours())
     rounding = 0.02 if case.tolerance and ours[0].element_size() == 2 else case.tolerance
     for name, peer in case.peers.items():
+        label = f"{case.operator}, {case.name}, against {name}"
+        if name in case.may_differ:
+            share = (ours[0] != tensors(peer())[0]).float().mean()
+            assert share <= case.may_differ[name], f"{label}: {share:.2%} of the values differ"
+            continue
         torch.testing.assert_close(
             ours,
             tensors(peer()),
             rtol=rounding,
             atol=rounding,
             equal_nan=True,
-            msg=lambda text, name=name: f"{case.operator}, {case.name}, against {name}: {text}",
+            msg=lambda text, label=label: f"{label}: {text}",
         )
     for yardstick in case.yardsticks.values():
         yardstick()  # compiles

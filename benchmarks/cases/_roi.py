@@ -58,7 +58,10 @@ def roi_case(
     if input.dtype == torch.float32 and input.is_contiguous():
         peers["onnxruntime"] = _onnx_roi(operator, input, boxes, scale, bins, ratio)
         peers["openvino"] = _openvino_roi(operator, input, boxes, scale, bins, ratio)
-    return Case(operator, name, partial(ours, input, boxes), peers, tolerance=tolerance)
+    # A few of OpenVINO's maxima differ from those on which the other libraries agree.
+    may_differ = {"openvino": 0.02} if operator == "roi_pool" else {}
+    call = partial(ours, input, boxes)
+    return Case(operator, name, call, peers, tolerance=tolerance, may_differ=may_differ)
 
 
 def _onnx_roi(

@@ -34,6 +34,11 @@ assert aligned.flatten().tolist() == [5, 6, 9, 10]
 (aligned.sum() + 2 * ops.roi_pool(ramp, rois, 1).sum()).backward()
 assert ramp.grad.flatten().tolist() == [0, 0, 0, 0, 0, 1, 1, 0, 0, 1, 1, 0, 0, 0, 0, 2]
 
+offset, one = torch.zeros(1, 2, 4, 4, requires_grad=True), torch.ones(1, 1, 1, 1)
+deformed = ops.deform_conv2d(ramp, offset, one)
+assert torch.equal(deformed, ramp)
+assert torch.autograd.grad(deformed.sum(), offset)[0][0, :, 0, 0].tolist() == [4, 1]
+
 boxes, scores = torch.tensor([[0, 0, 9, 9], [1, 1, 9, 9.0]]), torch.tensor([0.1, 0.9])
 assert ops.nms(boxes, scores, 0.5).tolist() == [1]
 assert torch.jit.script(ops.nms)(boxes, scores, 0.5).tolist() == [1]

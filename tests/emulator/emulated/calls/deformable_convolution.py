@@ -14,10 +14,11 @@ from ascend_ops.testing import verify_sample
 from ascend_ops.testing.rows.deform_conv2d import DEFORM_CONV2D, random_call
 
 
-def test_torch_npus_function_takes_x_then_y_then_the_mask():
+def test_the_call_takes_x_then_y_then_the_mask():
+    settings = [1, 1], [1, 1, 1, 1], [0, 0, 0, 0], [1, 1, 1, 1]
+
     def theirs(x, weight, offset):
-        steps = [1, 1, 1, 1], [0, 0, 0, 0], [1, 1, 1, 1]
-        return torch_npu.npu_deformable_conv2d(x, weight, offset, None, [1, 1], *steps)[0]
+        return torch_npu.npu_deformable_conv2d(x, weight, offset, None, *settings)[0]
 
     def formula(x, weight, offset):
         column, row = torch.arange(6) + offset[:, 0], torch.arange(5)[:, None] + offset[:, 1]
@@ -27,9 +28,10 @@ def test_torch_npus_function_takes_x_then_y_then_the_mask():
     inputs = normal(2, 4, 5, 6), normal(3, 4, 1, 1), normal(2, 3, 5, 6)
     if ON_950:
         assert_same_with_gradients(theirs, formula, inputs)
-    else:  # torch_npu takes a legacy operator there
-        with pytest.raises(RuntimeError, match="DeformableOffsets"):
-            theirs(*(x.npu() for x in inputs)).cpu()
+    else:  # where torch_npu's function takes a legacy operator
+        out, columns = torch.empty(2, 3, 5, 6).npu(), torch.empty(2, 4, 5, 6).npu()
+        route._FORWARD(*(x.npu() for x in inputs), None, *settings, 1, 1, True, out, columns)
+        torch.testing.assert_close(out.cpu(), formula(*inputs))
 
 
 def test_images_go_to_the_calls_in_batches_that_fit_the_budget(monkeypatch):

@@ -15,7 +15,7 @@ CHANNELS = tl.constexpr(32)
 
 
 @triton.jit
-def _split_item(item, queries, heads):
+def _split_item(item: tl.tensor, queries: tl.tensor, heads: tl.tensor) -> tl.tuple:
     """The image, the head, the first of its rows in [N * queries * heads], and their count."""
     head, item = item % heads, item // heads
     query, image = item % tl.cdiv(queries, QUERIES) * QUERIES, item // tl.cdiv(queries, QUERIES)
@@ -29,7 +29,7 @@ def _split_item(item, queries, heads):
 
 
 @triton.jit
-def _level_shape(shapes, level):
+def _level_shape(shapes: tl.tuple, level: tl.tensor) -> tl.tuple:
     height, width = shapes[0], shapes[1]
     for other in tl.static_range(1, len(shapes) // 2):
         height = tl.where(level == other, shapes[2 * other], height)
@@ -38,7 +38,7 @@ def _level_shape(shapes, level):
 
 
 @triton.jit
-def _axis(location, size):
+def _axis(location: tl.tensor, size: tl.tensor) -> tl.tuple:
     """The cell before a location, as a float, and the weights of that cell and the next."""
     size = size.to(tl.float32)
     position = location * size - 0.5
@@ -50,13 +50,13 @@ def _axis(location, size):
 
 
 @triton.jit
-def _settled(vector):
+def _settled(vector: tl.tensor) -> tl.tensor:
     """The same values. For each row the compiler redoes by scalars all since the last reduction."""
     return tl.sum(tl.where(tl.arange(0, 8)[None, :] < 1, vector[:, None], 0.0), 1)
 
 
 @triton.jit
-def _tap(rows, columns, TAP: tl.constexpr):
+def _tap(rows: tl.tuple, columns: tl.tuple, TAP: tl.constexpr) -> tl.tuple:
     """The tap's cell, or -1 off the map, as a float; and its weight."""
     row, column = rows[0] + TAP // 2, columns[0] + TAP % 2
     on_map = (row >= 0) & (row < rows[2]) & (column >= 0) & (column < columns[2])
@@ -65,7 +65,15 @@ def _tap(rows, columns, TAP: tl.constexpr):
 
 
 @triton.jit
-def _load_samples(locations, weights, first, apart, count, height, width):
+def _load_samples(
+    locations: tl.tensor,
+    weights: tl.tensor,
+    first: tl.tensor,
+    apart: tl.tensor,
+    count: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+) -> tl.tuple:
     lane = tl.arange(0, QUERIES)
     x = load_strided(locations + 2 * first + lane * (2 * apart), lane < count)
     y = load_strided(locations + 2 * first + 1 + lane * (2 * apart), lane < count)
@@ -74,7 +82,7 @@ def _load_samples(locations, weights, first, apart, count, height, width):
 
 
 @triton.jit
-def _cell_offsets(cells, stride, channels):
+def _cell_offsets(cells: tl.tensor, stride: tl.tensor, channels: tl.tensor) -> tl.tuple:
     """The offsets and the mask of [QUERIES, CHANNELS]."""
     cells = tl.where(cells >= 0, cells, 0.0)
     channel = tl.arange(0, CHANNELS)[None, :]
@@ -82,7 +90,9 @@ def _cell_offsets(cells, stride, channels):
 
 
 @triton.jit
-def _load_cells(map, cells, stride, channels):
+def _load_cells(
+    map: tl.tensor, cells: tl.tensor, stride: tl.tensor, channels: tl.tensor
+) -> tl.tensor:
     """[QUERIES, CHANNELS] in float32."""
     offsets, inside = _cell_offsets(cells, stride, channels)
     values = tl.load(map + offsets, mask=inside, other=0.0)
@@ -90,7 +100,7 @@ def _load_cells(map, cells, stride, channels):
 
 
 @triton.jit
-def _block(first, stride, count, channels):
+def _block(first: tl.tensor, stride: tl.tensor, count: tl.tensor, channels: tl.tensor) -> tl.tuple:
     """The pointers and the mask of [QUERIES, CHANNELS]."""
     lane, channel = tl.arange(0, QUERIES)[:, None], tl.arange(0, CHANNELS)[None, :]
     return first + lane * stride + channel, (lane < count) & (channel < channels)
@@ -98,9 +108,19 @@ def _block(first, stride, count, channels):
 
 @kernel
 def forward(
-    out, value, locations, weights, shapes: tl.tuple,
-    items, cells, queries, heads, depth, levels, points,
-):  # fmt: skip
+    out: tl.tensor,
+    value: tl.tensor,
+    locations: tl.tensor,
+    weights: tl.tensor,
+    shapes: tl.tuple,
+    items: tl.int32,
+    cells: tl.int32,
+    queries: tl.int32,
+    heads: tl.int32,
+    depth: tl.int32,
+    levels: tl.int32,
+    points: tl.int32,
+) -> None:
     stride, apart = heads * depth, heads * levels * points
     for item in range(tl.program_id(0), items, tl.num_programs(0)):
         image, head, row, count = _split_item(item, queries, heads)
@@ -128,9 +148,22 @@ def forward(
 
 @kernel
 def backward(
-    by_value, by_location, by_weight, grad, value, locations, weights, shapes: tl.tuple,
-    items, cells, queries, heads, depth, levels, points,
-):  # fmt: skip
+    by_value: tl.tensor,
+    by_location: tl.tensor,
+    by_weight: tl.tensor,
+    grad: tl.tensor,
+    value: tl.tensor,
+    locations: tl.tensor,
+    weights: tl.tensor,
+    shapes: tl.tuple,
+    items: tl.int32,
+    cells: tl.int32,
+    queries: tl.int32,
+    heads: tl.int32,
+    depth: tl.int32,
+    levels: tl.int32,
+    points: tl.int32,
+) -> None:
     """The gradients are float32. It adds to `by_value` atomically."""
     stride, apart = heads * depth, heads * levels * points
     lane = tl.arange(0, QUERIES)
@@ -160,7 +193,16 @@ def backward(
 
 
 @triton.jit
-def _spread(maps, grads, rows, columns, weight, stride, count, depth):
+def _spread(
+    maps: tl.tuple,
+    grads: tl.tensor,
+    rows: tl.tuple,
+    columns: tl.tuple,
+    weight: tl.tensor,
+    stride: tl.tensor,
+    count: tl.tensor,
+    depth: tl.tensor,
+) -> tl.tuple:
     """Adds a sample's share to the map's gradient. Gives each tap's values times the gradient."""
     zeros = tl.zeros([QUERIES], tl.float32)
     a, b, c, d = zeros, zeros, zeros, zeros
@@ -176,7 +218,14 @@ def _spread(maps, grads, rows, columns, weight, stride, count, depth):
 
 
 @triton.jit
-def _spread_tap(maps, grad, tap, weight, stride, channels):
+def _spread_tap(
+    maps: tl.tuple,
+    grad: tl.tensor,
+    tap: tl.tuple,
+    weight: tl.tensor,
+    stride: tl.tensor,
+    channels: tl.tensor,
+) -> tl.tensor:
     """Each query's row is an atomic addition of its own, so rows may share a cell."""
     cells, share = tap
     offsets, inside = _cell_offsets(cells, stride, channels)

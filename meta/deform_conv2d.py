@@ -127,12 +127,10 @@ def _result_shape(
     per_group = 2 * kernel[0] * kernel[1]
     check_dtype(op, "offset", offset, FLOATS)
     check_device(op, "offset", offset, "input", input)
-    expected = images, "2 * offset groups * KH * KW", *plane
     # An equation would put `plane` in the place of a symbolic side, which slows all later tracing.
     if offset.dim() == 4 and all(map(_is_within, offset.shape[2:], plane)):
         plane = list(offset.shape[2:])
-        expected = *expected[:2], *plane
-    check_shape(op, "offset", offset, expected)
+    check_shape(op, "offset", offset, (images, "2 * offset groups * KH * KW", *plane))
     require(offset.shape[1] > 0, bad_offset)
     require(offset.shape[1] % per_group == 0, bad_offset)
     require(channels % (offset.shape[1] // per_group) == 0, bad_offset)

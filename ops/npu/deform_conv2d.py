@@ -163,7 +163,7 @@ class _Samples:
             torch.where(regular + move == -1, move + move.abs().clamp(min=1) * 2**-22, move)
             for regular, move in zip(self.regular, self._moves_or(-2), strict=True)
         ]
-        joined = self._joined(*moves, self.mask)
+        joined = self._joined(moves[0], moves[1], self.mask)
         grads = [like.new_empty(like.shape) for like in (self.input, self.weight, joined)]
         settings, unused = self._settings(self.offset_groups), grad.new_empty(grad.shape[1])
         _BACKWARD(self.input, grad, columns, self.weight, joined, *settings, *grads, unused)

@@ -21,12 +21,9 @@ def _deform_conv2d(
     padding: Any,
     dilation: Any,
 ) -> Value:
-    sizes = channels, planes, group_inputs, *kernel = [
-        input.shape[1],
-        offset.shape[1],
-        *weight.shape[1:],
-    ]
-    if not all(isinstance(size, int) for size in sizes):
+    channels, planes = input.shape[1], offset.shape[1]
+    _, group_inputs, *kernel = weight.shape
+    if not all(isinstance(size, int) for size in (channels, planes, group_inputs, *kernel)):
         raise ValueError(
             "deform_conv2d: ONNX needs static channels and a static kernel, got input "
             f"{input.shape}, offset {offset.shape} and weight {weight.shape}"

@@ -117,7 +117,7 @@ def _changed(call: Call, name: str, place: int, change: Any) -> Call:
     return changed
 
 
-def _with_cells(values: dict[tuple[int, ...], float]) -> Any:
+def _with_cells(values: dict[Any, float]) -> Any:
     def change(tensor: torch.Tensor) -> torch.Tensor:
         tensor = tensor.clone()
         for cell, value in values.items():

@@ -136,13 +136,14 @@ class GreedySweep {
       const int64_t cost = std::min(kept.size(), 4 * kSearchCost);
       const bool is_shared = threads_for(size * cost) > 1 && 3 * waited < Clock::now() - started;
       if (is_shared) {
-        Clock::time_point first_done;
+        const Clock::time_point forked = Clock::now();
         parallel_ranges(size, cost, [&](int64_t from, int64_t to) {
+          const Clock::time_point woke = Clock::now();
           for (int64_t box = begin + from; box < begin + to; ++box)
             stays_[box] = !kept.has_overlap(box, overlaps_);
-          if (from == 0) first_done = Clock::now();
+          if (from == 0) waited -= Clock::now() - woke;  // the caller's own share
         });
-        waited += Clock::now() - first_done;
+        waited += Clock::now() - forked;
         sweep_alone(begin, begin + size);
       }
       for (int64_t box = begin; box < begin + size; ++box) {

@@ -9,6 +9,7 @@ from ascend_ops import onnx as onnx
 from ascend_ops.box_iou_rotated import box_iou_rotated
 from ascend_ops.complex import complex
 from ascend_ops.deform_conv2d import DeformConv2d, deform_conv2d
+from ascend_ops.library.blocks import empty_cache
 from ascend_ops.ms_deform_attn import ms_deform_attn
 from ascend_ops.nms import batched_nms, nms, padded_nms
 from ascend_ops.nms_rotated import nms_rotated
@@ -29,6 +30,7 @@ __all__ = [
     "box_iou_rotated",
     "complex",
     "deform_conv2d",
+    "empty_cache",
     "ms_deform_attn",
     "nms",
     "nms_rotated",

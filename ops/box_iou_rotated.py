@@ -172,7 +172,7 @@ BOX_IOU_ROTATED = Operator(
 
 @BOX_IOU_ROTATED.cpu_kernel
 def _on_cpu(out: Tensor, boxes1: Tensor, boxes2: Tensor) -> None:
-    cpu.kernels.box_iou_rotated.default(cpu.width, out, boxes1.to(out.dtype), boxes2.to(out.dtype))
+    cpu.kernels.box_iou_rotated(cpu.width, out, boxes1.to(out.dtype), boxes2.to(out.dtype))
 
 
 @BOX_IOU_ROTATED.vmap

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ascend_ops import meta
 from ascend_ops.library import Operator, check_tensor, cpu, fx_node, has_proxy, widened
+from ascend_ops.library.blocks import reuse_memory
 from ascend_ops.meta.checks import known
 
 
@@ -40,7 +41,8 @@ COMPLEX = Operator(
 
 @COMPLEX.cpu_kernel
 def _on_cpu(out: Tensor, real: Tensor, imag: Tensor) -> None:
-    cpu.kernels.complex.default(cpu.width, torch.view_as_real(out), real, imag)
+    reuse_memory(out)
+    cpu.kernels.complex(cpu.width, out, real, imag)
 
 
 def _backward(

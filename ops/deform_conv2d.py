@@ -169,7 +169,7 @@ def _on_cpu(
 ) -> None:
     bias = weight.new_zeros(weight.shape[:1]) if bias is None else bias
     packed = _packed(input, offset, mask, _by_tap(input, weight), bias)
-    cpu.kernels.deform_conv2d.default(cpu.width, out, input, *packed, **steps)
+    cpu.kernels.deform_conv2d(cpu.width, out, input, *packed, **steps)
 
 
 @DEFORM_CONV2D_BACKWARD.cpu_kernel
@@ -195,7 +195,7 @@ def _backward_on_cpu(
     offsets = input.new_empty(slabs, *offset.shape, dtype=dtype) if wanted[1] else None
     masks = input.new_empty(slabs, *grad_mask.shape, dtype=dtype) if wanted[3] else None
     weights = input.new_zeros(batches, *by_tap.shape, dtype=torch.float64) if wanted[2] else None
-    cpu.kernels.deform_conv2d_backward.default(
+    cpu.kernels.deform_conv2d_backward(
         *(cpu.width, grad_input if wanted[0] else None, offsets, masks, weights, slabs, batches),
         *(flat_bins(grad), input, *_packed(input, offset, mask, by_tap.mT)),
         **steps,

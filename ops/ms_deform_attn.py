@@ -190,7 +190,7 @@ def _on_cpu(
 ) -> None:
     dtype = compute_dtype(value.dtype)
     sampling = sampling_locations.to(dtype), attention_weights.to(dtype)
-    cpu.kernels.ms_deform_attn.default(cpu.width, out, value, spatial_shapes, *sampling)
+    cpu.kernels.ms_deform_attn(cpu.width, out, value, spatial_shapes, *sampling)
 
 
 @MS_DEFORM_ATTN_BACKWARD.cpu_kernel
@@ -206,7 +206,7 @@ def _backward_on_cpu(
     by_value, *rest = out
     sampling = sampling_locations.to(dtype), attention_weights.to(dtype)
     with filled_as(dtype, rest) as wide:
-        cpu.kernels.ms_deform_attn_backward.default(
+        cpu.kernels.ms_deform_attn_backward(
             cpu.width, by_value, *wide, grad, value, spatial_shapes, *sampling
         )
 

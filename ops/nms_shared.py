@@ -20,10 +20,9 @@ def schema_arguments(
     check_tensor(op, "scores", scores)
     if idxs is not None:
         check_tensor(op, "idxs", idxs)
-    arguments = boxes, scores, idxs, as_float(op, "iou_threshold", threshold)
-    if max_output is None:
-        return arguments
-    return *arguments, as_int(op, "max_output", max_output, symbolic=True)
+    if max_output is not None:
+        max_output = as_int(op, "max_output", max_output, symbolic=True)
+    return boxes, scores, idxs, as_float(op, "iou_threshold", threshold), max_output
 
 
 def sized_by_data(op: str, rule: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -74,7 +73,7 @@ def fill_front(
     """Has a C++ kernel keep boxes until `room` is full, and says how many."""
     categories = None if idxs is None else _as_int64(idxs)
     arguments = room, widened(boxes), scores, categories, threshold
-    return int(cpu.run_interruptibly(kernel.default, *arguments))
+    return int(cpu.run_interruptibly(kernel, *arguments))
 
 
 def _as_int64(idxs: Tensor) -> Tensor:

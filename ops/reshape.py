@@ -42,7 +42,7 @@ def reshape(input: Tensor, shape: Integers | Tensor, *, allowzero: bool = True) 
         return fx_node(reshape, input, shape, allowzero=allowzero)
     check_tensor("reshape", "input", input)
     allowzero = as_bool("reshape", "allowzero", allowzero)
-    if type(shape) in (tuple, list) and is_unobserved(input):
+    if type(shape) in (tuple, list) and is_unobserved(input) and input.is_cpu:
         sizes = as_ints("reshape", "shape", shape)
         return input.reshape(_remembered_shape(input.shape, tuple(sizes), allowzero))
     if torch.jit.is_tracing() and is_sequence(shape):

@@ -10,6 +10,7 @@ from torch import Tensor
 from ascend_ops import meta
 from ascend_ops.library import Operator, cpu, fx_node, has_proxy
 from ascend_ops.library.arguments import Integers, Numbers, as_bool, as_int
+from ascend_ops.library.blocks import reuse_memory
 from ascend_ops.library.precision import compute_dtype, widened
 from ascend_ops.roi_shared.arguments import (
     Boxes,
@@ -209,7 +210,8 @@ def _on_cpu(
     sampling_ratio: int,
     aligned: bool,
 ) -> None:
-    cpu.kernels.roi_align.default(
+    reuse_memory(out)
+    cpu.kernels.roi_align(
         cpu.width, out, input, widened(boxes), *spatial_scale, sampling_ratio, aligned
     )
 
@@ -223,7 +225,8 @@ def _backward_on_cpu(
     sampling_ratio: int,
     aligned: bool,
 ) -> None:
-    cpu.kernels.roi_align_backward.default(
+    reuse_memory(out)
+    cpu.kernels.roi_align_backward(
         cpu.width, out, flat_bins(grad), widened(boxes), *spatial_scale, sampling_ratio, aligned
     )
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from ascend_ops import meta
 from ascend_ops.library import Operator, cpu, fx_node, has_proxy
 from ascend_ops.library.arguments import Integers, Numbers
+from ascend_ops.library.blocks import reuse_memory
 from ascend_ops.library.precision import widened
 from ascend_ops.roi_shared.arguments import (
     Boxes,
@@ -164,19 +165,23 @@ ROI_POOL_BACKWARD = Operator(
 
 @ROI_POOL.cpu_kernel
 def _on_cpu(out: Tensor, input: Tensor, boxes: Tensor, spatial_scale: Sequence[float]) -> None:
-    _with_argmax_on_cpu((out, None), input, boxes, spatial_scale)
+    reuse_memory(out)
+    cpu.kernels.roi_pool(cpu.width, out, None, input, widened(boxes), *spatial_scale)
 
 
 @ROI_POOL_WITH_ARGMAX.cpu_kernel
 def _with_argmax_on_cpu(
-    out: tuple[Tensor, Tensor | None], input: Tensor, boxes: Tensor, spatial_scale: Sequence[float]
+    out: tuple[Tensor, Tensor], input: Tensor, boxes: Tensor, spatial_scale: Sequence[float]
 ) -> None:
-    cpu.kernels.roi_pool.default(cpu.width, *out, input, widened(boxes), *spatial_scale)
+    reuse_memory(out[0])
+    reuse_memory(out[1])
+    cpu.kernels.roi_pool(cpu.width, *out, input, widened(boxes), *spatial_scale)
 
 
 @ROI_POOL_BACKWARD.cpu_kernel
 def _backward_on_cpu(out: Tensor, grad: Tensor, boxes: Tensor, argmax: Tensor, **_: Any) -> None:
-    cpu.kernels.roi_pool_backward.default(
+    reuse_memory(out)
+    cpu.kernels.roi_pool_backward(
         cpu.width, out, flat_bins(grad), flat_bins(argmax), widened(boxes)
     )
 

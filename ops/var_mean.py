@@ -1,5 +1,6 @@
 """var_mean: variance and mean in one pass."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, SupportsFloat
@@ -13,6 +14,7 @@ from ascend_ops.library.arguments import Integers, as_bool, as_float, as_ints, c
 from ascend_ops.library.precision import rounded_once, widened
 
 Moments = tuple[Tensor, Tensor]
+_remembered_dims = functools.lru_cache(64)(meta.reduced_dims)
 
 
 def var_mean(
@@ -74,9 +76,11 @@ VAR_MEAN = Operator(
 
 
 @VAR_MEAN.cpu_kernel
-def _on_cpu(out: Moments, input: Tensor, dim: Sequence[int], correction: float) -> None:
-    dims = meta.reduced_dims(input.dim(), dim)
-    cpu.kernels.var_mean.default(cpu.width, *out, input, dims, correction)
+def _on_cpu(
+    out: Moments, input: Tensor, dim: Sequence[int], correction: float, keepdim: bool
+) -> None:
+    dims = _remembered_dims(input.dim(), tuple(dim))
+    cpu.kernels.var_mean(cpu.width, *out, input, dims, correction)
 
 
 def _count(input: Tensor, dims: Sequence[int]) -> int:

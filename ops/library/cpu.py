@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import torch
-
 import ascend_ops._C as _C  # type: ignore[import-not-found]  # registers the kernels
+from ascend_ops.library import private
 
-kernels = torch.ops.ascend_ops_cpu
+kernels = private.builtins_of("ascend_ops_cpu")
 
 _BASELINE = {"x86_64": "sse2", "aarch64": "neon", "arm64": "neon"}.get(platform.machine(), "simd")
 

@@ -173,11 +173,11 @@ class Operator:
     def quickly(self, *args: Any) -> Any:
         """`op`, past the dispatcher where that has nothing to do.
 
-        For a public function that has given each argument its schema's type. The operator takes
-        no list of tensors and no keyword-only argument, and gives a tensor or a tuple of them.
+        For a public function that passes every argument, in its schema's type. The operator takes
+        no list of tensors and no keyword-only argument, and gives a tensor or a tuple of several.
         """
         if not is_compiling() and self._shortcut and cpu.width:
-            results = self._shortcut.run(self.signature.complete(args, {}))
+            results = self._shortcut.run(args)
             if results is not None:
                 return results
         return self.op(*args)

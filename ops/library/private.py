@@ -4,10 +4,11 @@ import contextlib
 import ctypes
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch._C._dynamo import eval_frame
+from torch._C._dynamo import eval_frame, guards
 from torch._functorch.autograd_function import custom_function_call_vmap_helper
 from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch._functorch.utils import enable_single_level_autograd_function
@@ -18,10 +19,12 @@ KeySet = torch._C.DispatchKeySet
 OpOverload = torch._ops.OpOverload
 AFTER_AUTOGRAD = torch._C._after_autograd_keyset
 below_autograd = torch._C._AutoDispatchBelowAutograd
+empty_on_cpu = guards._empty_strided_cpu  # type: ignore[attr-defined]  # half of torch.empty's time
 parse_schema = torch._C.parse_schema
 scoped_library = torch.library._scoped_library
 unpack_dual = torch._unpack_dual
 without_autocast = torch._C._DisableAutocast
+without_versions = torch._C._AutoDispatchBelowADInplaceOrView
 
 # What reaches the Autograd key from ordinary CPU tensors: no subclass, mode or transform.
 PLAIN_CPU = (KeySet(torch.DispatchKey.CPU) | KeySet(torch.DispatchKey.AutogradCPU)).raw_repr()
@@ -38,25 +41,47 @@ _PLAIN_TENSOR = (
     _keys("CPU", "AutocastCPU"),
 )
 _NO_MODE = _keys("BackendSelect", "ADInplaceOrView"), _keys("BackendSelect")
-_PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
+PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
+_count_dispatch_modes = torch._C._len_torch_dispatch_stack
+_has_function_mode = torch._C._is_torch_function_mode_enabled
+_is_profiling = torch._C._autograd._profiler_enabled
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
     """On the CPU, dense, and no subclass, wrapper or lazy negation."""
     return (
-        type(tensor) in _PLAIN_TYPES and torch._C._dispatch_keys(tensor).raw_repr() in _PLAIN_TENSOR
+        type(tensor) in PLAIN_TYPES and torch._C._dispatch_keys(tensor).raw_repr() in _PLAIN_TENSOR
     )
 
 
 def no_mode_is_on() -> bool:
-    """Dispatch modes, transforms and tracers all add a key to the thread. The others are named."""
+    """Transforms and tracers add a key to the thread, and autocast stops excluding one."""
     return (
         torch._C._dispatch_tls_local_include_set().raw_repr() in _NO_MODE
-        and forward_ad._current_level < 0
-        and not torch._C._is_torch_function_mode_enabled()
         and not torch._C._is_any_autocast_enabled()
-        and not torch._C._autograd._profiler_enabled()
+        and not has_keyless_mode()
     )
+
+
+def has_keyless_mode() -> bool:
+    """Whether a mode is on that `guard_for` does not see. It ignores the keys of Python's modes."""
+    return (
+        _count_dispatch_modes() > 0
+        or _has_function_mode()
+        or _is_profiling()
+        or forward_ad._current_level >= 0
+    )
+
+
+def guard_for(tensor: torch.Tensor) -> Callable[[Any], bool]:
+    """Tests for this type, layout, dtype and `requires_grad`, and the same keys in the thread."""
+    guard: Any = guards.TensorGuards
+    return guard(tensor, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+
+def users_of(storage: torch.UntypedStorage) -> int:
+    """The tensors on it, and one for the Python object."""
+    return torch._C._storage_Use_Count(storage._cdata)
 
 
 def never_trace(function: Callable[..., object]) -> None:
@@ -67,6 +92,14 @@ def never_trace(function: Callable[..., object]) -> None:
 
 def schema_of(op: OpOverload) -> torch.FunctionSchema:
     return op._schema
+
+
+def builtins_of(namespace: str) -> SimpleNamespace:
+    """A namespace's operators, without the Python that `torch.ops` wraps them in."""
+    prefix, packets = f"{namespace}::", getattr(torch.ops, namespace)
+    names = [n for n in torch._C._dispatch_get_all_op_names() if n.startswith(prefix)]
+    names = [name.removeprefix(prefix) for name in names]
+    return SimpleNamespace(**{name: getattr(packets, name).default._op for name in names})
 
 
 def has_npu_kernel(op: OpOverload) -> bool:

@@ -1,7 +1,10 @@
 """Takes a call on ordinary CPU tensors past the dispatcher, which is most of a tiny call's time."""
 
+import operator
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from itertools import starmap
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,13 +14,20 @@ from ascend_ops.library import private
 from ascend_ops.library.nested import tensors_in
 from ascend_ops.library.signature import Call
 
-_CPU = torch.device("cpu")
-_REMEMBERED = 64  # kinds of call whose results' layouts an operator keeps
+_REMEMBERED = 8  # kinds of call; each that does not match costs a tenth of a microsecond
 
 
 def is_unobserved(tensor: Tensor) -> bool:
     """Whether the dispatcher would do nothing for a view of `tensor` but call its body."""
-    return not is_compiling() and private.is_plain(tensor) and private.no_mode_is_on()
+    return not is_compiling() and type(tensor) in private.PLAIN_TYPES and private.no_mode_is_on()
+
+
+class _Kind(NamedTuple):
+    """Calls that the rule cannot tell apart."""
+
+    tests: list[Callable[[Any], bool]]  # one for each argument
+    requires_grad: bool
+    layouts: list[tuple[Any, ...]]  # one for each result
 
 
 class Shortcut:
@@ -25,35 +35,50 @@ class Shortcut:
 
     def __init__(self, rule: Callable[..., Any], kernel: Callable[..., None]) -> None:
         self._rule, self._kernel = rule, kernel
-        self._layouts: dict[Call, tuple[Any, list[Any]]] = {}
+        self._kinds: tuple[_Kind, ...] = ()
 
     def run(self, call: Call) -> Any:
         """The results, or None if a mode, a device or a derivative needs the dispatcher."""
-        kind = []
-        for value in call:
-            if isinstance(value, Tensor):
-                if not private.is_plain(value) or (value.requires_grad and torch.is_grad_enabled()):
-                    return None
-                kind.append((value.shape, value.stride(), value.dtype))
-            else:
-                kind.append(tuple(value) if type(value) is list else value)
-        if not private.no_mode_is_on():
+        if private.has_keyless_mode():
             return None
-        with private.below_autograd():
-            out = self._allocate(tuple(kind), call)
-            self._kernel(out, *call)
+        for tests, requires_grad, layouts in self._kinds:
+            for test, value in zip(tests, call):  # noqa: B905, since `strict` doubles its cost
+                if not test(value):
+                    break
+            else:
+                if requires_grad and torch.is_grad_enabled():
+                    return None
+                if len(layouts) == 1:
+                    out = private.empty_on_cpu(*layouts[0])
+                else:
+                    out = tuple(starmap(private.empty_on_cpu, layouts))
+                break
+        else:
+            if (out := self._allocate_by_rule(call)) is None:
+                return None
+        self._kernel(out, *call)
         return out
 
-    def _allocate(self, kind: Call, call: Call) -> Any:
-        if known := self._layouts.get(kind):
-            form, layouts = known
-            tensors = [torch.empty_strided(s, t, dtype=d, device=_CPU) for s, t, d in layouts]
-            return tuple(tensors) if form is tuple else tensors[0]
+    def _allocate_by_rule(self, call: Call) -> Any:
+        requires_grad = False
+        for value in call:
+            if isinstance(value, Tensor):
+                if not private.is_plain(value):
+                    return None
+                requires_grad |= value.requires_grad
+        if (requires_grad and torch.is_grad_enabled()) or not private.no_mode_is_on():
+            return None
         out = self._rule(*call)
-        if len(self._layouts) >= _REMEMBERED:
-            self._layouts.clear()
-        self._layouts[kind] = type(out), [(t.shape, t.stride(), t.dtype) for t in tensors_in(out)]
+        layouts = [(tuple(t.shape), t.stride(), t.dtype) for t in tensors_in(out)]
+        kind = _Kind(list(map(_test_for, call)), requires_grad, layouts)
+        self._kinds = (kind, *self._kinds[: _REMEMBERED - 1])
         return out
+
+
+def _test_for(value: Any) -> Callable[[Any], bool]:
+    if isinstance(value, Tensor):
+        return private.guard_for(value)
+    return partial(operator.is_ if value is None else operator.eq, value)
 
 
 private.never_trace(Shortcut.run)

@@ -6,12 +6,16 @@ Its proxies do not say whether they are tensors, lists or numbers, so they canno
 from collections.abc import Callable
 from typing import Any
 
+from torch import Tensor
 from torch.fx import Proxy
 
 
 def has_proxy(*values: Any) -> bool:
     for value in values:
-        if isinstance(value, Proxy) or (type(value) in (list, tuple) and has_proxy(*value)):
+        kind = type(value)
+        if kind is Tensor or kind is int:  # most are, and isinstance is slow to say no
+            continue
+        if has_proxy(*value) if kind is tuple or kind is list else isinstance(value, Proxy):
             return True
     return False
 

@@ -22,6 +22,13 @@ def test_a_layer_keeps_our_answer_at_other_sizes_and_for_bad_offsets():
     check_both_ways(model, exported, samples)
 
 
+@pytest.mark.parametrize("opset", [16, 18])
+def test_an_opset_without_the_node_is_refused(opset):
+    inputs = torch.randn(1, 1, 3, 3), torch.randn(1, 2, 3, 3), torch.randn(1, 1, 1, 1)
+    with pytest.raises(torch.onnx.OnnxExporterError, match="opset_version must be at least 19"):
+        export(ascend_ops.deform_conv2d, *inputs, opset=opset)
+
+
 def node(attributes):
     graph = "(float[] x, float[] w, float[] offset) => (float[] y)"
     return parse(f"{graph} {{ y = DeformConv<{attributes}>(x, w, offset) }}", opset=19)

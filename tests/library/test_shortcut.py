@@ -2,6 +2,8 @@
 
 import pytest
 import torch
+from torch._subclasses import FakeTensor, FakeTensorMode
+from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -34,6 +36,25 @@ def test_modes_and_the_profiler_see_a_call_that_has_run_before(row):
         with type("Watch", (base,), {f"__torch_{method}__": note})():
             row.run(call)
         assert any(name.startswith("ascend_ops") for name in seen) or (row.view and seen)
+
+
+def test_a_remembered_call_still_follows_autocast_autograd_and_transforms():
+    x, half = torch.ones(3, requires_grad=True), torch.ones(3).half()
+    for _ in range(2):
+        assert ascend_ops.complex(half, half).dtype == torch.complex32
+        with torch.autocast("cpu"):
+            assert ascend_ops.complex(half, half).dtype == torch.complex64
+        with torch.no_grad():
+            assert not ascend_ops.var_mean(x)[1].requires_grad
+        assert ascend_ops.var_mean(x)[1].requires_grad
+        assert ascend_ops.var_mean(x.detach())[1] == 1
+        assert ascend_ops.var_mean(torch._neg_view(x.detach()))[1] == -1
+        with forward_ad.dual_level():
+            mean = ascend_ops.var_mean(forward_ad.make_dual(x.detach(), 2 * x.detach()))[1]
+            assert forward_ad.unpack_dual(mean).tangent == 2
+        assert torch.jit.trace(ascend_ops.var_mean, x.detach())(3 * x.detach())[1] == 3
+        with FakeTensorMode(allow_non_fake_inputs=True):
+            assert isinstance(ascend_ops.complex(half, half), FakeTensor)
 
 
 def test_a_remembered_layout_serves_only_calls_of_its_kind():

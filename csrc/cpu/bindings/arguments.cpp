@@ -23,6 +23,9 @@ constexpr KnownDtype kDtypes[] = {
     {ScalarType::BFloat16, Dtype::kBFloat16, "bfloat16"},
     {ScalarType::Int, Dtype::kInt32, "int32"},
     {ScalarType::Long, Dtype::kInt64, "int64"},
+    {ScalarType::ComplexHalf, Dtype::kComplex32, "complex32"},
+    {ScalarType::ComplexFloat, Dtype::kComplex64, "complex64"},
+    {ScalarType::ComplexDouble, Dtype::kComplex128, "complex128"},
 };
 
 std::string text_of(std::span<const int64_t> sizes) {

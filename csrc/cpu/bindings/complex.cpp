@@ -11,15 +11,15 @@ bool broadcasts_to(std::span<const int64_t> sizes, std::span<const int64_t> targ
 
 void complex(int64_t width, Tensor out, Tensor real, Tensor imag) {
   constexpr const char* op = "complex";
-  const auto result = Argument::output(op, "out", out);
-  const Array pairs = result.floating();
-  result.require(!pairs.sizes.empty() && pairs.sizes.back() == 2 && pairs.strides.back() == 1,
-                 "end in a dense dimension of size 2");
+  const Array pairs = Argument::output(op, "out", out)
+                          .dtype({Dtype::kComplex32, Dtype::kComplex64, Dtype::kComplex128});
+  const Dtype dtype = pairs.dtype == Dtype::kComplex32   ? Dtype::kFloat16
+                      : pairs.dtype == Dtype::kComplex64 ? Dtype::kFloat32
+                                                         : Dtype::kFloat64;
   const auto part = [&](const char* name, const Tensor& tensor) -> Array {
     const Argument argument(op, name, tensor);
-    const Array array = argument.dtype({pairs.dtype});
-    return argument.require(broadcasts_to(array.sizes, pairs.sizes.first(pairs.sizes.size() - 1)),
-                            "broadcast to out");
+    const Array array = argument.dtype({dtype});
+    return argument.require(broadcasts_to(array.sizes, pairs.sizes), "broadcast to out");
   };
   kernels_of_width(width).complex(pairs, part("real", real), part("imag", imag));
 }

@@ -20,7 +20,17 @@ struct BFloat16 {
 template <class T>
 using Compute = std::conditional_t<sizeof(T) == 2, float, T>;
 
-enum class Dtype { kFloat16, kBFloat16, kFloat32, kFloat64, kInt32, kInt64 };
+enum class Dtype {
+  kFloat16,
+  kBFloat16,
+  kFloat32,
+  kFloat64,
+  kInt32,
+  kInt64,
+  kComplex32,
+  kComplex64,
+  kComplex128
+};
 
 struct Array {
   void* data;

@@ -8,7 +8,7 @@
 namespace ascend_ops {
 
 struct Kernels {
-  // `out` is [..., 2]; `real` and `imag` broadcast to [...].
+  // `real` and `imag` broadcast to `out`, whose elements are pairs of theirs.
   void (*complex)(const Array& out, const Array& real, const Array& imag);
 
   // The outputs are contiguous. `dims` are distinct dimensions of `input`.

@@ -1,6 +1,6 @@
-// out[..., 0] = real, out[..., 1] = imag. Values move as integers, so every bit is kept.
+// out = real + imag * i. Values move as integers, so every bit is kept.
 
-// The operands are out, real and imag.
+// The operands are out, real and imag. Strides count parts.
 using ComplexNest = LoopNest<3>;
 
 // Fills whole vectors, which `real(i)` and `imag(i)` give, and returns the count filled.
@@ -53,14 +53,15 @@ ALWAYS_INLINE inline void interleave(Bits* out, const Bits* real, const Bits* im
 
 template <class Bits>
 void complex_of(const Array& out, const Array& real, const Array& imag) {
-  const size_t rank = out.sizes.size() - 1;
+  const size_t rank = out.sizes.size();
   const auto stride_along = [&](const Array& part, size_t dim) -> int64_t {
     const size_t missing = rank - part.sizes.size();
     return dim < missing || part.sizes[dim - missing] == 1 ? 0 : part.strides[dim - missing];
   };
   ComplexNest nest;
   for (size_t dim = 0; dim < rank; ++dim) {
-    nest.add(out.sizes[dim], {out.strides[dim], stride_along(real, dim), stride_along(imag, dim)});
+    nest.add(out.sizes[dim],
+             {2 * out.strides[dim], stride_along(real, dim), stride_along(imag, dim)});
   }
   nest.simplify();
 
@@ -100,7 +101,7 @@ void complex_of(const Array& out, const Array& real, const Array& imag) {
 
 void complex(const Array& out, const Array& real, const Array& imag) {
   if (out.numel() == 0) return;
-  if (out.dtype == Dtype::kFloat64) return complex_of<uint64_t>(out, real, imag);
-  if (out.dtype == Dtype::kFloat32) return complex_of<uint32_t>(out, real, imag);
+  if (real.dtype == Dtype::kFloat64) return complex_of<uint64_t>(out, real, imag);
+  if (real.dtype == Dtype::kFloat32) return complex_of<uint32_t>(out, real, imag);
   complex_of<uint16_t>(out, real, imag);
 }

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from ascend_ops.library import Operator
 from ascend_ops.library.operator import Function
@@ -39,11 +38,12 @@ def core_count(device: torch.device) -> int:
     return int(torch.get_device_module(device).get_device_properties(device).vector_core_num)
 
 
-def launch(kernel: Any, items: int, first: Tensor, *args: Any, **constants: Any) -> None:
-    """Runs `kernel(first, *args)` on the device of `first`, on a core for each item at most."""
+def launch(kernel: Any, items: int, *args: Any, **constants: Any) -> None:
+    """Runs `kernel(*args)` on the device of the first, on a core for each item at most."""
     if items > 0:
-        with torch.get_device_module(first.device).device(first.device):
-            kernel[(min(items, core_count(first.device)),)](first, *args, **constants)
+        device = args[0].device
+        with torch.get_device_module(device).device(device):
+            kernel[(min(items, core_count(device)),)](*args, **constants)
 
 
 def concealed(values: Iterable[int]) -> tuple[int, ...]:

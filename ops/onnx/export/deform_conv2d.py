@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from onnxscript import opset19
+from onnxscript import evaluator, opset19
 
 from ascend_ops.onnx.export._nodes import END, Value, cast, compute_dtype, constant, op
 from ascend_ops.onnx.export._table import translates
@@ -21,6 +21,10 @@ def _deform_conv2d(
     padding: Any,
     dilation: Any,
 ) -> Value:
+    # torch would write the node into a file of any opset. It translates at 18 for all below.
+    recorder: Any = evaluator.default()
+    if recorder.opset.version < 19:
+        raise ValueError("deform_conv2d: opset_version must be at least 19, got 18 or less")
     channels, planes = input.shape[1], offset.shape[1]
     _, group_inputs, *kernel = weight.shape
     if not all(isinstance(size, int) for size in (channels, planes, group_inputs, *kernel)):

@@ -5,7 +5,9 @@ namespace {
 
 const bool complex_runs = add([](Dtype dtype, const std::string& name) {
   Buffer values = Buffer(dtype, {700, 45}).randomize(), pairs(dtype, {700, 45, 2});
-  kKernels16.complex(pairs, values, Buffer(dtype, {45}).randomize());
+  Array out = values;
+  out.data = pairs.bytes.data();
+  kKernels16.complex(out, values, Buffer(dtype, {45}).randomize());
   pairs.print("complex" + name);
 });
 

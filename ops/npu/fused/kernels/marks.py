@@ -92,5 +92,5 @@ def _load_boxes(columns: tensor, inside: tensor, layout: tl.tuple, FIELDS: const
     box = low, high
     for row in tl.static_range(FIELDS - 1, -1, -1):
         value = tl.load(columns + row * length, inside, other).to(tl.float32, bitcast=True)
-        box = (value,) + box  # noqa: RUF005  (Triton cannot unpack)
+        box = (value,) + box  # type: ignore[assignment]  # noqa: RUF005  (Triton cannot unpack)
     return box

@@ -70,6 +70,7 @@ bench: .venv-torchvision/has-openvino .venv/has-test .venv/has-torch-npu .venv/h
 	$(PEER)/python benchmarks/run.py $(ARGS)
 	$(EMULATE) --chip a2 $(BIN)/python benchmarks/npu_launches.py
 	$(EMULATE) --chip 950 $(BIN)/python benchmarks/npu_launches.py
+	$(WITH_TORCH_NPU) $(BIN)/python benchmarks/startup.py
 
 clean:
 	rm -rf .venv .venv-torchvision .venv-oldest .venv-versions build ops/*.so
@@ -126,7 +127,7 @@ build/wheel/built: .venv/has-torch $(SOURCES) | .venv/has-test
 # OpenVINO needs only NumPy. Its other dependency is telemetry.
 .venv-torchvision/has-openvino: .venv-torchvision/has-wheel
 	$(PEER)/pip install -q --no-deps openvino==2026.5.1
-	$(PEER)/pip install -q transformers
+	$(PEER)/pip install -q transformers onnxscript
 	touch $@
 
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import ascend_ops
+
 Contender = Callable[[], Any]
 
 OURS = "ascend_ops"
@@ -61,6 +63,7 @@ def time_interleaved(contenders: dict[str, Contender]) -> dict[str, Timing]:
 
 def peak_bytes(call: Contender) -> int:
     """How far one call raises the resident set, result included. Needs Linux and glibc."""
+    ascend_ops.empty_cache()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     before = _status_bytes("VmRSS")

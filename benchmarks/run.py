@@ -19,7 +19,7 @@ from ascend_ops.library import cpu
 CALL_OVERHEAD = 15e-6  # the most that any call may take over its peer's time
 MOST_GROWTH = 12  # of time and memory, for ten times the work
 LIBRARIES = ("torch", "torchvision", "onnxruntime", "openvino")
-SECTIONS = ("headline", "tiny", "cliffs", "one-thread", "growth", "detector", "onnx")
+SECTIONS = ("headline", "tiny", "cliffs", "interfaces", "one-thread", "growth", "detector", "onnx")
 
 
 def main() -> None:
@@ -71,7 +71,7 @@ def report(cases: Iterable[Case]) -> list[Result]:
         peer = min(case.peers, key=seconds.__getitem__)
         speed = {name: time / seconds[OURS] for name, time in seconds.items()}
         speed["peer"] = speed[peer]
-        missed = [f"{low}x {name}" for name, low in case.targets.items() if speed[name] < low]
+        missed = [f"{low:.2g}x {name}" for name, low in case.targets.items() if speed[name] < low]
         if case.must_win and seconds[OURS] > seconds[peer] + CALL_OVERHEAD:
             missed.append("peer + 15 µs")
         print_row(

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from detectors import detector_case
+from interfaces import interface_cases
 from measure import Case
 from onnx_files import onnx_cases
 
@@ -14,7 +15,7 @@ from ascend_ops.testing import TABLE
 FILES = tuple(dict.fromkeys(row.file for row in TABLE))
 
 
-def _gathered(section: str, files: Sequence[str], *args: Any) -> Iterator[Case]:
+def _gathered(section: str, files: Sequence[str], *args: Any) -> Iterator[Any]:
     for file in files:
         if cases := getattr(importlib.import_module(f"cases.{file}"), section, None):
             yield from cases(*args)
@@ -49,6 +50,11 @@ def tiny(files: Sequence[str]) -> Iterator[Case]:
 def cliffs(files: Sequence[str]) -> Iterator[Case]:
     """Ordinary input away from the headline cases, where a fast path could turn out slow."""
     return _gathered("cliffs", files)
+
+
+def interfaces(files: Sequence[str]) -> Iterator[Case]:
+    """Sizes that nothing was tuned to: eager, compiled, mapped, backward, patched and loaded."""
+    return (case for usage in _gathered("usages", files) for case in interface_cases(usage))
 
 
 def growth(files: Sequence[str], factor: int) -> Iterator[Case]:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torchvision
 from inputs import OTHER_DTYPES, ROI, roi_inputs
+from interfaces import Usage
 from measure import Case, Contender
 from onnx_peer import onnx_node
 from openvino import opset13
@@ -15,6 +16,7 @@ from openvino_peer import openvino_graph
 from torch import Tensor
 
 import ascend_ops
+from ascend_ops.testing import Call
 
 
 def roi_case(
@@ -133,3 +135,15 @@ def growth(operator: str, factor: int) -> Iterator[Case]:
     sizes = (factor, 256, 100, 168), 8, 1000 * factor, (32, 224)
     yield roi_case(operator, "images and boxes", *roi_inputs(*sizes))
     yield roi_case(operator, "images and boxes", *roi_inputs(*sizes), backward=True)
+
+
+def usages(operator: str) -> Iterator[Usage]:
+    options = {"aligned": True} if operator == "roi_align" else {}
+    sizes = {
+        "small": ((1, 24, 20, 27), 16, 12, (32, 256)),
+        "large": ((2, 192, 76, 124), 8, 500, (24, 400)),
+    }
+    for name, size in sizes.items():
+        input, boxes, scale = roi_inputs(*size)
+        call = Call(name, input, boxes, 8, scale, **options)
+        yield Usage(operator, call, "torchvision", getattr(torchvision.ops, operator))

@@ -5,10 +5,12 @@ from dataclasses import replace
 from functools import partial
 
 import torchvision
+from interfaces import Usage
 from measure import Case
 from torch import Tensor
 
 import ascend_ops
+from ascend_ops.testing import Call
 from ascend_ops.testing.rows.box_iou_rotated import rotated_boxes
 
 
@@ -40,3 +42,10 @@ def cliffs() -> Iterator[Case]:
 
 def growth(factor: int) -> Iterator[Case]:
     yield iou_case("rows", 2000 * factor, 5000)
+
+
+def usages() -> Iterator[Usage]:
+    theirs = partial(torchvision.ops.box_iou, fmt="cxcywhr")
+    for name, rows, columns in ("small", 15, 40), ("large", 250, 3000):
+        call = Call(name, rotated_boxes(rows, 700), rotated_boxes(columns, 700, seed=1))
+        yield Usage("box_iou_rotated", call, "torchvision", theirs, tolerance=0.05)

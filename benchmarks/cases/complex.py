@@ -6,10 +6,12 @@ from functools import partial
 
 import torch
 from inputs import OTHER_DTYPES
+from interfaces import Usage
 from measure import Case
 from torch import Tensor
 
 import ascend_ops
+from ascend_ops.testing import Call
 
 
 def complex_case(name: str, real: Tensor, imag: Tensor, yardsticks: bool = False) -> Case:
@@ -28,7 +30,7 @@ def headline() -> Iterator[Case]:
 
 def tiny() -> Iterator[Case]:
     x = torch.randn(4, 4)
-    yield complex_case("tiny", x, x)
+    yield replace(complex_case("tiny", x, x), targets={"peer": 1 / 3})
 
 
 def cliffs() -> Iterator[Case]:
@@ -47,3 +49,9 @@ def cliffs() -> Iterator[Case]:
 
 def growth(factor: int) -> Iterator[Case]:
     yield complex_case("pairs", torch.randn(2**24 * factor), torch.randn(2**24 * factor))
+
+
+def usages() -> Iterator[Usage]:
+    for name, shape in ("small", (200, 48)), ("large", (12, 700, 513)):
+        call = Call(name, torch.randn(shape), torch.randn(shape))
+        yield Usage("complex", call, "torch", torch.complex)

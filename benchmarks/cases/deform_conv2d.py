@@ -8,12 +8,14 @@ import torch
 import torch.nn.functional as F
 import torchvision
 from inputs import OTHER_DTYPES
+from interfaces import Usage
 from measure import Case, Contender
 from openvino import opset13
 from openvino_peer import openvino_graph
 from torch import Tensor
 
 import ascend_ops
+from ascend_ops.testing import Call
 
 _HEADLINE = (1, 128, 76, 100), 128
 
@@ -105,3 +107,10 @@ def cliffs() -> Iterator[Case]:
 def growth(factor: int) -> Iterator[Case]:
     for backward in (False, True):
         yield _case("images", (2 * factor, 128, 76, 100), 128, backward=backward)
+
+
+def usages() -> Iterator[Usage]:
+    for name, (images, channels, *plane) in ("small", (1, 12, 14, 18)), ("large", (2, 80, 44, 60)):
+        input, offset = torch.randn(images, channels, *plane), torch.randn(images, 18, *plane)
+        call = Call(name, input, offset, torch.randn(channels, channels, 3, 3) / 16, padding=1)
+        yield Usage("deform_conv2d", call, "torchvision", torchvision.ops.deform_conv2d)

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 from inputs import OTHER_DTYPES
+from interfaces import Usage
 from measure import Case, Contender
 from openvino import opset13 as ov
 from openvino_peer import openvino_graph
 from torch import Tensor
 
 import ascend_ops
+from ascend_ops.testing import Call
 from ascend_ops.testing.rows.ms_deform_attn import PYRAMID, Shapes, by_grid_sample
 
 RT_DETR = [(80, 80), (40, 40), (20, 20)]
@@ -142,3 +144,13 @@ def _model_case(kind: str, size: tuple[int, int], training: bool, **settings: An
     ascend_ops.unpatch_transformers()
     mode = "training step" if training else "inference"
     return Case(kind, mode, ours, {"unpatched": contender()}, tolerance=1e-3)
+
+
+def usages() -> Iterator[Usage]:
+    sizes = ("small", [(10, 12), (5, 6)], 30), ("large", [(60, 76), (30, 38), (15, 19)], 3000)
+    for name, shapes, queries in sizes:
+        value = torch.randn(2, sum(height * width for height, width in shapes), 6, 24)
+        size = 2, queries, 6, len(shapes), 3
+        locations = (torch.randint(2**14, (*size, 2)) + 0.5) / 2**14
+        call = Call(name, value, shapes, locations, torch.rand(size))
+        yield Usage("ms_deform_attn", call, "torch", by_grid_sample)

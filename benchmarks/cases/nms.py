@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import torchvision
 from inputs import proposals, random_boxes
+from interfaces import Usage
 from measure import Case, Contender
 from onnx import TensorProto
 from onnx_peer import onnx_node
@@ -17,6 +18,7 @@ from openvino_peer import openvino_graph
 from torch import Tensor
 
 import ascend_ops
+from ascend_ops.testing import Call
 
 IOU_THRESHOLD = 0.7
 
@@ -101,3 +103,10 @@ def growth(factor: int) -> Iterator[Case]:
     yield nms_case("small boxes at a fixed density", _aerial(100_000 * factor))
     yield nms_case("the same, with 100 huge ones", _aerial(100_000 * factor, huge=100))
     yield batched_nms_case("categories of 500", proposals(10_000 * factor), 20 * factor)
+
+
+def usages() -> Iterator[Usage]:
+    for name, count in ("small", 150), ("large", 9000):
+        boxes = random_boxes(count, 640, 640, (12, 200))
+        call = Call(name, boxes, _distinct_scores(boxes), 0.45)
+        yield Usage("nms", call, "torchvision", torchvision.ops.nms)

@@ -15,4 +15,5 @@ def tiny() -> Iterator[Case]:
         "tiny",
         lambda: ascend_ops.reshape(x, (2, -1)),
         {"torch": lambda: x.reshape(2, -1)},
+        targets={"peer": 1 / 5},
     )

@@ -6,10 +6,12 @@ from typing import Any
 
 import torch
 from inputs import OTHER_DTYPES
+from interfaces import Usage
 from measure import Case
 from torch import Tensor
 
 import ascend_ops
+from ascend_ops.testing import Call
 
 SHAPES = {
     "layer": ((8192, 768), 1),
@@ -45,7 +47,7 @@ def headline() -> Iterator[Case]:
 
 
 def tiny() -> Iterator[Case]:
-    yield var_mean_case("tiny", torch.randn(4, 4), 1)
+    yield replace(var_mean_case("tiny", torch.randn(4, 4), 1), targets={"peer": 1 / 3})
 
 
 def cliffs() -> Iterator[Case]:
@@ -68,3 +70,8 @@ def cliffs() -> Iterator[Case]:
 
 def growth(factor: int) -> Iterator[Case]:
     yield var_mean_case("rows", torch.randn(32768 * factor, 768), 1)
+
+
+def usages() -> Iterator[Usage]:
+    for name, shape, dim in ("small", (12, 50, 96), 2), ("large", (24, 96, 40, 52), (0, 2, 3)):
+        yield Usage("var_mean", Call(name, torch.randn(shape), dim), "torch", torch.var_mean)

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import ascend_ops
-from ascend_ops.testing import TABLE, verify_sample
+from ascend_ops.testing import CPU_KERNELS, TABLE, use_cpu_kernel, verify_sample
 from ascend_ops.testing.rows.roi import random_boxes
 from ascend_ops.testing.table import normal
 
@@ -62,6 +62,23 @@ def test_pooling_into_an_output_past_2_31_elements(pool):
     out = pool(x, boxes, 256)
     assert out.numel() > 2**31
     assert torch.equal(out[-2:], x.expand(2, 64, 256, 256))
+
+
+@pytest.mark.parametrize("kernel", CPU_KERNELS[1:])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+@pytest.mark.parametrize("channels", [48, 53])
+@pytest.mark.parametrize("name", ["roi_pool", "roi_align"])
+def test_pooling_into_a_result_that_is_written_past_the_caches(name, channels, dtype, kernel):
+    (row,) = (row for row in TABLE if row.name == name)
+    x = normal(1, channels, 9, 150, dtype=dtype)
+    boxes = torch.tensor([[0, 1.0, 0, 140, 8], [0, 60, 2, 70, 7], [0, -9, -9, -5, -5]])
+    expected = torch.from_numpy(row.oracle(x.double().numpy(), boxes.numpy(), 7)[0][0]).to(dtype)
+    for trains in False, True:
+        with use_cpu_kernel(kernel):
+            out = row.function(x.detach().requires_grad_(trains), boxes.repeat(1200, 1), 7)
+        assert out.nbytes > 2**24
+        torch.testing.assert_close(out[:3], expected)
+        assert torch.equal(out.view(1200, -1), out[:3].view(1, -1).expand(1200, -1))
 
 
 def test_calls_from_several_python_threads():

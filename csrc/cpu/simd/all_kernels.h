@@ -51,6 +51,7 @@ namespace {
 #include "simd/var_mean_columns.h"
 #include "simd/var_mean.h"
 #include "simd/roi_sweep.h"
+#include "simd/roi_results.h"
 #include "simd/roi_maxima.h"
 #include "simd/roi_pool.h"
 #include "simd/roi_align.h"

@@ -29,7 +29,7 @@ void align_box(const Array& out, const AlignGeometry<Compute<T>>& geometry, cons
   Block averages[kStagedBins];
   for (int64_t first = 0; first < grid.bin_count(); first += kStagedBins) {
     const int64_t count = std::min(kStagedBins, grid.bin_count() - first);
-    const Matrix<T> results = map_plane<T>(out, box, channel).from(0, first);
+    const BinRun<T> results(out, box, channel, channels, first, count);
     if (geometry.footprints[box].empty()) {
       std::fill_n(averages, count, blank_bin<Block>(geometry.footprints[box]));
     } else {
@@ -37,12 +37,12 @@ void align_box(const Array& out, const AlignGeometry<Compute<T>>& geometry, cons
       for_bins_by_column(
           grid, first, count, [&](int64_t j) { return taps.of_column(j).size(); },
           [&](int64_t slot, int64_t i, int64_t j, auto across) ALWAYS_INLINE {
-            prefetch_run(results, channels, count, slot);
+            results.prefetch(slot);
             bin_average(map, taps.of_row(i), taps.of_column(j), across, taps.samples,
                         averages[slot]);
           });
     }
-    copy_matrix(results, channels_of(averages), channels, count);
+    results.write(averages);
   }
 }
 

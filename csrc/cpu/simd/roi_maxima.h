@@ -111,17 +111,17 @@ void pool_maxima(const Array& out, const PoolGeometry& geometry, MaximaRing<T>& 
 
   for (int64_t first = 0; first < grid.bin_count(); first += kStagedBins) {
     const int64_t count = std::min(kStagedBins, grid.bin_count() - first);
-    const Matrix<T> results = map_plane<T>(out, box, channel).from(0, first);
+    const BinRun<T> results(out, box, channel, channels, first, count);
     for_bins_by_column(
         grid, first, count, [&](int64_t j) { return squares_in(columns[j].size()); },
         [&](int64_t slot, int64_t i, int64_t j, auto across) ALWAYS_INLINE {
-          prefetch_run(results, channels, count, slot);
+          results.prefetch(slot);
           if (rows[i].empty() || across == 0) {
             maxima[slot] = blank;
           } else {
             tiled_maximum(ring, side, rows[i], columns[j], down, across, maxima[slot]);
           }
         });
-    copy_matrix(results, channels_of(maxima), channels, count);
+    results.write(maxima);
   }
 }

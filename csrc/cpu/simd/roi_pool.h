@@ -85,12 +85,12 @@ void pool_box(const Array& out, const Array* argmax, const PoolGeometry& geometr
 
   for (int64_t first = 0; first < grid.bin_count(); first += kStagedBins) {
     const int64_t count = std::min(kStagedBins, grid.bin_count() - first);
-    const Matrix<T> results = map_plane<T>(out, box, channel).from(0, first);
-    Matrix<int32_t> indices{};
-    if constexpr (WithArgmax) indices = map_plane<int32_t>(*argmax, box, channel).from(0, first);
+    const BinRun<T> results(out, box, channel, channels, first, count);
+    std::optional<BinRun<int32_t>> indices;
+    if constexpr (WithArgmax) indices.emplace(*argmax, box, channel, channels, first, count);
     for_bins(grid, first, count, [&](int64_t slot, int64_t i, int64_t j) ALWAYS_INLINE {
-      prefetch_run(results, channels, count, slot);
-      if constexpr (WithArgmax) prefetch_run(indices, channels, count, slot);
+      results.prefetch(slot);
+      if constexpr (WithArgmax) indices->prefetch(slot);
       if (rows[i].empty() || columns[j].empty()) {
         maxima[slot] = blank;
         for (auto& cell : cells[slot].vectors) cell = splat<typename CellBlock<Block>::V>(-1);
@@ -111,8 +111,8 @@ void pool_box(const Array& out, const Array* argmax, const PoolGeometry& geometr
       bin_maximum<WithArgmax, WithNan>(map, rows[i], columns[j], grid.map[1], maxima[slot],
                                        cells[slot]);
     });
-    copy_matrix(results, channels_of(maxima), channels, count);
-    if constexpr (WithArgmax) copy_matrix(indices, channels_of(cells), channels, count);
+    results.write(maxima);
+    if constexpr (WithArgmax) indices->write(cells);
   }
 }
 

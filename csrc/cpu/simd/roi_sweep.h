@@ -139,9 +139,15 @@ class RingReader {
     for (int64_t y = fresh.start; y < fresh.end; ++y) {
       Block* row = ring_.claim(y);
       if (channels_ < Block::kChannels) std::fill_n(row, width, Block{});
-      const auto source =
-          map_row<T>(map_, sweep_->image, channel_, y).from(0, sweep_->columns.start);
-      copy_matrix(channels_of(row), source, channels_, width);
+      // A row is too short a stream for the processor, so each piece asks for the one below it.
+      constexpr int64_t kPiece = 64;
+      const Matrix<T> source = cells_of(y), below = cells_of(std::min(y + 1, map_.sizes[2] - 1));
+      for (int64_t x = 0; x < width; x += kPiece) {
+        const int64_t count = std::min(kPiece, width - x);
+        for (int64_t run = 0; run < std::max(channels_, count); ++run)
+          prefetch_run(below.from(0, x), channels_, count, run);
+        copy_matrix(channels_of(row + x), source.from(0, x), channels_, count);
+      }
     }
     loaded_ = std::max(loaded_, rows.end);
     return fresh;
@@ -150,6 +156,10 @@ class RingReader {
   ALWAYS_INLINE auto row(int64_t y) const { return ring_.row(y); }
 
  protected:
+  Matrix<T> cells_of(int64_t y) const {
+    return map_row<T>(map_, sweep_->image, channel_, y).from(0, sweep_->columns.start);
+  }
+
   const Array& map_;
   RowRing<Block> ring_;
   const Sweep* sweep_ = nullptr;
@@ -252,17 +262,7 @@ void sweep_boxes(const Array& input, const Grid& grid, const std::vector<Footpri
         for (int64_t box : sweep.boxes) pool(direct, box, channel, count);
       }
     }
-  });
-}
-
-// The threads of a sweep write to the same boxes at the same time. On fresh memory they would both
-// clear each huge page, so first each touches the pages of its own share of the boxes.
-template <class T>
-void share_page_faults(const Array& results) {
-  if (results.numel() * sizeof(T) < 4 * kHugePage) return;
-  const int64_t boxes = results.sizes[0];
-  parallel_ranges(boxes, results.numel() / boxes, [&](int64_t begin, int64_t end) {
-    for (int64_t box = begin; box < end; ++box) *map_plane<T>(results, box, 0).data = T{};
+    finish_streams();
   });
 }
 

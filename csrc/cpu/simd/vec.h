@@ -44,6 +44,39 @@ ALWAYS_INLINE inline void prefetch_ahead(const T* source, int count, int64_t ind
   }
 }
 
+// Streaming writes whole cache lines without reading them first. Arm cores do that unasked.
+inline bool can_stream([[maybe_unused]] const void* destination, [[maybe_unused]] size_t bytes) {
+#ifdef __x86_64__
+  return (reinterpret_cast<uintptr_t>(destination) | bytes) % 64 == 0;
+#else
+  return false;
+#endif
+}
+
+inline void stream(void* destination, const void* source, size_t bytes) {
+  using V = Vec<long long>;
+  for (size_t i = 0; i < bytes; i += sizeof(V)) {
+    const V values = load_bits<V>(static_cast<const char*>(source) + i);
+    void* const to = static_cast<char*>(destination) + i;
+#if VECTOR_BYTES == 64
+    _mm512_stream_si512(static_cast<__m512i*>(to), values);
+#elif VECTOR_BYTES == 32
+    _mm256_stream_si256(static_cast<__m256i*>(to), values);
+#elif defined(__x86_64__)
+    _mm_stream_si128(static_cast<__m128i*>(to), values);
+#else
+    store_bits(to, values);
+#endif
+  }
+}
+
+// Before another thread may read what this one has streamed.
+inline void finish_streams() {
+#ifdef __x86_64__
+  _mm_sfence();
+#endif
+}
+
 // The vector whose lane i is `lane(i)`.
 template <class V, class Function>
 ALWAYS_INLINE inline V generate(Function lane) {

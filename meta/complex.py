@@ -44,7 +44,7 @@ def complex(real: Tensor, imag: Tensor) -> Tensor:
 
 
 def ordered_sum(input: Tensor, dims: Sequence[int]) -> Tensor:
-    """The gradient of a part that was broadcast along `dims`."""
+    """The gradient of a tensor that was broadcast along `dims`."""
     check_dtype("ordered_sum", "input", input, FLOATS)
     dims = wrap_dims("ordered_sum", "dims", dims, input.dim())
     return input.new_empty([1 if d in dims else size for d, size in enumerate(input.shape)])

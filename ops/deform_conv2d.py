@@ -239,9 +239,7 @@ def _backward(
 
 
 def bias_gradient(grad: Tensor) -> Tensor:
-    """On the CPU, torch would divide a long sum among the threads."""
-    total = ORDERED_SUM.op if grad.is_cpu else torch.sum
-    return total(grad, [0, 2, 3]).reshape(grad.shape[1])
+    return ORDERED_SUM.op(grad, [0, 2, 3]).reshape(grad.shape[1])
 
 
 def _change(

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from ascend_ops.__main__ import main
-from ascend_ops.roi_pool import ROI_POOL
+from ascend_ops.library import cpu
 from ascend_ops.testing import CPU_KERNELS, TABLE
 
 
@@ -35,7 +35,7 @@ def test_check_names_versions_and_kernels(check):
 
 
 def test_check_fails_on_a_wrong_kernel_in_the_modes_asked_for(check, monkeypatch):
-    monkeypatch.setattr(ROI_POOL, "_cpu_kernel", lambda out, *args: out.zero_())
+    monkeypatch.setattr(cpu.kernels, "roi_pool", lambda width, out, *args: out.zero_())
     status, report = check("--modes", "values", "vmap")
     assert status == 1
     assert "FAILED halves round away from zero" in report and "(roi_pool-vmap-cpu)" in report

@@ -12,6 +12,7 @@ ELSEWHERE = (
     "docs/your-own-operator.md",
     "docs/npu.md",
     "docs/emulator.md",
+    "docs/emulator-triton.md",
     "docs/torchvision.md",
 )
 

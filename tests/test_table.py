@@ -11,7 +11,7 @@ from ascend_ops.testing import TABLE, checks
 
 def test_every_public_operator_has_a_row():
     public = {name for name in ascend_ops.__all__ if inspect.isfunction(getattr(ascend_ops, name))}
-    switches = {name for name in public if name.startswith(("patch_", "unpatch_"))}
+    switches = {name for name in public if name.startswith(("patch_", "unpatch_", "empty_"))}
     assert public - switches == {row.name for row in TABLE}
 
 

@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from ascend_ops.library import batching, cpu, private, routes
-from ascend_ops.library.aclnn import Aclnn
 from ascend_ops.library.bridges import load_bridges
 from ascend_ops.library.derivatives import Derivatives, needs_derivative
 from ascend_ops.library.nested import tensors_in
@@ -97,7 +96,7 @@ class Operator:
         *,
         chips: Collection[str] | None = None,
         dtypes: Collection[torch.dtype] | None = None,
-        uses: Aclnn | None = None,
+        uses: routes.Means | None = None,
         declines: Callable[..., str | None] | None = None,
     ) -> Callable[[Function], Function]:
         """Decorates `kernel(out, ...)`, a way to fill the results on the NPU.

@@ -3,13 +3,12 @@
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 from torch import Tensor
 
 from ascend_ops.library import private, tuned
-from ascend_ops.library.aclnn import Aclnn
 from ascend_ops.library.chips import CHIPS, Chip, current_chip
 from ascend_ops.library.nested import map_tensors, tensors_in
 from ascend_ops.library.signature import Call, Signature
@@ -25,6 +24,14 @@ _BASE_FORMATS = (0, 1, 2, 30)
 _ND = 2
 
 
+class Means(Protocol):
+    """What a route cannot run without: an `Aclnn`, or a compiler of kernels."""
+
+    name: str
+
+    def unavailable(self) -> str | None: ...
+
+
 @dataclass(frozen=True)
 class Route:
     """See `Operator.route`."""
@@ -33,7 +40,7 @@ class Route:
     kernel: Callable[..., None]
     chips: Collection[str] | None = None
     dtypes: Collection[torch.dtype] | None = None
-    uses: Aclnn | None = None
+    uses: Means | None = None
     declines: Callable[[Call], str | None] = lambda _: None
 
     def is_on(self, chip: Chip) -> bool:
@@ -51,11 +58,12 @@ class Route:
 
     def objection(self, call: Call) -> str | None:
         """Why this call cannot take it here."""
-        return (
-            self.refusal(current_chip(), tensors_in(call)[0].dtype)
-            or self.declines(call)
-            or (self.uses.unavailable() if self.uses else None)
-        )
+        dtype = tensors_in(call)[0].dtype
+        return self.refusal(current_chip(), dtype) or self.declines(call) or self.unavailable()
+
+    def unavailable(self) -> str | None:
+        """Why no call can take it in this installation."""
+        return self.uses.unavailable() if self.uses else None
 
 
 def make_route(
@@ -64,7 +72,7 @@ def make_route(
     kernel: Callable[..., None],
     chips: Collection[str] | None,
     dtypes: Collection[torch.dtype] | None,
-    uses: Aclnn | None,
+    uses: Means | None,
     declines: Callable[..., str | None] | None,
 ) -> Route:
     known = [chip.name for chip in CHIPS]

@@ -43,7 +43,7 @@ def _by_copies(out: Tensor, real: Tensor, imag: Tensor) -> None:
         copy_any(target, part)
 
 
-@ORDERED_SUM.route("stock", chips=ALL_BUT_310B, dtypes=PART_DTYPES)
+@ORDERED_SUM.route("stock", chips=ALL_BUT_310B)
 def _sum(out: Tensor, input: Tensor, dims: Sequence[int]) -> None:
     if input.dim() > MAX_RANK:
         input, out, dims = as_matrix(input, dims), out.view(-1, 1), [1]

@@ -94,11 +94,12 @@ def _checks(row: Row, device: Device, modes: list[str]) -> Iterator[Check]:
 
 
 def kernels_of(row: Row, device: Device) -> list[str]:
-    """The names of the CPU kernels or the NPU routes that the row's operators have."""
+    """The names of the CPU kernels or the NPU routes that the row's operators have here."""
     operators = operators_of(row)
     if _is_npu(device):
         routes = [route for operator in operators for route in operator.routes]
-        return list(dict.fromkeys(route.name for route in routes if route.is_on(current_chip())))
+        here = (r for r in routes if r.is_on(current_chip()) and not r.unavailable())
+        return list(dict.fromkeys(route.name for route in here))
     if torch.device(device).type == "cpu" and any(op._cpu_kernel for op in operators):
         return list(cpu.WIDTHS)
     return []

@@ -54,8 +54,7 @@ def _timed_by(rows: Sequence[Row]) -> set[str]:
 
 
 def _routes(row: Row, machine: npu.Description) -> list[str]:
-    names = [name for name in kernels_of(row, "npu") if name != "fused" or has_triton()]
-    return names + [PEER] * bool(row.peer and not machine.emulated)
+    return kernels_of(row, "npu") + [PEER] * bool(row.peer and not machine.emulated)
 
 
 def _run(row: Row, route: str, timed: bool) -> Outcome:

@@ -73,8 +73,8 @@ def test_a_cache_path_that_the_loader_would_misread_is_named(tmp_path, character
 def test_a_library_that_was_deleted_or_emptied_is_built_again(tmp_path):
     # A source of its own gives this test libraries that no other is using.
     (tmp_path / "own.cpp").write_text("// the test of a damaged cache")
-    command = ["--calls", tmp_path / "own.cpp", "printenv", "ASCEND_HOME_PATH"]
-    library = Path(emulate(*command).stdout.strip()) / "libopapi.so"
+    command = ["--calls", tmp_path / "own.cpp", "printenv", "LD_LIBRARY_PATH"]
+    library = Path(emulate(*command).stdout.strip().split(":")[0]) / "libopapi.so"
     size = library.stat().st_size
 
     for damage in library.unlink, lambda: library.write_bytes(b""):
@@ -87,8 +87,8 @@ PROGRAM = """
 import ctypes, pytest, torch, torch_npu
 x = torch.ones(5).npu()
 print(torch.npu.get_device_name(), (x + x).cpu().tolist())
-with pytest.raises(RuntimeError, match="aclnnErf.* does not model this call"):
-    x.erf()
+with pytest.raises(RuntimeError, match="aclnnGemmaRmsNorm.* does not model this call"):
+    torch_npu.npu_gemma_rms_norm(x, x)
 with pytest.raises(RuntimeError, match="does not model the operator|only.* aclnn"):
     torch_npu.npu_nms_with_mask(torch.ones(2, 8).npu(), 0.5)
     torch.npu.synchronize()
@@ -111,7 +111,7 @@ def test_trace_unmodelled_calls_and_leak_report(tmp_path, chip, soc):
         {"call": "aclrtMemcpy", "kind": "h2d", "bytes": 20},
         {"call": "aclnnAdd", "device": 0, "stream": 1, "read": 40, "written": 20},
         {"call": "aclrtMemcpy", "kind": "d2h", "bytes": 20},
-        {"call": "aclnnErfGetWorkspaceSize", "status": 561003},
+        {"call": "aclnnGemmaRmsNormGetWorkspaceSize", "status": 561003},
     ]
 
 

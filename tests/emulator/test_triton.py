@@ -26,9 +26,9 @@ def test_the_queue_graphs_and_the_autotuner_on_the_a3():
 
 
 def test_inductor_with_its_compiling_processes():
-    emulate_pytest(
-        KERNELS / "inductor.py", chip="a2", triton=True, TORCHINDUCTOR_COMPILE_THREADS="2"
-    )
+    # With CI set, torch forbids the fallbacks that torch_npu asks for, as the manual says.
+    variables = {"TORCHINDUCTOR_COMPILE_THREADS": "2", "CI": ""}
+    emulate_pytest(KERNELS / "inductor.py", chip="a2", triton=True, **variables)
 
 
 def test_the_docs_example(tmp_path):

@@ -25,10 +25,10 @@ def assert_gradients_are_the_cpus(model, loss_of):
         assert (actual[name] - gradient).norm() <= 0.02 * gradient.norm() + noise, name
 
 
-def assert_a_mixed_precision_step_learns(model, loss_of):
+def assert_a_mixed_precision_step_learns(model, loss_of, rate=1e-6):
     """AdamW with autocast, loss scaling and clipping, as torch's recipe has them."""
     model = copy.deepcopy(model).npu()
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-6)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=rate)
     scaler = torch.amp.GradScaler("npu", init_scale=16)
 
     def loss():

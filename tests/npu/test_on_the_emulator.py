@@ -6,49 +6,46 @@ from pathlib import Path
 import pytest
 from emulation import CHIPS, emulate_pytest, emulate_python
 
-EVERYWHERE = ["table.py", "values.py", "training.py"]
+EMULATED = Path(__file__).with_name("emulated")
+ON_EACH_CHIP = ["table.py", "values.py", "training.py", "modes.py", "launches.py", "lean_routes.py"]
 
 
-@pytest.mark.parametrize(
-    ("chip", "task_queue", "more"),
-    [
-        (
-            "a2",
-            "1",
-            ["modes.py", "launches.py", "lean_routes.py", "private_formats.py"],
-        ),
-        ("a2", "0", []),
-        ("950", "1", []),
-        ("950", "0", ["modes.py", "launches.py", "lean_routes.py"]),
-        ("a2", "2", []),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "more" if value else "core",
-)
-def test_operators(chip, task_queue, more):
+def run(names, chip, task_queue):
     # failures.py comes last, because it ends by stopping torch_npu's task queue.
-    files = [
-        Path(__file__).with_name("emulated") / name for name in [*EVERYWHERE, *more, "failures.py"]
-    ]
+    files = [EMULATED / name for name in [*names, "failures.py"]]
     emulate_pytest(*files, chip=chip, TASK_QUEUE_ENABLE=task_queue)
+
+
+def test_an_a2_with_the_usual_task_queue():
+    run([*ON_EACH_CHIP, "private_formats.py"], "a2", "1")
+
+
+def test_a_950_with_no_task_queue():
+    run(ON_EACH_CHIP, "950", "0")
+
+
+@pytest.mark.parametrize(("chip", "task_queue"), [("a2", "0"), ("a2", "2"), ("950", "1")])
+def test_the_other_task_queues(chip, task_queue):
+    """Only launches differ, so one pass over the samples will do. This one checks their stream."""
+    run(["table.py::test_work_goes_to_the_tensors_device_and_its_current_stream"], chip, task_queue)
 
 
 @pytest.mark.parametrize("chip", CHIPS)
 def test_fused_routes(chip):
-    folder = Path(__file__).with_name("emulated")
-    files = [folder / "table.py", *sorted(folder.glob("fused_*.py"))]
+    files = [EMULATED / "table.py", *sorted(EMULATED.glob("fused_*.py"))]
     emulate_pytest(*files, "-k", "fused", chip=chip, triton=True)
 
 
 @pytest.mark.parametrize("chip", CHIPS)
 def test_patch_complex(chip):
     # Not emulate_pytest: torch_npu leaks the handles of the calls that are meant to be refused.
-    file = Path(__file__).with_name("emulated") / "complex_patch.py"
+    file = EMULATED / "complex_patch.py"
     emulate_python("-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", file, chip=chip)
 
 
 def test_the_table_when_every_tensor_is_a_poisoned_allocation_of_its_own():
     """torch_npu's cache would hand out memory that holds an earlier, perhaps right, result."""
-    table = Path(__file__).with_name("emulated") / "table.py"
+    table = EMULATED / "table.py"
     emulate_pytest(f"{table}::test_sample", chip="a2", PYTORCH_NO_NPU_MEMORY_CACHING="1")
 
 
@@ -68,5 +65,5 @@ def test_check_covers_the_npu_and_says_that_it_is_emulated():
     report = emulate_python("-m", "ascend_ops", "check").stdout
 
     assert "npu:1" in report and "no Ascend hardware" in report
-    assert "aclnnVarMean" in report and re.search(r"var_mean .* passed  .*aclnn, stock", report)
-    assert re.search(r"\n  nms +host", report)
+    assert re.search(r"var_mean .* passed  aclnn, stock\n", report)  # Triton is not installed
+    assert re.search(r"\n  nms +fused, host", report)

@@ -11,7 +11,7 @@ int64_t suppress_rotated(const Array& kept, const Array& boxes, const Array& sco
     });
   };
   const auto overlaps = [&](std::span<const int64_t> others, int64_t box) {
-    F ious[kTile];
+    F ious[kTile]{};
     PairQueue<F> pairs;
     for (size_t i = 0; i < others.size(); ++i)
       pairs.push(arranged[others[i]], arranged[box], ious + i);

@@ -14,18 +14,20 @@ CHIPS = ("A2", "A3", "950")  # those that Triton-Ascend compiles for
 DTYPES = (torch.float16, torch.bfloat16, torch.float32)  # it has no float64
 
 
+class _Triton:
+    name = "Triton"
+
+    def unavailable(self) -> str | None:
+        return None if has_triton() else "triton-ascend is not installed"
+
+
 def fused_route(
     operator: Operator,
     dtypes: Collection[torch.dtype] = DTYPES,
-    declines: Callable[..., str | None] = lambda: None,
+    declines: Callable[..., str | None] | None = None,
 ) -> Callable[[Function], Function]:
     """`operator.route("fused")`, for the chips and installations that have Triton."""
-
-    @functools.wraps(declines)  # so that it names the same arguments
-    def objects(*args: Any, **kwargs: Any) -> str | None:
-        return declines(*args, **kwargs) if has_triton() else "triton-ascend is not installed"
-
-    return operator.route("fused", chips=CHIPS, dtypes=dtypes, declines=objects)
+    return operator.route("fused", chips=CHIPS, dtypes=dtypes, uses=_Triton(), declines=declines)
 
 
 @functools.cache

@@ -34,7 +34,8 @@ def test_gradients(model):
 
 
 def test_training(model):
-    assert_a_mixed_precision_step_learns(model, total_loss)
+    # Any step changes the proposals, which alone can raise the loss by 0.15. This one gains 0.5.
+    assert_a_mixed_precision_step_learns(model, total_loss, rate=1e-4)
 
 
 @pytest.mark.parametrize("pool", [ops.roi_align, ops.roi_pool])

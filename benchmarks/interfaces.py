@@ -1,6 +1,5 @@
 """One call through each way that users make it, beside a peer's function used in the same way."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -59,8 +58,8 @@ def _compiled(row: Row, call: Call) -> Callable[..., Any]:
 
 
 def _mapped(row: Row, call: Call) -> Callable[[], Any]:
-    """Over the first tensor. A peer with no rule of its own falls back to a loop, and warns."""
-    warnings.filterwarnings("ignore", "There is a performance drop")
+    """Over the first tensor. A peer with no rule of its own falls back to a loop."""
+    torch._C._functorch._set_vmap_fallback_warning_enabled(False)
     first, *rest = call.tensors
     mapped = torch.vmap(row.module(call).function, in_dims=(0, *[None] * len(rest)))
     return partial(mapped, torch.stack([first] * BATCH), *rest)

@@ -173,7 +173,7 @@ class Operator:
         """`op`, past the dispatcher where that has nothing to do.
 
         For a public function that passes every argument, in its schema's type. The operator takes
-        no list of tensors and no keyword-only argument, and gives a tensor or a tuple of several.
+        no list of tensors and no keyword-only argument, and gives a tensor or a tuple of them.
         """
         if not is_compiling() and self._shortcut and cpu.width:
             results = self._shortcut.run(args)

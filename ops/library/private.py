@@ -55,12 +55,9 @@ def is_plain(tensor: torch.Tensor) -> bool:
 
 
 def no_mode_is_on() -> bool:
-    """Transforms and tracers add a key to the thread, and autocast stops excluding one."""
-    return (
-        torch._C._dispatch_tls_local_include_set().raw_repr() in _NO_MODE
-        and not torch._C._is_any_autocast_enabled()
-        and not has_keyless_mode()
-    )
+    """Autocast aside. Transforms and tracers add a key to the thread."""
+    keys = torch._C._dispatch_tls_local_include_set()
+    return keys.raw_repr() in _NO_MODE and not has_keyless_mode()
 
 
 def has_keyless_mode() -> bool:

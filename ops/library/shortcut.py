@@ -11,7 +11,6 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from ascend_ops.library import private
-from ascend_ops.library.nested import tensors_in
 from ascend_ops.library.signature import Call
 
 _REMEMBERED = 8  # kinds of call; each that does not match costs a tenth of a microsecond
@@ -27,7 +26,7 @@ class _Kind(NamedTuple):
 
     tests: list[Callable[[Any], bool]]  # one for each argument
     requires_grad: bool
-    layouts: list[tuple[Any, ...]]  # one for each result
+    allocate: Callable[[], Any]
 
 
 class Shortcut:
@@ -41,17 +40,14 @@ class Shortcut:
         """The results, or None if a mode, a device or a derivative needs the dispatcher."""
         if private.has_keyless_mode():
             return None
-        for tests, requires_grad, layouts in self._kinds:
+        for tests, requires_grad, allocate in self._kinds:
             for test, value in zip(tests, call):  # noqa: B905, since `strict` doubles its cost
                 if not test(value):
                     break
             else:
                 if requires_grad and torch.is_grad_enabled():
                     return None
-                if len(layouts) == 1:
-                    out = private.empty_on_cpu(*layouts[0])
-                else:
-                    out = tuple(starmap(private.empty_on_cpu, layouts))
+                out = allocate()
                 break
         else:
             if (out := self._allocate_by_rule(call)) is None:
@@ -66,13 +62,25 @@ class Shortcut:
                 if not private.is_plain(value):
                     return None
                 requires_grad |= value.requires_grad
-        if (requires_grad and torch.is_grad_enabled()) or not private.no_mode_is_on():
+        if requires_grad and torch.is_grad_enabled():
+            return None
+        if torch.is_autocast_enabled("cpu") or not private.no_mode_is_on():
             return None
         out = self._rule(*call)
-        layouts = [(tuple(t.shape), t.stride(), t.dtype) for t in tensors_in(out)]
-        kind = _Kind(list(map(_test_for, call)), requires_grad, layouts)
+        kind = _Kind(list(map(_test_for, call)), requires_grad, _allocator_of(out))
         self._kinds = (kind, *self._kinds[: _REMEMBERED - 1])
         return out
+
+
+def _allocator_of(out: Tensor | tuple[Tensor, ...]) -> Callable[[], Any]:
+    if isinstance(out, Tensor):
+        return partial(private.empty_on_cpu, *_layout(out))
+    layouts = list(map(_layout, out))
+    return lambda: tuple(starmap(private.empty_on_cpu, layouts))
+
+
+def _layout(tensor: Tensor) -> tuple[Any, ...]:
+    return tuple(tensor.shape), tensor.stride(), tensor.dtype
 
 
 def _test_for(value: Any) -> Callable[[Any], bool]:

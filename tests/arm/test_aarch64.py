@@ -58,7 +58,7 @@ def functions(arm_driver):
 @pytest.mark.parametrize(
     ("function", "instruction"),
     [
-        (r"pool_box<float, .*RingReader", r"fcmgt\s+v\d+\.4s"),
+        (r"pool_(box|maxima)<float", r"fcmgt\s+v\d+\.4s"),
         (r"align_box<float, .*RingReader|sweep_boxes<float, .*roi_align", r"fmul\s+v\d+\.4s"),
         (r"spread_box(es)?<float", r"fmul\s+v\d+\.4s"),
         (r"copy_(vectors|matrix)<.*float, float>", r"(trn|zip)[12]\s+v\d+\.(4s|2d)"),

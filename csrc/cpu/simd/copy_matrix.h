@@ -24,6 +24,18 @@ ALWAYS_INLINE inline void prefetch_run(Matrix<T> matrix, int64_t rows, int64_t c
   for (int64_t c = 0; c < columns; c += 64 / sizeof(T)) __builtin_prefetch(matrix.at(index, c));
 }
 
+template <class T>
+void clear_matrix(Matrix<T> matrix, int64_t rows, int64_t columns) {
+  if (matrix.column_stride != 1) matrix = matrix.transposed(), std::swap(rows, columns);
+  for (int64_t r = 0; r < rows; ++r) {
+    if (matrix.column_stride == 1) {
+      std::memset(matrix.at(r, 0), 0, columns * sizeof(T));
+    } else {
+      for (int64_t c = 0; c < columns; ++c) *matrix.at(r, c) = T{};
+    }
+  }
+}
+
 template <class To, class From>
 void copy_elements(Matrix<To> to, Matrix<From> from, int64_t rows, int64_t columns) {
   if (rows > columns) return copy_elements(to.transposed(), from.transposed(), columns, rows);

@@ -128,9 +128,13 @@ void spread_boxes(const Array& grad_input, const Array& grad,
       };
       const auto write_until = [&](int32_t end) {
         for (; written < end; ++written) {
-          open_until(written + 1);
-          copy_matrix(map_row<T>(grad_input, image, channel, written),
-                      channels_of(&sums.row(written)[0]), count, width);
+          const Matrix<T> row = map_row<T>(grad_input, image, channel, written);
+          if (written < opened) {
+            copy_matrix(row, channels_of(&sums.row(written)[0]), count, width);
+          } else {
+            clear_matrix(row, count, width);  // no box has reached it
+            ++opened;
+          }
         }
       };
       for (int64_t box : schedule.of_image(image).boxes) {

@@ -59,7 +59,11 @@ def _level_tables(spatial_shapes: Sequence[int], like: Tensor) -> tuple[Tensor, 
 
 
 # Both calls run in float32, because their 16-bit forms want 16-bit locations. They skip a sample
-# whose position is not finite, so its NaN is added afterwards.
+# that is off the map or not finite, so any NaN that it would give is added afterwards.
+
+
+def _is_off_the_map(positions: Tensor, scales: Tensor) -> Tensor:
+    return ((positions <= -1) | (positions >= scales)).any(-1)
 
 
 @MS_DEFORM_ATTN.route(
@@ -73,10 +77,12 @@ def _by_aclnn(
     attention_weights: Tensor,
 ) -> None:
     shapes, starts, scales = _level_tables(spatial_shapes, value)
-    locations = sampling_locations.float()
+    locations, weights = sampling_locations.float(), attention_weights.float()
+    positions = (locations * scales).sub_(0.5)
     with filled_as(torch.float32, [out]) as (sums,):
-        _FORWARD(value.float(), shapes, starts, locations, attention_weights.float(), sums)
-        nan_or_zero = (locations * scales).mul_(0).sum((3, 4, 5))
+        _FORWARD(value.float(), shapes, starts, locations, weights, sums)
+        skipped = torch.where(_is_off_the_map(positions, scales), weights, 0)
+        nan_or_zero = positions.mul_(0).sum((3, 4, 5)).add_(skipped.mul_(0).sum((3, 4)))
         sums.view(*nan_or_zero.shape, -1).add_(nan_or_zero[..., None])
 
 
@@ -97,12 +103,16 @@ def _backward_by_aclnn(
     # It also skips a sample exactly one cell before the map, which has a slope, and where
     # Deformable DETR puts many at first. Those move a few last places towards the map.
     locations = torch.where(positions == -1, locations * (1 - 2**-21), locations)
-    inputs = value.float(), shapes, starts, locations, attention_weights.float()
+    weights, grad = attention_weights.float(), grad.float()
     with filled_as(torch.float32, out) as (by_value, by_location, by_weight):
-        _BACKWARD(*inputs, grad.float(), by_value, by_location, by_weight)
+        inputs = value.float(), shapes, starts, locations, weights
+        _BACKWARD(*inputs, grad, by_value, by_location, by_weight)
+        is_off = _is_off_the_map(positions, scales)
+        of_grad = (grad * 0).reshape(*weights.shape[:3], 1, 1, -1).sum(-1)
         nan_or_zero = positions.mul_(0)
         by_location.add_(nan_or_zero.flip(-1))
-        by_weight.add_(nan_or_zero.sum(-1))
+        by_location.add_(torch.where(is_off, of_grad + weights * 0, 0)[..., None])
+        by_weight.add_(nan_or_zero.sum(-1)).add_(torch.where(is_off, of_grad, 0))
 
 
 def _blocks(value: Tensor, weights: Tensor) -> Iterator[tuple[slice, slice]]:

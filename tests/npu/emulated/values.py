@@ -150,3 +150,19 @@ def test_host_geometry_ignores_the_default_device(function):
         actual = function(x.npu(), boxes.npu(), 2)
 
     torch.testing.assert_close(actual.cpu(), expected)
+
+
+@pytest.mark.parametrize("route", ["aclnn", "stock"])
+def test_infinity_times_a_sample_off_the_map_is_nan(route):
+    weights, grad = torch.ones(1, 32, 1, 1, 1), torch.ones(1, 32, 8)
+    weights[0, 0], grad[0, 1, 3] = torch.inf, torch.inf
+    inputs = torch.ones(1, 4, 1, 8), torch.full((1, 32, 1, 1, 1, 2), 3.0), weights
+
+    def nans(device):
+        value, *sampling = (tensor.detach().to(device).requires_grad_() for tensor in inputs)
+        with ascend_ops.npu.use_route(route):
+            out = ascend_ops.ms_deform_attn(value, [(2, 2)], *sampling)
+        results = out, *torch.autograd.grad(out, sampling, grad.to(device))
+        return [r.cpu().isnan().view(32, -1).all(1).nonzero().flatten().tolist() for r in results]
+
+    assert nans("npu") == nans("cpu") == [[0], [0, 1], [1]]

@@ -76,6 +76,11 @@ def guard_for(tensor: torch.Tensor) -> Callable[[Any], bool]:
     return guard(tensor, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
 
+def version_of(tensor: torch.Tensor) -> int:
+    """Counts the changes in place. An inference tensor has no count."""
+    return tensor._version
+
+
 def users_of(storage: torch.UntypedStorage) -> int:
     """The tensors on it, and one for the Python object."""
     return torch._C._storage_Use_Count(storage._cdata)

@@ -9,6 +9,7 @@ from models.rcnn import detect, losses, small_detector
 from models.training import assert_a_mixed_precision_step_learns, assert_gradients_are_the_cpus
 from torchvision import ops
 
+import ascend_emulator
 import ascend_ops
 
 
@@ -47,6 +48,22 @@ def test_pooling_compiles_under_autocast(pool):
         )
     assert pooled.dtype is torch.float16
     assert pooled.item() == {ops.roi_align: 9, ops.roi_pool: 14}[pool]
+
+
+def test_the_backward_does_not_wait_for_boxes_unless_they_changed():
+    x, rois = (
+        torch.zeros(1, 1, 4, 4).npu().requires_grad_(),
+        torch.tensor([[0, 0, 0, 1, 1.0]]).npu(),
+    )
+    pooled = ops.roi_align(x, rois, 1, aligned=True)
+    seed = torch.ones_like(pooled)
+    with ascend_emulator.costs() as used:
+        (grad,) = torch.autograd.grad(pooled, x, seed)
+    assert used.to_host == 0 and grad.flatten().tolist() == [1] + [0] * 15
+
+    rois[:, 1:] += 3
+    moved = torch.ops.torchvision._roi_align_backward(seed, rois, 1.0, 1, 1, *x.shape, -1, True)
+    assert moved.flatten().tolist() == [0] * 15 + [1]
 
 
 def test_calls_that_only_the_patch_takes():

@@ -28,7 +28,10 @@ demo: .venv/has-demo $(if $(NPU),.venv/has-torch-npu)
 demo-npu: .venv/has-demo .venv/has-torch-npu .venv/has-triton-ascend
 	$(EMULATE) $(BIN)/python examples/demo.py --route fused $(ARGS)
 
-# Most of these, and of their set-up, keep one core busy each.
+# Most of these, and of their set-up, keep one core busy each. They start hundreds of compilers and
+# interpreters, which huge pages and cached bytecode make a tenth faster.
+test: export GLIBC_TUNABLES ?= glibc.malloc.hugetlb=1
+test: export PYTHONDONTWRITEBYTECODE =
 test:
 	$(MAKE) -j2 --output-sync lint test-main test-torchvision sanitize CALLS=4000
 
@@ -109,10 +112,13 @@ demo: OR_ANY_BUILD = || $(BIN)/pip install -q torch==$(TORCH)
 	$(BIN)/pip install -q --no-deps --upgrade --target .venv/torchvision torchvision==0.28.0 timm
 	touch $@
 
-# One wheel, built against one torch, serves the other environments. Builds of the package share
-# files, so they wait for each other.
+# One wheel, built against one torch, serves the other environments. It takes the kernels that are
+# already compiled. Builds of the package share files, so they wait for each other.
+BUILD_LIB = build/lib.$(shell $(BIN)/python -c \
+	'import sys, sysconfig; print(sysconfig.get_platform(), sys.implementation.cache_tag, sep="-")')
 build/wheel/built: .venv/has-torch $(SOURCES) | .venv/has-test
-	rm -rf build/wheel build/lib.*/ascend_[be]* build/lib.*/ascend_ops/*/ build/lib.*/ascend_ops/*.py
+	rm -rf build/wheel build/lib.*
+	install -Dp -t $(BUILD_LIB)/ascend_ops ops/*.so
 	$(BIN)/pip wheel -q --no-deps --wheel-dir build/wheel .
 	touch $@
 
@@ -132,7 +138,7 @@ build/wheel/built: .venv/has-torch $(SOURCES) | .venv/has-test
 
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 build/sanitize/built: .venv/has-test $(SOURCES) | build/wheel/built
-	ASCEND_OPS_CXXFLAGS="-O1 -g1 -fno-wrapv $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
+	ASCEND_OPS_CXXFLAGS="-O0 -g1 -fno-wrapv $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
 	$(BIN)/python setup.py -q build --build-base build/sanitize --build-lib build/sanitize/lib
 	touch $@
 

@@ -57,9 +57,16 @@ def assert_works(python):
     assert "--chip" in run(python.with_name("ascend-emulate"), "--help", cwd=elsewhere)
 
 
-def test_a_wheel_built_from_the_sdist(source, python, tmp_path):
+def test_the_sdist_by_way_of_a_git_url_and_a_wheel(source, python, tmp_path):
+    """One build serves for all three, since a clone holds whatever the sdist does."""
     run(sys.executable, "-m", "build", "--sdist", "--outdir", tmp_path, source, cwd=tmp_path)
-    run(python, "-m", "pip", "wheel", "--no-deps", *tmp_path.glob("*.tar.gz"), cwd=tmp_path)
+    shutil.unpack_archive(*tmp_path.glob("*.tar.gz"), tmp_path)
+    (unpacked,) = tmp_path.glob("ascend_ops-*/")
+    run("git", "init", "-q", cwd=unpacked)
+    run("git", "add", ".", cwd=unpacked)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    run("git", *identity, "commit", "-qm", "Snapshot", cwd=unpacked)
+    run(python, "-m", "pip", "wheel", "--no-deps", f"git+{unpacked.as_uri()}", cwd=tmp_path)
     (wheel,) = tmp_path.glob("*-abi3-*.whl")
     run(python, "-m", "pip", "install", "--no-deps", wheel, cwd=tmp_path)
     assert_works(python)
@@ -73,15 +80,6 @@ def test_a_wheel_built_from_the_sdist(source, python, tmp_path):
     ]:
         files = (path for path in (source / folder).rglob("*") if path.is_file())
         assert {f"{package}/{path.relative_to(source / folder)}" for path in files} <= shipped
-
-
-def test_a_git_url(source, python):
-    run("git", "init", "-q", cwd=source)
-    run("git", "add", ".", cwd=source)
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    run("git", *identity, "commit", "-qm", "Snapshot", cwd=source)
-    run(python, "-m", "pip", "install", "--no-deps", f"git+{source.as_uri()}", cwd=python.parent)
-    assert_works(python)
 
 
 def test_the_only_dependencies_are_torch_and_numpy():

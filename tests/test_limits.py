@@ -72,7 +72,7 @@ def test_pooling_into_a_result_that_is_written_past_the_caches(name, channels, d
     (row,) = (row for row in TABLE if row.name == name)
     x = normal(1, channels, 9, 150, dtype=dtype)
     boxes = torch.tensor([[0, 1.0, 0, 140, 8], [0, 60, 2, 70, 7], [0, -9, -9, -5, -5]])
-    expected = torch.from_numpy(row.oracle(x.double().numpy(), boxes.numpy(), 7)[0][0]).to(dtype)
+    expected = torch.from_numpy(row.oracle(x.numpy(), boxes.numpy(), 7)[0][0]).to(dtype)
     for trains in False, True:
         with use_cpu_kernel(kernel):
             out = row.function(x.detach().requires_grad_(trains), boxes.repeat(1200, 1), 7)

@@ -107,9 +107,10 @@ def test_trace_unmodelled_calls_and_leak_report(tmp_path, chip, soc):
     assert "ascend-emulate: 1 aclBoolArray never destroyed" in done.stderr
     calls = [json.loads(line) for line in trace.read_text().splitlines()]
     work = [call for call in calls if re.match("aclnn|aclrtMemcpy", call["call"])]
+    added = {"read": 40, "written": 20}
     assert work[:4] == [
         {"call": "aclrtMemcpy", "kind": "h2d", "bytes": 20},
-        {"call": "aclnnAdd", "device": 0, "stream": 1, "read": 40, "written": 20},
+        {"call": "aclnnAdd", "device": 0, "stream": 1, "dtype": "Float", **added},
         {"call": "aclrtMemcpy", "kind": "d2h", "bytes": 20},
         {"call": "aclnnGemmaRmsNormGetWorkspaceSize", "status": 561003},
     ]

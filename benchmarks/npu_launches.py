@@ -46,6 +46,10 @@ def cases() -> Iterator[tuple[Row, Call]]:
         ("batched_nms", Call("6000 boxes", boxes, scores, idxs, 0.7)),
         ("padded_nms", Call("300 of 6000", boxes, scores, 0.7, 300)),
     ]
+    deformed = [
+        torch.randn(size) for size in ((1, 128, 76, 100), (1, 18, 76, 100), (128, 128, 3, 3))
+    ]
+    chosen.append(("deform_conv2d", Call("128x76x100", *deformed, padding=1)))
     yield from ((ROWS[name], call) for name, call in chosen)
     for row in TABLE:  # any other operator, on the middle one of its workloads
         if row.name not in dict(chosen) and (workloads := list(row.workloads())):

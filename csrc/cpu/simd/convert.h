@@ -50,10 +50,11 @@ ALWAYS_INLINE inline Vec<uint16_t, N> float_to_half(Vec<float, N> value) {
   if constexpr (N == 4) return (Halves)vcvt_f16_f32(value);
 #endif
   const Words bits = (Words)value & 0x7fffffff;
-  const Words normal = (bits - ((127 - 15) << 23) + 0xfff + (bits >> 13 & 1)) >> 13;
+  const Words capped = smaller(bits, splat<Words>(0x47800000));  // 2^16, which becomes infinity
+  const Words normal = (capped - ((127 - 15) << 23) + 0xfff + (capped >> 13 & 1)) >> 13;
   // Next to 0.5, a float's last place is 2^-24: the addition does the rounding.
   const Words subnormal = (Words)((Vec<float, N>)bits + 0.5f) - 0x3f000000;
-  const Words finite = bits < 0x38800000 ? subnormal : smaller(normal, splat<Words>(0x7c00));
+  const Words finite = bits < 0x38800000 ? subnormal : normal;
   const Words magnitude = bits > 0x7f800000 ? 0x7e00 | (bits >> 13 & 0x3ff) : finite;
   return __builtin_convertvector(magnitude | ((Words)value >> 16 & 0x8000), Halves);
 }

@@ -1,5 +1,9 @@
 """Checks that the installed torch and torch_npu can run on the emulator."""
 
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
 from ascend_builder import Installation, find_package
 
 
@@ -25,7 +29,23 @@ def find_installation() -> Installation:
         raise EmulatorError(
             f"torch_npu {torch_npu.version} is not for torch {torch.version}. {advice}"
         )
+    ours = _pybind_abi(torch.folder.glob("lib/libtorch_python.so"))
+    theirs = _pybind_abi(torch_npu.folder.glob("_C*.so"))
+    if ours and theirs and ours != theirs:
+        raise EmulatorError(
+            f"this build of torch has pybind11's ABI {ours} and torch_npu has {theirs}, so "
+            f"importing them would crash. {advice}"
+        )
     return Installation(torch, torch_npu)
+
+
+def _pybind_abi(libraries: Iterable[Path]) -> int | None:
+    """conda-forge builds torch with a pybind11 of its own."""
+    pattern = re.compile(rb"__pybind11_internals_v(\d+)")
+    for library in libraries:
+        if found := pattern.search(library.read_bytes()):
+            return int(found[1])
+    return None
 
 
 def _advice(minor: str) -> str:

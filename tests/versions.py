@@ -16,7 +16,7 @@ HOME = ROOT / ".venv-versions"
 RELEASES = [
     "2.10.0",  # the oldest: no include/acl, and SetExecConfig
     "2.12.0.post2",  # include/acl, and SetExecConfig
-    "2.14.0",  # ApplyDeterministicLevel
+    "2.12.0.post3",  # ApplyDeterministicLevel
     "2.15.0.post1",  # the newest
 ]
 TESTS = [ROOT / "tests/npu/emulated" / name for name in ("table.py", "failures.py")]

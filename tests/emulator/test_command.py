@@ -43,6 +43,15 @@ def test_a_bad_command_line_is_explained(arguments, status, message):
             {"torch_npu/__init__.py": "", "torch_npu/version.py": "__version__ = '2.9.0'"},
             "torch_npu 2.9.0 is not for torch 2.12.1",
         ),
+        (
+            {
+                "torch/lib/libtorch_python.so": "__pybind11_internals_v11_",
+                "torch_npu/__init__.py": "",
+                "torch_npu/version.py": "__version__ = '2.12.0'",
+                "torch_npu/_C.so": "__pybind11_internals_v12_",
+            },
+            "pybind11's ABI 11 and torch_npu has 12",
+        ),
     ],
 )
 def test_a_wrong_installation_says_what_to_install(tmp_path, files, message):

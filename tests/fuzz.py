@@ -101,6 +101,8 @@ def run_one(seed):
     if draw.random() < 0.2:
         at = draw.randrange(len(args))
         args[at] = draw.spoiled(args[at])
+        if settle := GENERATORS.get(f"settle_{name}"):
+            args = settle(*args)
     function = (draw.random() < 0.5 and public_call(op, args)) or partial(call_schema, op, args)
     tensors = tensors_in(args)
     before = [tensor.clone() for tensor in tensors]

@@ -1,7 +1,8 @@
 """Keeps the memory of large CPU results, so that a later result need not fault it in again.
 
 malloc gives such a block back to the system, which clears every page before its next use. That can
-take longer than the kernel that fills it.
+take longer than the kernel that fills it. Smaller blocks it keeps, but hands out by turns, so that
+none is in the cache.
 """
 
 import sys
@@ -11,7 +12,7 @@ from torch import Tensor, UntypedStorage
 
 from ascend_ops.library import private
 
-SMALLEST = 16 << 20
+SMALLEST = 4 << 20
 MOST_KEPT = 256 << 20
 
 
@@ -45,7 +46,7 @@ def reuse_memory(result: Tensor) -> None:
         return
     try:
         # A larger block would carry the rest of an earlier result into what torch.save writes.
-        block = next((b for b in _blocks if b.size == size and b.is_free()), None)
+        block = next((b for b in reversed(_blocks) if b.size == size and b.is_free()), None)
         if block:
             _blocks.remove(block)
             with private.without_versions():

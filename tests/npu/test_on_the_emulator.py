@@ -10,10 +10,10 @@ EMULATED = Path(__file__).with_name("emulated")
 ON_EACH_CHIP = ["table.py", "values.py", "training.py", "modes.py", "launches.py", "lean_routes.py"]
 
 
-def run(names, chip, task_queue, **variables):
+def run(names, chip, task_queue):
     # failures.py comes last, because it ends by stopping torch_npu's task queue.
     files = [EMULATED / name for name in [*names, "failures.py"]]
-    emulate_pytest(*files, chip=chip, TASK_QUEUE_ENABLE=task_queue, **variables)
+    emulate_pytest(*files, chip=chip, TASK_QUEUE_ENABLE=task_queue)
 
 
 def test_an_a2_with_the_usual_task_queue():
@@ -24,15 +24,15 @@ def test_a_950_with_no_task_queue():
     run(ON_EACH_CHIP, "950", "0")
 
 
-@pytest.mark.parametrize(("chip", "task_queue"), [("a2", "2"), ("950", "1")])
+@pytest.mark.parametrize(("chip", "task_queue"), [("a2", "0"), ("a2", "2"), ("950", "1")])
 def test_the_other_task_queues(chip, task_queue):
     """Only launches differ, so one pass over the samples will do. This one checks their stream."""
     run(["table.py::test_work_goes_to_the_tensors_device_and_its_current_stream"], chip, task_queue)
 
 
-def test_an_a2_with_no_task_queue_and_each_tensor_a_poisoned_allocation_of_its_own():
+def test_the_table_when_every_tensor_is_a_poisoned_allocation_of_its_own():
     """torch_npu's cache would hand out memory that holds an earlier, perhaps right, result."""
-    run(["table.py::test_sample"], "a2", "0", PYTORCH_NO_NPU_MEMORY_CACHING="1")
+    emulate_pytest(EMULATED / "table.py::test_sample", chip="a2", PYTORCH_NO_NPU_MEMORY_CACHING="1")
 
 
 @pytest.mark.parametrize("chip", CHIPS)

@@ -13,6 +13,7 @@ from torch import Tensor
 import ascend_ops
 from ascend_ops.library.nested import tensors_in
 from ascend_ops.testing import TABLE, Call, Row
+from ascend_ops.testing.verify import trainable
 
 ROWS = {row.name: row for row in TABLE}
 BATCH = 2
@@ -66,9 +67,8 @@ def _mapped(row: Row, call: Call) -> Callable[[], Any]:
 
 
 def _differentiated(row: Row, call: Call) -> Callable[[], Any]:
-    trained = row.inputs(call)
-    tensors = [t.detach().requires_grad_(i in trained) for i, t in enumerate(call.tensors)]
-    run, leaves = partial(row.run, call.with_tensors(tensors)), [tensors[i] for i in trained]
+    trained, leaves = trainable(row, call)
+    run = partial(row.run, trained)
     torch.manual_seed(0)
     grads = [torch.randn_like(result) / 8 for result in run()]
     return lambda: torch.autograd.grad(run(), leaves, grads)

@@ -239,6 +239,7 @@ def _backward(
 
 
 def bias_gradient(grad: Tensor) -> Tensor:
+    """Not torch's sum, whose last bits on the CPU depend on the thread count."""
     return ORDERED_SUM.op(grad, [0, 2, 3]).reshape(grad.shape[1])
 
 

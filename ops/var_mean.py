@@ -79,6 +79,7 @@ VAR_MEAN = Operator(
 def _on_cpu(
     out: Moments, input: Tensor, dim: Sequence[int], correction: float, keepdim: bool
 ) -> None:
+    # Naming every argument, `keepdim` too, spares a tiny call the adapter.
     dims = _remembered_dims(input.dim(), tuple(dim))
     cpu.kernels.var_mean(cpu.width, *out, input, dims, correction)
 

@@ -20,6 +20,7 @@ from ascend_ops.patches.transformers import patch_transformers, unpatch_transfor
 from ascend_ops.reshape import reshape
 from ascend_ops.roi_align import RoIAlign, roi_align
 from ascend_ops.roi_pool import RoIPool, roi_pool
+from ascend_ops.soft_nms import soft_nms
 from ascend_ops.tuning import record as _record  # noqa: F401  (tells the routes what is proven)
 from ascend_ops.unsqueeze import unsqueeze
 from ascend_ops.var_mean import var_mean
@@ -45,6 +46,7 @@ __all__ = [
     "reshape",
     "roi_align",
     "roi_pool",
+    "soft_nms",
     "unpatch_complex",
     "unpatch_torchvision",
     "unpatch_transformers",

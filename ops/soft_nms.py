@@ -1,0 +1,129 @@
+"""soft_nms: lower the scores of boxes that overlap better ones."""
+
+import math
+from typing import Any, SupportsFloat
+
+import torch
+from torch import Tensor
+
+from ascend_ops.library import Operator, as_float, check_tensor, fx_node, has_proxy, widened
+from ascend_ops.meta.soft_nms import soft_nms as rule
+from ascend_ops.nms import NMS
+from ascend_ops.shared.nms import data_dependent_fake
+
+
+def soft_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: SupportsFloat = 0.3,
+    *,
+    method: str = "linear",
+    sigma: SupportsFloat = 0.5,
+    min_score: SupportsFloat = 1e-3,
+) -> tuple[Tensor, Tensor]:
+    """Take the best box left, multiply the others' scores, and drop those below ``min_score``.
+
+    That repeats until no box is left. The lowest index wins a tie. The arithmetic is float32, or
+    float64 if either tensor is. The results carry no gradient.
+
+    Args:
+        boxes (Tensor[N, 4]): rows of (x1, y1, x2, y2), of any real dtype.
+        scores (Tensor[N]): of any float dtype.
+        iou_threshold: the least IoU that the linear method acts on.
+        method: ``"linear"`` multiplies by ``1 - IoU``, and ``"gaussian"`` by
+            ``exp(-IoU**2 / sigma)``.
+        sigma: the larger, the less the Gaussian method lowers a score.
+        min_score: the first box is taken even if its score is below this.
+
+    Returns:
+        The int64 indices in the order taken, and their final scores in the dtype of ``scores``.
+    """
+    if has_proxy(boxes, scores, iou_threshold, method, sigma, min_score):
+        return fx_node(
+            soft_nms, boxes, scores, iou_threshold, method=method, sigma=sigma, min_score=min_score
+        )
+    op = "soft_nms"
+    check_tensor(op, "boxes", boxes)
+    check_tensor(op, "scores", scores)
+    if not isinstance(method, str):
+        raise TypeError(f"{op}: method must be a string, got {method!r}")
+    return SOFT_NMS.fast_call(
+        boxes,
+        scores,
+        as_float(op, "iou_threshold", iou_threshold),
+        method,
+        as_float(op, "sigma", sigma),
+        as_float(op, "min_score", min_score),
+    )
+
+
+def reference(
+    boxes: Tensor, scores: Tensor, iou_threshold: float, method: str, sigma: float, min_score: float
+) -> tuple[Tensor, Tensor]:
+    boxes, scores = _in_one_dtype(boxes, scores)
+    threshold, floor = scores.new_tensor([iou_threshold, min_score])
+    low, high = boxes[:, :2], boxes[:, 2:]
+    areas = (high - low).prod(1)
+    has_area = (high[:, 0] > low[:, 0]) & (areas > 0) & areas.isfinite()
+
+    def factors(taken: Tensor, others: Tensor) -> Tensor:
+        sides = torch.minimum(high[taken], high[others]) - torch.maximum(low[taken], low[others])
+        shared = sides.clamp(min=0).prod(1)
+        iou = shared / (areas[taken] + areas[others] - shared)
+        iou = torch.where(has_area[taken] & has_area[others], iou, 0)
+        if method == "gaussian":
+            return _power_of_two(iou * iou * (-1 / math.log(2) / sigma))
+        return torch.where(iou >= threshold, 1 - iou, 1)
+
+    left, scores = torch.arange(len(boxes), device=boxes.device), scores.clone()
+    order = [left[:0]]
+    while len(left) > 0:
+        taken = left[scores[left].argmax()]  # the first of the highest, and NaN before all
+        order.append(taken[None])
+        left = left[(left != taken) & ~(scores[left] < floor)]
+        before = scores[left]
+        scores[left] = torch.where(before.isfinite(), before * factors(taken, left), before)
+        left = left[~(scores[left] < floor)]
+    indices = torch.cat(order)
+    return indices, scores[indices]
+
+
+def _power_of_two(exponent: Tensor) -> Tensor:
+    """For exponents up to 0. A library's last bit differs by machine, and could reorder boxes."""
+    is_double = exponent.dtype is torch.float64
+    degree, bias, fraction_bits = (13, 1023, 52) if is_double else (7, 127, 23)
+    exponent = exponent.clamp(min=-bias)  # whose power is built as 0
+    whole = exponent.round()
+    taylor = [1.0]
+    for power in range(1, degree + 1):
+        taylor.append(taylor[-1] * math.log(2) / power)
+    rest, series = exponent - whole, torch.full_like(exponent, taylor.pop())
+    for coefficient in reversed(taylor):
+        series = series * rest + coefficient
+    bits = (whole + bias).to(torch.int64 if is_double else torch.int32) << fraction_bits
+    return series * bits.view(exponent.dtype)
+
+
+def _in_one_dtype(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+    if torch.float64 in (boxes.dtype, scores.dtype):
+        return boxes.double(), scores.double()
+    return widened(boxes), widened(scores)
+
+
+_fake_indices = data_dependent_fake("soft_nms", lambda boxes, **rest: rule(boxes, **rest)[0])
+
+
+def _fake(scores: Tensor, **arguments: Any) -> tuple[Tensor, Tensor]:
+    indices = _fake_indices(scores=scores, **arguments)
+    return indices, scores.new_empty(indices.shape)
+
+
+SOFT_NMS = Operator(
+    "ascend_ops::soft_nms(Tensor boxes, Tensor scores, float iou_threshold, str method,"
+    " float sigma, float min_score) -> (Tensor, Tensor)",
+    rule,
+    reference,
+    _fake,
+    refuses=NMS.refuses | {"onnx": "ONNX's NonMaxSuppression cannot lower scores"},
+)
+SOFT_NMS.derivatives(of=[])

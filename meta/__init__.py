@@ -6,6 +6,7 @@ then fills them. The rules of the two views return a shape instead.
 """
 
 from ascend_ops.meta.complex import broadcast_shape, complex, ordered_sum
+from ascend_ops.meta.multiclass_nms import multiclass_nms
 from ascend_ops.meta.nms import nms, padded_nms
 from ascend_ops.meta.reshape import reshape_shape, resolve_shape
 from ascend_ops.meta.roi import (
@@ -23,6 +24,7 @@ __all__ = [
     "broadcast_shape",
     "complex",
     "is_channels_last",
+    "multiclass_nms",
     "nms",
     "ordered_sum",
     "padded_nms",

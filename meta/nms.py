@@ -34,13 +34,22 @@ def empty_indices(boxes: Tensor, max_output: int | None) -> Tensor:
 
 
 def padded_nms(
-    boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float, max_output: int
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor | None,
+    iou_threshold: float,
+    max_output: int,
+    score_threshold: float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """[max_output] indices and a 0-d count."""
-    check_suppression("padded_nms", 4, boxes, scores, idxs, iou_threshold, max_output)
-    if exceeds(max_output, MAX_PADDED):
-        raise ValueError(f"padded_nms: max_output must be under 2^31, got {max_output}")
-    return boxes.new_empty(max_output, dtype=torch.int64), boxes.new_empty((), dtype=torch.int64)
+    """[max_output] indices and a 0-d count, or those of each image of a batch."""
+    op = "padded_nms"
+    check_suppression(op, 4, boxes, scores, idxs, iou_threshold, max_output, boxes.dim() > 2)
+    check_padding(op, max_output, score_threshold)
+    images = boxes.shape[:-2]
+    return (
+        boxes.new_empty((*images, max_output), dtype=torch.int64),
+        boxes.new_empty(images, dtype=torch.int64),
+    )
 
 
 def check_suppression(
@@ -51,16 +60,31 @@ def check_suppression(
     idxs: Tensor | None,
     iou_threshold: float,
     max_output: int | None,
+    is_batch: bool = False,
 ) -> None:
     check_dtype(op, "boxes", boxes, REALS)
-    check_shape(op, "boxes", boxes, ("N", columns))
-    count = boxes.shape[0]
+    check_shape(op, "boxes", boxes, ("B", "N", columns) if is_batch else ("N", columns))
     for name, tensor, dtypes in (("scores", scores, FLOATS), ("idxs", idxs, INTEGERS + FLOATS)):
         if tensor is not None:
             check_dtype(op, name, tensor, dtypes)
-            check_shape(op, name, tensor, (count,))
+            is_shared = name == "idxs" and tensor.dim() < 2
+            check_shape(op, name, tensor, boxes.shape[-2 if is_shared else 0 : -1])
             check_device(op, name, tensor, "boxes", boxes)
-    if math.isnan(iou_threshold):
-        raise ValueError(f"{op}: iou_threshold must be a number, got {iou_threshold}")
-    if max_output is not None:
-        require(max_output >= 0, lambda: f"{op}: max_output must be 0 or more, got {max_output}")
+    check_threshold(op, "iou_threshold", iou_threshold)
+    check_limit(op, "max_output", max_output)
+
+
+def check_padding(op: str, max_output: int, score_threshold: float | None) -> None:
+    if exceeds(max_output, MAX_PADDED):
+        raise ValueError(f"{op}: max_output must be under 2^31, got {max_output}")
+    check_threshold(op, "score_threshold", score_threshold)
+
+
+def check_threshold(op: str, name: str, threshold: float | None) -> None:
+    if threshold is not None and math.isnan(threshold):
+        raise ValueError(f"{op}: {name} must be a number, got {threshold}")
+
+
+def check_limit(op: str, name: str, limit: int | None) -> None:
+    if limit is not None:
+        require(limit >= 0, lambda: f"{op}: {name} must be 0 or more, got {limit}")

@@ -12,6 +12,7 @@ from ascend_ops.deform_conv2d import DeformConv2d, deform_conv2d
 from ascend_ops.library.blocks import empty_cache
 from ascend_ops.library.deferred import import_after
 from ascend_ops.ms_deform_attn import ms_deform_attn
+from ascend_ops.multiclass_nms import Detections, multiclass_nms
 from ascend_ops.nms import batched_nms, nms, padded_nms
 from ascend_ops.nms_rotated import nms_rotated
 from ascend_ops.patches.complex import patch_complex, unpatch_complex
@@ -29,6 +30,7 @@ __version__ = "0.3.0"
 
 __all__ = [
     "DeformConv2d",
+    "Detections",
     "RoIAlign",
     "RoIPool",
     "batched_nms",
@@ -37,6 +39,7 @@ __all__ = [
     "deform_conv2d",
     "empty_cache",
     "ms_deform_attn",
+    "multiclass_nms",
     "nms",
     "nms_rotated",
     "padded_nms",

@@ -1,13 +1,15 @@
 """nms, batched_nms and padded_nms: drop boxes that overlap better ones."""
 
-from typing import Any, SupportsFloat, SupportsIndex
+from typing import SupportsFloat, SupportsIndex
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ascend_ops import meta
 from ascend_ops.library import (
     Operator,
+    as_float,
     as_int,
     check_tensor,
     cpu,
@@ -19,6 +21,7 @@ from ascend_ops.shared.nms import (
     ARGUMENTS,
     data_dependent_fake,
     greedy_nms,
+    passing_rows,
     run_nms_kernel,
     schema_arguments,
 )
@@ -77,17 +80,30 @@ def padded_nms(
     iou_threshold: SupportsFloat,
     max_output: SupportsIndex,
     idxs: Tensor | None = None,
+    *,
+    score_threshold: SupportsFloat | None = None,
 ) -> tuple[Tensor, Tensor]:
     """:func:`nms`, or with ``idxs`` :func:`batched_nms`, with no size that depends on the data.
 
+    Args:
+        boxes (Tensor[N, 4] or Tensor[B, N, 4]): one image, or a batch.
+        scores (Tensor[N] or Tensor[B, N]): as ``boxes``.
+        idxs (Tensor[N] or Tensor[B, N]): a batch may share its categories.
+        score_threshold: only boxes for which ``scores > score_threshold`` take part.
+
     Returns:
-        The first ``max_output`` indices, padded with -1 to that length, and a 0-d int64 count.
+        For each image, the first ``max_output`` indices, padded with -1 to that length, and an
+        int64 count.
     """
-    if has_proxy(boxes, scores, iou_threshold, max_output, idxs):
-        return fx_node(padded_nms, boxes, scores, iou_threshold, max_output, idxs)
+    if has_proxy(boxes, scores, iou_threshold, max_output, idxs, score_threshold):
+        arguments = boxes, scores, iou_threshold, max_output, idxs
+        return fx_node(padded_nms, *arguments, score_threshold=score_threshold)
     op = "padded_nms"
     limit = as_int(op, "max_output", max_output, symbolic=True)
-    return PADDED_NMS.fast_call(*schema_arguments(op, boxes, scores, idxs, iou_threshold, limit))
+    return PADDED_NMS.fast_call(
+        *schema_arguments(op, boxes, scores, idxs, iou_threshold, limit),
+        None if score_threshold is None else as_float(op, "score_threshold", score_threshold),
+    )
 
 
 def reference(
@@ -105,10 +121,22 @@ def reference(
     return greedy_nms(iou, scores, idxs, iou_threshold, max_output)
 
 
-def padded_reference(max_output: int, **arguments: Any) -> tuple[Tensor, Tensor]:
-    kept = reference(max_output=max_output, **arguments)
-    padded = torch.nn.functional.pad(kept, (0, max_output - len(kept)), value=-1)
-    return padded, kept.new_tensor(len(kept))
+def padded_reference(
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor | None,
+    iou_threshold: float,
+    max_output: int,
+    score_threshold: float | None,
+) -> tuple[Tensor, Tensor]:
+    indices = scores.new_full((*scores.shape[:-1], max_output), -1, dtype=torch.int64)
+    for image in np.ndindex(scores.shape[:-1]):
+        rows = passing_rows(scores[image], score_threshold)
+        categories = None if idxs is None else idxs.expand_as(scores)[image][rows]
+        candidates = widened(boxes[image])[rows], scores[image][rows], categories
+        kept = rows[reference(*candidates, iou_threshold, max_output)]
+        indices[image][: len(kept)] = kept
+    return indices, (indices >= 0).sum(-1)
 
 
 NMS = Operator(
@@ -120,7 +148,8 @@ NMS = Operator(
     refuses={"torchair": "GE graph mode cannot hold a result whose size depends on the data"},
 )
 PADDED_NMS = Operator(
-    f"ascend_ops::padded_nms({ARGUMENTS}, SymInt max_output) -> (Tensor, Tensor)",
+    f"ascend_ops::padded_nms({ARGUMENTS}, SymInt max_output, float? score_threshold=None)"
+    " -> (Tensor, Tensor)",
     meta.padded_nms,
     padded_reference,
     refuses={"torchair": "no GE node is known to keep our order of equal scores"},
@@ -148,8 +177,15 @@ def _padded_on_cpu(
     scores: Tensor,
     idxs: Tensor | None,
     iou_threshold: float,
+    score_threshold: float | None,
 ) -> None:
     indices, count = out
-    count.fill_(
-        run_nms_kernel(cpu.kernels.nms, indices.fill_(-1), boxes, scores, idxs, iou_threshold)
-    )
+    indices.fill_(-1)
+    for image in np.ndindex(count.shape):
+        rows = passing_rows(scores[image], score_threshold)
+        categories = None if idxs is None else idxs.expand_as(scores)[image][rows]
+        candidates = widened(boxes[image])[rows], scores[image][rows], categories
+        count[image] = n = run_nms_kernel(
+            cpu.kernels.nms, indices[image], *candidates, iou_threshold
+        )
+        indices[image][:n] = rows[indices[image][:n]]

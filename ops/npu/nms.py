@@ -25,9 +25,12 @@ def add_host_route(operator: Operator) -> None:
 add_host_route(NMS)
 
 
-@PADDED_NMS.route("host", dtypes=REALS)
-def _padded_on_the_host(out: tuple[Tensor, Tensor], **arguments: Any) -> None:
-    for target, value in zip(
-        out, PADDED_NMS.run_on_cpu(*to_host(*arguments.values())), strict=True
-    ):
-        upload_into(target, value)
+def add_padded_host_route(operator: Operator) -> None:
+    @operator.route("host", dtypes=REALS)
+    def on_the_host(out: tuple[Tensor, ...], **arguments: Any) -> None:
+        results = operator.run_on_cpu(*to_host(*arguments.values()))
+        for target, value in zip(out, results, strict=True):
+            upload_into(target, value)
+
+
+add_padded_host_route(PADDED_NMS)

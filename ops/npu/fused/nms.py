@@ -23,6 +23,8 @@ _ROUNDING = 2.0**-20  # more than the relative error of the kernel's quick test,
 def declines(boxes: Tensor, scores: Tensor) -> str | None:
     if scores.dtype is torch.float64:
         return "it has no float64"
+    if boxes.dim() > 2:
+        return "it takes one image"
     return f"it takes at most {MAX_BOXES} boxes" if len(boxes) > MAX_BOXES else None
 
 

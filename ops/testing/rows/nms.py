@@ -18,8 +18,15 @@ def best_first(scores: np.ndarray) -> np.ndarray:
     return np.lexsort((-np.nan_to_num(scores, posinf=inf, neginf=-inf), ~np.isnan(scores)))
 
 
+@np.errstate(over="ignore")
+def passing(scores: np.ndarray, threshold: float | None) -> np.ndarray:
+    if threshold is None:
+        return np.arange(scores.size)
+    return np.flatnonzero(scores > scores.dtype.type(threshold))
+
+
 @np.errstate(all="ignore")
-def _batched_oracle(
+def batched_oracle(
     boxes: np.ndarray,
     scores: np.ndarray,
     idxs: np.ndarray,
@@ -41,7 +48,7 @@ def _batched_oracle(
 def _oracle(
     boxes: np.ndarray, scores: np.ndarray, iou_threshold: float, max_output: int | None = None
 ) -> Expected:
-    return _batched_oracle(boxes, scores, np.zeros(len(boxes)), iou_threshold, max_output)
+    return batched_oracle(boxes, scores, np.zeros(len(boxes)), iou_threshold, max_output)
 
 
 def _padded_oracle(
@@ -50,13 +57,16 @@ def _padded_oracle(
     iou_threshold: float,
     max_output: int,
     idxs: np.ndarray | None = None,
+    score_threshold: float | None = None,
 ) -> Expected:
-    categories = np.zeros(len(boxes)) if idxs is None else idxs
-    (kept,), _ = _batched_oracle(boxes, scores, categories, iou_threshold, max_output)
-    return [
-        np.pad(kept, (0, max_output - len(kept)), constant_values=-1),
-        np.array(len(kept)),
-    ], None
+    categories = np.broadcast_to(0 if idxs is None else idxs, scores.shape)
+    indices = np.full((*scores.shape[:-1], max_output), -1)
+    for image in np.ndindex(scores.shape[:-1]):
+        rows = passing(scores[image], score_threshold)
+        arrays = (array[image][rows] for array in (boxes, scores, categories))
+        (kept,), _ = batched_oracle(*arrays, iou_threshold, max_output)
+        indices[image][: len(kept)] = rows[kept]
+    return [indices, np.asarray((indices >= 0).sum(-1))], None
 
 
 def _samples() -> Iterator[Call]:
@@ -107,6 +117,21 @@ def _padded_samples() -> Iterator[Call]:
         boxes, scores, idxs, threshold = call.args
         if len(boxes) < 100:
             yield Call(f"{call} with idxs", boxes, scores, threshold, 40, idxs=idxs)
+    boxes, scores = random_boxes(270, 1, 80)[:, 1:].reshape(3, 90, 4), normal(3, 90)
+    idxs = torch.arange(270).view(3, 90) % 7 % 3
+    yield Call("a batch", boxes, scores, 0.4, 70)
+    yield Call("a batch with its own idxs", boxes, scores, 0.2, 20, idxs)
+    yield Call("a batch that shares idxs", boxes, scores, 0.2, 95, idxs[1], score_threshold=-0.5)
+    yield Call(
+        "a batch that shares boxes", boxes[:1].expand(3, 90, 4), scores.t().contiguous().t(), 0.4, 9
+    )
+    yield Call("no images", boxes[:0], scores[:0], 0.4, 5)
+    yield Call("images with no boxes", boxes[:, :0], scores[:, :0], 0.4, 5, idxs[0, :0])
+    uneven = scores + torch.tensor([[9], [0], [-9]])
+    yield Call("all, some and none pass", boxes, uneven, 0.4, 30, score_threshold=0.25)
+    special = torch.tensor([-0.0, 0.1, inf, nan, -inf, 1, 0.0, -1])
+    for floor in (-inf, -0.0, 0.1, 1e39):
+        yield Call(f"scores above {floor}", boxes[0, :8], special, 0.9, 8, score_threshold=floor)
 
 
 def _bad_calls() -> Iterator[BadCall]:
@@ -139,6 +164,22 @@ def _padded_bad_calls() -> Iterator[BadCall]:
         Call("limit of 2^31", *arguments, 2**31), ValueError, "max_output .*got 2147483648"
     )
     yield BadCall(Call("too few idxs", *arguments, 2, torch.zeros(1)), ValueError, r"idxs .*\[1\]")
+    yield BadCall(
+        Call("NaN score threshold", *arguments, 2, score_threshold=nan),
+        ValueError,
+        "score_threshold .*got nan",
+    )
+    boxes, scores = normal(2, 3, 4), normal(2, 3)
+    yield BadCall(
+        Call("scores of one image", boxes, scores[0], 0.5, 2),
+        ValueError,
+        r"scores .*\[2, 3\], got \[3\]",
+    )
+    yield BadCall(
+        Call("idxs of one image", boxes, scores, 0.5, 2, scores[:1]),
+        ValueError,
+        r"idxs .*\[2, 3\], got \[1, 3\]",
+    )
 
 
 def _batched_bad_calls() -> Iterator[BadCall]:
@@ -158,6 +199,12 @@ def _example(name: str, *args: Any, **kwargs: Any) -> Call:
 
 
 _IDXS = torch.arange(11) % 2
+
+
+def _padded_examples() -> Iterator[Call]:
+    yield _example("cut", 0.1, 3)
+    boxes = random_boxes(33, 1, 20)[:, 1:].reshape(3, 11, 4).clone()
+    yield Call("a padded batch", boxes, normal(3, 11), 0.1, 12, idxs=_IDXS, score_threshold=-0.5)
 
 
 def _workloads(*max_output: int) -> Iterator[Call]:
@@ -189,7 +236,7 @@ BATCHED_NMS = Row(
     ascend_ops.batched_nms,
     _batched_samples,
     _batched_bad_calls,
-    _batched_oracle,
+    batched_oracle,
     exact=True,
     differentiable=0,
     examples=lambda: [_example("two categories", _IDXS, 0.1)],
@@ -203,6 +250,6 @@ PADDED_NMS = Row(
     _padded_oracle,
     exact=True,
     differentiable=0,
-    examples=lambda: [_example("cut", 0.1, 3), _example("padded, with idxs", 0.1, 12, idxs=_IDXS)],
+    examples=_padded_examples,
     workloads=lambda: _workloads(300),
 )

@@ -1,0 +1,114 @@
+"""multiclass_nms: a detector's last step, from scores for each class to padded detections."""
+
+from typing import Any, NamedTuple, SupportsFloat, SupportsIndex
+
+import torch
+from torch import Tensor
+
+from ascend_ops import meta
+from ascend_ops.library import Operator, as_float, as_int, check_tensor, fx_node, has_proxy, widened
+from ascend_ops.nms import PADDED_NMS
+from ascend_ops.nms import reference as nms_reference
+from ascend_ops.shared.nms import passing_rows
+
+
+class Detections(NamedTuple):
+    """Each image's detections by falling score, padded to the same length M."""
+
+    boxes: Tensor  # [B, M, 4], padded with 0
+    scores: Tensor  # [B, M], padded with 0
+    labels: Tensor  # [B, M] indices along C, padded with -1
+    indices: Tensor  # [B, M] indices along N, padded with -1
+    count: Tensor  # type: ignore[assignment]  # [B]; it hides tuple.count
+
+
+def multiclass_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: SupportsFloat,
+    max_output: SupportsIndex,
+    *,
+    score_threshold: SupportsFloat | None = None,
+    max_candidates: SupportsIndex | None = None,
+) -> Detections:
+    """:func:`batched_nms` by class over each image's pairs of a box and a class.
+
+    Equal scores go by box and then by class. No size depends on the data. The returned boxes and
+    scores pass their gradients on as indexing does.
+
+    Args:
+        boxes (Tensor[B, N, 4] or Tensor[B, N, C, 4]): (x1, y1, x2, y2), shared or by class.
+        scores (Tensor[B, N, C]): of any float dtype.
+        iou_threshold: usually between 0 and 1.
+        max_output: the number of detections that each image is cut or padded to.
+        score_threshold: only pairs for which ``scores > score_threshold`` take part.
+        max_candidates: of those, only this many of each image's best take part.
+    """
+    if has_proxy(boxes, scores, iou_threshold, max_output, score_threshold, max_candidates):
+        limits = {"score_threshold": score_threshold, "max_candidates": max_candidates}
+        return fx_node(multiclass_nms, boxes, scores, iou_threshold, max_output, **limits)
+    op = "multiclass_nms"
+    check_tensor(op, "boxes", boxes)
+    check_tensor(op, "scores", scores)
+    if score_threshold is not None:
+        score_threshold = as_float(op, "score_threshold", score_threshold)
+    if max_candidates is not None:
+        max_candidates = as_int(op, "max_candidates", max_candidates, symbolic=True)
+    threshold = as_float(op, "iou_threshold", iou_threshold)
+    limit = as_int(op, "max_output", max_output, symbolic=True)
+    return Detections(
+        *MULTICLASS_NMS.fast_call(boxes, scores, threshold, limit, score_threshold, max_candidates)
+    )
+
+
+def reference(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    max_output: int,
+    score_threshold: float | None,
+    max_candidates: int | None,
+) -> tuple[Tensor, ...]:
+    images, _, classes = scores.shape
+    labels, indices = scores.new_full((2, images, max_output), -1, dtype=torch.int64)
+    for image, (corners, table) in enumerate(zip(widened(boxes), scores.flatten(1), strict=True)):
+        pairs = passing_rows(table, score_threshold)
+        pairs = pairs[table[pairs].sort(descending=True, stable=True).indices[:max_candidates]]
+        rows, columns = pairs // classes, pairs % classes
+        candidates = corners[rows] if boxes.dim() == 3 else corners[rows, columns]
+        kept = nms_reference(candidates, table[pairs], columns, iou_threshold, max_output)
+        indices[image, : len(kept)], labels[image, : len(kept)] = rows[kept], columns[kept]
+    return *_looked_up(boxes, scores, labels, indices), labels, indices, (indices >= 0).sum(1)
+
+
+def _looked_up(
+    boxes: Tensor, scores: Tensor, labels: Tensor, indices: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The detections' boxes and scores. Padding reads a row of zeros, put before the others."""
+    pairs = (indices * scores.shape[2] + labels).clamp(min=-1)
+    rows = indices if boxes.dim() == 3 else pairs
+    chosen = _rows_of(boxes.flatten(1, -2), rows[..., None].expand(-1, -1, 4))
+    return chosen, _rows_of(scores.flatten(1), pairs)
+
+
+def _rows_of(table: Tensor, rows: Tensor) -> Tensor:
+    # A box that several classes keep adds up their gradients, which 16 bits would round.
+    wide = widened(table) if table.is_floating_point() else table.long()
+    zeros = wide.new_zeros(table.shape[0], 1, *table.shape[2:])
+    return torch.cat([zeros, wide], 1).gather(1, rows + 1).to(table.dtype)
+
+
+def _differentiable(boxes: Tensor, scores: Tensor, **settings: Any) -> tuple[Tensor, ...]:
+    *_, labels, indices, count = MULTICLASS_NMS.op(boxes.detach(), scores.detach(), **settings)
+    return *_looked_up(boxes, scores, labels, indices), labels, indices, count
+
+
+MULTICLASS_NMS = Operator(
+    "ascend_ops::multiclass_nms(Tensor boxes, Tensor scores, float iou_threshold,"
+    " SymInt max_output, float? score_threshold, SymInt? max_candidates)"
+    " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    meta.multiclass_nms,
+    reference,
+    refuses=PADDED_NMS.refuses,
+)
+MULTICLASS_NMS.differentiate_as(_differentiable)

@@ -14,6 +14,7 @@ def multiclass_nms(
     max_output: int,
     score_threshold: float | None,
     max_candidates: int | None,
+    max_class_candidates: int | None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """Each image's `max_output` boxes, scores, labels and indices, and its count."""
     op = "multiclass_nms"
@@ -25,6 +26,7 @@ def multiclass_nms(
     check_threshold(op, "iou_threshold", iou_threshold)
     check_limit(op, "max_output", max_output)
     check_limit(op, "max_candidates", max_candidates)
+    check_limit(op, "max_class_candidates", max_class_candidates)
     check_padding(op, max_output, score_threshold)
     size = scores.shape[0], max_output
     return (

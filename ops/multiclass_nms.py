@@ -30,6 +30,7 @@ def multiclass_nms(
     *,
     score_threshold: SupportsFloat | None = None,
     max_candidates: SupportsIndex | None = None,
+    max_class_candidates: SupportsIndex | None = None,
 ) -> Detections:
     """:func:`batched_nms` by class over each image's pairs of a box and a class.
 
@@ -42,23 +43,25 @@ def multiclass_nms(
         iou_threshold: usually between 0 and 1.
         max_output: the number of detections that each image is cut or padded to.
         score_threshold: only pairs for which ``scores > score_threshold`` take part.
-        max_candidates: of those, only this many of each image's best take part.
+        max_class_candidates: of those, only this many of each class's best take part.
+        max_candidates: of those in turn, only this many of each image's best take part.
     """
-    if has_proxy(boxes, scores, iou_threshold, max_output, score_threshold, max_candidates):
-        limits = {"score_threshold": score_threshold, "max_candidates": max_candidates}
-        return fx_node(multiclass_nms, boxes, scores, iou_threshold, max_output, **limits)
+    cuts = {"max_candidates": max_candidates, "max_class_candidates": max_class_candidates}
+    arguments = boxes, scores, iou_threshold, max_output
+    if has_proxy(*arguments, score_threshold, *cuts.values()):
+        return fx_node(multiclass_nms, *arguments, score_threshold=score_threshold, **cuts)
     op = "multiclass_nms"
     check_tensor(op, "boxes", boxes)
     check_tensor(op, "scores", scores)
-    if score_threshold is not None:
-        score_threshold = as_float(op, "score_threshold", score_threshold)
-    if max_candidates is not None:
-        max_candidates = as_int(op, "max_candidates", max_candidates, symbolic=True)
-    threshold = as_float(op, "iou_threshold", iou_threshold)
-    limit = as_int(op, "max_output", max_output, symbolic=True)
-    return Detections(
-        *MULTICLASS_NMS.fast_call(boxes, scores, threshold, limit, score_threshold, max_candidates)
+    results = MULTICLASS_NMS.fast_call(
+        boxes,
+        scores,
+        as_float(op, "iou_threshold", iou_threshold),
+        as_int(op, "max_output", max_output, symbolic=True),
+        None if score_threshold is None else as_float(op, "score_threshold", score_threshold),
+        *[n if n is None else as_int(op, name, n, symbolic=True) for name, n in cuts.items()],
     )
+    return Detections(*results)
 
 
 def reference(
@@ -68,12 +71,18 @@ def reference(
     max_output: int,
     score_threshold: float | None,
     max_candidates: int | None,
+    max_class_candidates: int | None,
 ) -> tuple[Tensor, ...]:
     images, _, classes = scores.shape
     labels, indices = scores.new_full((2, images, max_output), -1, dtype=torch.int64)
     for image, (corners, table) in enumerate(zip(widened(boxes), scores.flatten(1), strict=True)):
         pairs = passing_rows(table, score_threshold)
-        pairs = pairs[table[pairs].sort(descending=True, stable=True).indices[:max_candidates]]
+        if max_class_candidates is not None:
+            ranks = scores[image].argsort(dim=0, descending=True, stable=True).argsort(dim=0)
+            if score_threshold is not None:  # NaN ranks first, but does not pass
+                ranks = ranks - scores[image].isnan().sum(0)
+            pairs = pairs[ranks.flatten()[pairs] < max_class_candidates]
+        pairs = pairs[table[pairs].argsort(descending=True, stable=True)[:max_candidates]]
         rows, columns = pairs // classes, pairs % classes
         candidates = corners[rows] if boxes.dim() == 3 else corners[rows, columns]
         kept = nms_reference(candidates, table[pairs], columns, iou_threshold, max_output)
@@ -105,8 +114,8 @@ def _differentiable(boxes: Tensor, scores: Tensor, **settings: Any) -> tuple[Ten
 
 MULTICLASS_NMS = Operator(
     "ascend_ops::multiclass_nms(Tensor boxes, Tensor scores, float iou_threshold,"
-    " SymInt max_output, float? score_threshold, SymInt? max_candidates)"
-    " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    " SymInt max_output, float? score_threshold, SymInt? max_candidates,"
+    " SymInt? max_class_candidates) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     meta.multiclass_nms,
     reference,
     refuses=PADDED_NMS.refuses,

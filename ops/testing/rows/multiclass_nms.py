@@ -21,11 +21,17 @@ def _oracle(
     max_output: int,
     score_threshold: float | None = None,
     max_candidates: int | None = None,
+    max_class_candidates: int | None = None,
 ) -> Expected:
     found = [np.zeros((4, 0), np.int64)]
     for image, table in enumerate(scores):
         pairs = passing(table, score_threshold)
-        pairs = pairs[best_first(table.ravel()[pairs])][:max_candidates]
+        pairs = pairs[best_first(table.ravel()[pairs])]
+        for label in range(table.shape[1] if max_class_candidates is not None else 0):
+            pairs = np.delete(
+                pairs, np.flatnonzero(pairs % table.shape[1] == label)[max_class_candidates:]
+            )
+        pairs = pairs[:max_candidates]
         rows, classes = np.divmod(pairs, table.shape[1])
         corners = boxes[(image, rows, classes)[: boxes.ndim - 1]]
         (kept,), _ = batched_oracle(
@@ -77,15 +83,22 @@ def _samples() -> Iterator[Call]:
     yield Call("one class", boxes, scores[:, :, :1], 0.3, 40)
     for limit in (0, 1, np.int32(33), 301):
         yield Call(f"{limit} candidates", boxes, scores, 0.3, 30, max_candidates=limit)
+        yield Call(f"{limit} of each class", own, scores, 0.3, 200, max_class_candidates=limit)
     uneven = scores + torch.tensor([9, -9]).view(2, 1, 1)
     yield Call("all or none pass", boxes, uneven, 0.3, 30, score_threshold=0, max_candidates=40)
     yield Call("equal scores", boxes, scores.round(), 0.3, 200, max_candidates=150)
+    cuts = {"score_threshold": -1, "max_candidates": 70, "max_class_candidates": 15}
+    yield Call(
+        "equal scores and every cut", boxes, (scores + torch.arange(5) / 2).round(), 0.3, 80, **cuts
+    )
     yield Call("equal boxes", boxes[:, :1].expand(2, 60, 4), scores, 0.5, 7)
     for threshold in (-0.5, 0, 1):
         yield Call(f"threshold {threshold}", boxes, scores, threshold, 30)
     special = torch.tensor([-0.0, 0.1, inf, nan, -inf, 1, 0.0, nan]).view(1, 4, 2)
     for floor in (None, -inf, 0.1):
         yield Call(f"scores above {floor}", boxes[:1, :4], special, 0.9, 8, score_threshold=floor)
+        cuts = {"score_threshold": floor, "max_class_candidates": 2}
+        yield Call(f"two of each class above {floor}", boxes[:1, :4], special, 0.9, 8, **cuts)
     yield Call("no images", boxes[:0], scores[:0], 0.5, 3)
     yield Call("no boxes", boxes[:, :0], scores[:, :0], 0.5, 3)
     yield Call("no classes", boxes, scores[:, :, :0], 0.5, 3)
@@ -113,6 +126,7 @@ def _bad_calls() -> Iterator[BadCall]:
         ("max_output", 2**31, ValueError, "got 2147483648"),
         ("max_output", None, TypeError, "got None"),
         ("max_candidates", -1, ValueError, "got -1"),
+        ("max_class_candidates", -1, ValueError, "got -1"),
         ("max_candidates", 2.0, TypeError, "got 2.0"),
     ):
         arguments = list((good | {name: value}).items())
@@ -131,6 +145,7 @@ def _examples() -> Iterator[Call]:
         5,
         score_threshold=-0.5,
         max_candidates=9,
+        max_class_candidates=4,
     )
 
 

@@ -1,6 +1,7 @@
 """Builds ascend_ops._C on libtorch's stable ABI. The rest of the metadata is in pyproject.toml."""
 
 import copy
+import fcntl
 import os
 import shlex
 import site
@@ -24,8 +25,11 @@ FOLDERS = {
     "ascend_emulator": "emulator",
 }
 WIDTHS = (16, 32, 64) if sysconfig.get_platform().endswith("x86_64") else (16,)  # bytes per vector
-# pip builds in a new folder each time. Objects kept here serve every build of this checkout.
-OBJECTS = Path("build/objects")
+# pip builds in a new folder each time. Objects kept here serve every build of the same sources.
+OBJECTS = Path(os.environ.get("ASCEND_OPS_OBJECTS") or "build/objects")
+# These come last, so that they win. A sanitizer is wasted on a width that this CPU cannot run.
+EXTRA_FLAGS = shlex.split(os.environ.get("ASCEND_OPS_CXXFLAGS", ""))
+WIDEST_WITH_EXTRA_FLAGS = int(os.environ.get("ASCEND_OPS_CXXFLAGS_UP_TO") or max(WIDTHS))
 MOST_COMPILERS = 8  # each may take a gigabyte
 
 # Our own helper for C++ builds, which is not installed yet.
@@ -61,7 +65,6 @@ def kernels(torch: Path) -> Extension:
         extra_compile_args=[
             *("-std=c++20", "-O2", "-g0", "-fvisibility=hidden"),
             "-ffp-contract=off",  # bin edges and IoU must round as specified, on every CPU
-            *shlex.split(os.environ.get("ASCEND_OPS_CXXFLAGS", "")),  # last, so that they win
         ],
         py_limited_api=True,
     )
@@ -71,10 +74,12 @@ class BuildKernels(build_ext):
     """Compiles each family of kernels once for each width, in parallel, and only if it changed."""
 
     def build_extension(self, extension: Extension) -> None:
+        # Of the copies of an inline function, the linker keeps the first. So the widest come last.
         jobs = [
-            (source, [("VECTOR_BYTES", str(width))] if width else [])
+            (source, width)
+            for width in (0, *WIDTHS)
             for source in extension.sources
-            for width in (WIDTHS if Path(source).parent.name == "families" else [None])
+            if (Path(source).parent.name == "families") == bool(width)
         ]
         OBJECTS.mkdir(parents=True, exist_ok=True)
         with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_COMPILERS)) as pool:
@@ -84,23 +89,26 @@ class BuildKernels(build_ext):
         self.force = True
         super().build_extension(linked)
 
-    def object_of(self, extension: Extension, source: str, macros: list[tuple[str, str]]) -> str:
-        options = {
-            "macros": [*extension.define_macros, *macros],
-            "include_dirs": extension.include_dirs,
-            "extra_postargs": extension.extra_compile_args,
-        }
+    def object_of(self, extension: Extension, source: str, width: int) -> str:
+        macros = [*extension.define_macros, *([("VECTOR_BYTES", str(width))] if width else [])]
+        flags = extension.extra_compile_args + EXTRA_FLAGS * (width <= WIDEST_WITH_EXTRA_FLAGS)
+        # No path counts, so that checkouts and environments can share objects.
         name = builder.cache.digest(
             builder.Source.read(Path(source), [Path("csrc/cpu")]),
             self.compiler.compiler_so_cxx,
-            options,
+            macros,
+            flags,
             (torch / "version.py").read_bytes(),
         )
         target = OBJECTS / f"{Path(source).stem}-{name}.o"
-        if not target.exists():
-            with tempfile.TemporaryDirectory(dir=OBJECTS) as folder:  # so none finds half a file
-                (draft,) = self.compiler.compile([source], folder, **options)
-                os.replace(draft, target)
+        with target.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not target.exists():
+                with tempfile.TemporaryDirectory(dir=OBJECTS) as folder:  # none finds half a file
+                    (draft,) = self.compiler.compile(
+                        [source], folder, macros, extension.include_dirs, extra_postargs=flags
+                    )
+                    os.replace(draft, target)
         return str(target)
 
 

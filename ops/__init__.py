@@ -16,6 +16,7 @@ from ascend_ops.multiclass_nms import Detections, multiclass_nms
 from ascend_ops.nms import batched_nms, nms, padded_nms
 from ascend_ops.nms_rotated import nms_rotated
 from ascend_ops.patches.complex import patch_complex, unpatch_complex
+from ascend_ops.patches.mmcv import patch_mmcv, unpatch_mmcv
 from ascend_ops.patches.torchvision import patch_torchvision, unpatch_torchvision
 from ascend_ops.patches.transformers import patch_transformers, unpatch_transformers
 from ascend_ops.reshape import reshape
@@ -44,6 +45,7 @@ __all__ = [
     "nms_rotated",
     "padded_nms",
     "patch_complex",
+    "patch_mmcv",
     "patch_torchvision",
     "patch_transformers",
     "reshape",
@@ -51,6 +53,7 @@ __all__ = [
     "roi_pool",
     "soft_nms",
     "unpatch_complex",
+    "unpatch_mmcv",
     "unpatch_torchvision",
     "unpatch_transformers",
     "unsqueeze",

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import ctypes
 import os
 import re
 import signal
@@ -14,6 +15,7 @@ from ascend_emulator._toolkit import toolkit_variables
 from ascend_emulator.report.command import line_variables, run_and_report
 
 SOC_NAMES = {"a2": "Ascend910B1", "a3": "Ascend910_9391", "950": "Ascend950PR_9599"}
+_PR_SET_TIMERSLACK = 29
 
 
 def _gibibytes(text: str) -> int:
@@ -133,6 +135,9 @@ def main() -> None:
     # Python ignores these, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
+    # For each device, a thread of torch_npu's polls between sleeps of a microsecond, which takes a
+    # tenth of a core. With this, the command's sleeps may end half a millisecond late.
+    ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, ctypes.c_ulong(500_000))
     try:
         if arguments.report or arguments.report_file:
             run_and_report(command, environment, arguments.report, arguments.report_file)

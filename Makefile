@@ -1,5 +1,9 @@
 # Each target sets up what it needs, in virtual environments inside the checkout.
-PYTHON ?= python3
+# pyenv builds Python without its optimizations, and it then takes a quarter longer. So the system's
+# build of the same release serves, if it can make environments and extensions.
+RELEASE := $(shell python3 -c 'import sys; print("python%d.%d" % sys.version_info[:2])')
+PYTHON ?= $(or $(and $(wildcard /usr/lib/$(RELEASE)/ensurepip), \
+	$(wildcard /usr/include/$(RELEASE)/Python.h),$(wildcard /usr/bin/$(RELEASE))),python3)
 TORCH := 2.13.0
 TRITON_ASCEND := 3.6.0.post4
 CPU_INDEX ?= https://download.pytorch.org/whl/cpu
@@ -29,19 +33,25 @@ demo-npu: .venv/has-demo .venv/has-torch-npu .venv/has-triton-ascend .venv/has-l
 	$(EMULATE) --races $(BIN)/python examples/demo.py --route fused $(ARGS)
 
 # Most parts, and most of their set-up, keep one core busy each. They start hundreds of compilers and
-# interpreters, which huge pages and cached bytecode make a tenth faster. A test's threads must sleep
-# when idle, or they spin against the other part's. A part that fails does not stop the others.
+# interpreters, which huge pages and cached bytecode make a tenth faster. pip would also compile the
+# many modules that nothing imports. A test's threads must sleep when idle, or they spin against the
+# other part's. A part that fails does not stop the others.
 PARTS := GLIBC_TUNABLES=$${GLIBC_TUNABLES:-glibc.malloc.hugetlb=1} PYTHONDONTWRITEBYTECODE= \
-	OMP_WAIT_POLICY=passive $(MAKE) -j2 --keep-going --output-sync --no-print-directory
-MACHINES := $(shell PYTHONPATH=tests $(PYTHON) -m support.machines)
+	PIP_COMPILE=0 OMP_WAIT_POLICY=passive $(MAKE) -j2 --keep-going --output-sync --no-print-directory
+LIST_MACHINES := PYTHONPATH=tests $(PYTHON) -m support.machines
+MACHINES := $(addprefix test-on-,$(shell $(LIST_MACHINES)))
+QUICK_MACHINES := $(addprefix test-on-,$(shell $(LIST_MACHINES) --quick))
 # test-cpu comes last, since it alone can keep both cores busy to the end.
-SUITES := $(addprefix test-on-,$(MACHINES)) test-torchair test-torchvision-export test-cpu
+SUITES := test-torchair test-torchvision-export test-cpu
 
 test:
-	+$(PARTS) lint $(SUITES) SELECT='-m "not slow"'
+	+$(PARTS) lint $(QUICK_MACHINES) $(SUITES) SELECT='-m "not slow"'
 
+# make starts all that is ready before it returns to a part that had to wait. Without the first step,
+# the longest parts would come last and leave a core idle.
 test-slow:
-	+$(PARTS) test-oldest sanitize test-torchvision $(SUITES) SELECT='-m slow' CALLS=4000
+	-+$(PARTS) build/wheel/built build/sanitize/built $(PEER_ENVIRONMENT) $(INSTALLED)
+	+$(PARTS) test-oldest test-torchvision sanitize $(MACHINES) $(SUITES) SELECT='-m slow' CALLS=4000
 
 test-op:
 	$(if $(OP),,$(error Name an operator, as in: make test-op OP=roi_pool))
@@ -67,11 +77,12 @@ INSTALLED := .venv/has-kernels .venv/has-torch-npu .venv/has-triton-ascend .venv
 WORKERS ?= 2
 ARM_TOOLS ?= arm-tools
 
+# It yields to the part beside it, which has only one process to finish with.
 test-cpu: $(INSTALLED) $(ARM_TOOLS)
-	$(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(OPTIONS)
+	nice $(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(OPTIONS)
 
 # After a failure in torch_npu's task queue every later test fails too, so the first is the one to read.
-$(addprefix test-on-,$(MACHINES)): test-on-%: $(INSTALLED)
+$(MACHINES): test-on-%: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python -m support.machines $* --maxfail=20 $(OPTIONS)
 
 test-torchair: $(INSTALLED)
@@ -81,7 +92,8 @@ test-torchvision-export: $(INSTALLED)
 	PYTHONPATH=.venv/torchvision $(BIN)/pytest tests/graphs/with_torchvision $(OPTIONS)
 
 ifeq ($(shell uname -m),x86_64)
-test-torchvision: .venv-torchvision/has-wheel
+PEER_ENVIRONMENT := .venv-torchvision/has-wheel
+test-torchvision: $(PEER_ENVIRONMENT)
 	$(PEER)/pytest tests/torchvision_env $(REPORT) $(ARGS)
 else
 test-torchvision:
@@ -165,7 +177,7 @@ build/wheel/built: .venv/has-torch $(SOURCES) | .venv/has-kernels
 	touch $@
 
 .venv-torchvision/has-wheel: build/wheel/built
-	$(PYTHON) -m venv $(@D)
+	$(BIN)/python -m venv $(@D)
 	$(PEER)/pip install -q $(TORCHVISION) onnx onnxruntime matplotlib numpy pytest hypothesis
 	$(PEER)/pip install -q --no-deps --force-reinstall build/wheel/*.whl
 	touch $@
@@ -179,7 +191,8 @@ build/wheel/built: .venv/has-torch $(SOURCES) | .venv/has-kernels
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 build/sanitize/built: .venv/has-test $(SOURCES) | build/wheel/built
 	rm -rf build/sanitize
-	ASCEND_OPS_CXXFLAGS="-O1 -g1 -fno-wrapv $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
+	ASCEND_OPS_CXXFLAGS="-O1 -g1 -fno-wrapv -U_FORTIFY_SOURCE $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
+	ASCEND_OPS_CXXFLAGS_UP_TO=$$(grep -qw avx512f /proc/cpuinfo && echo 64 || echo 32) \
 	$(BIN)/python setup.py -q build --build-base build/sanitize --build-lib build/sanitize/lib
 	touch $@
 

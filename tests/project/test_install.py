@@ -23,9 +23,19 @@ def run(*command, cwd):
     return done.stdout
 
 
-@pytest.fixture(autouse=True)
-def quick_builds(monkeypatch):
-    monkeypatch.setenv("ASCEND_OPS_CXXFLAGS", "-O0")
+@pytest.fixture
+def known_objects(tmp_path, monkeypatch):
+    """The checkout's objects, but for one, so that the build must also compile.
+
+    Each is named after the text of its source and its headers, so none hides a missing file.
+    """
+    (folder := tmp_path / "objects").mkdir()
+    for known in (ROOT / "build/objects").glob("*.o"):
+        if not known.name.startswith("module-"):
+            (folder / known.name).symlink_to(known)
+    monkeypatch.setenv("ASCEND_OPS_OBJECTS", str(folder))
+    yield
+    assert list(folder.glob("module-*.o"))
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +51,7 @@ def source(tmp_path_factory):
 
 
 @pytest.fixture
-def python(tmp_path):
+def python(tmp_path, known_objects):
     """A new environment that has this one's torch, but not its ascend_ops."""
     folder = tmp_path / "env"
     venv.create(folder)

@@ -2,7 +2,7 @@
 
 A chip and torch_npu's settings are fixed when a process starts, so each machine is one run of
 pytest. ``python -m support.machines NAME [PYTEST ARGUMENTS]`` starts it, as `make test-on-NAME`
-does. Without arguments it prints the names.
+does. Without a name it prints the names, or with ``--quick`` those that `make test` starts.
 """
 
 import os
@@ -21,25 +21,26 @@ class Machine:
     task_queue: int
     variables: dict[str, str] = field(default_factory=dict)
     options: tuple[str, ...] = ()  # of ascend-emulate
+    quick: bool = True  # if not, all its tests count as slow, and `make test` spares its start
 
 
 MACHINES = {
     "a2": Machine("a2", 1),
     "950": Machine("950", 0),
     "a2-queue0": Machine("a2", 0),
-    "a2-queue2": Machine("a2", 2),
+    "a2-queue2": Machine("a2", 2, quick=False),
     "950-queue1": Machine("950", 1),
-    "950-cann9.0": Machine("950", 0, options=("--cann", "9.0.0")),
-    "950-cann9.2": Machine("950", 0, options=("--cann", "9.2.0-beta.1")),
+    "950-cann9.0": Machine("950", 0, options=("--cann", "9.0.0"), quick=False),
+    "950-cann9.2": Machine("950", 0, options=("--cann", "9.2.0-beta.1"), quick=False),
     "a3": Machine("a3", 1),
     # Every tensor is an allocation of its own, so a read past its end is caught.
-    "a2-uncached": Machine("a2", 1, {"PYTORCH_NO_NPU_MEMORY_CACHING": "1"}),
+    "a2-uncached": Machine("a2", 1, {"PYTORCH_NO_NPU_MEMORY_CACHING": "1"}, quick=False),
     "a2-races": Machine("a2", 1, options=("--races",)),
     "a2-races-queue0": Machine("a2", 0, options=("--races",)),
-    "a2-linalg": Machine("a2", 1, {"ASCEND_EMULATOR_KERNEL_STAGE": "linalg"}),
+    "a2-linalg": Machine("a2", 1, {"ASCEND_EMULATOR_KERNEL_STAGE": "linalg"}, quick=False),
     # torch_npu's Inductor patches the process. With CI set, torch forbids its fallbacks.
-    "a2-inductor": Machine("a2", 1, {"TORCHINDUCTOR_COMPILE_THREADS": "2", "CI": ""}),
-    "950-races": Machine("950", 0, options=("--races",)),
+    "a2-inductor": Machine("a2", 1, {"TORCHINDUCTOR_COMPILE_THREADS": "2", "CI": ""}, quick=False),
+    "950-races": Machine("950", 0, options=("--races",), quick=False),
     "a2-echo": Machine("a2", 1, options=("--calls", str(ROOT / "tests/npu/emulated/echo.cpp"))),
 }
 USUAL = ("a2", "950")  # for a test that names none; on the second it counts as slow
@@ -57,6 +58,9 @@ def start(name, arguments):
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
+    if sys.argv[1:] == ["--quick"]:
+        print(*(name for name, machine in MACHINES.items() if machine.quick))
+    elif sys.argv[1:]:
         start(sys.argv[1], sys.argv[2:])
-    print(*MACHINES)
+    else:
+        print(*MACHINES)

@@ -69,7 +69,7 @@ def _runs_here(item):
                 f"{item.nodeid}: machines must be among {list(MACHINES)}, "
                 f"and written out in the test's file, got {name!r}"
             )
-    if MACHINE in slow_on:
+    if MACHINE in slow_on or (MACHINE and not MACHINES[MACHINE].quick):
         item.add_marker("slow")
     return MACHINE in (None, *mark.args, *slow_on)
 

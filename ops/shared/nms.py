@@ -39,16 +39,16 @@ def data_dependent_fake(op: str, rule: Callable[..., Tensor]) -> Callable[..., T
     return fake
 
 
-def rounded_threshold(threshold: float, scores: Tensor) -> float:
-    """`threshold` in the dtype of `scores`, which is how torch compares them on the CPU."""
-    return torch.tensor(threshold, dtype=torch.float64, device="cpu").to(scores.dtype).item()
+def rounded_threshold(threshold: float, dtype: torch.dtype) -> float:
+    """`threshold` in the scores' `dtype`, which is how torch compares with them on the CPU."""
+    return torch.tensor(threshold, dtype=torch.float64, device="cpu").to(dtype).item()
 
 
 def passing_rows(scores: Tensor, threshold: float | None) -> Tensor:
     """The indices of the 1-D `scores` that take part."""
     if threshold is None:
         return torch.arange(len(scores), device=scores.device)
-    return (scores > rounded_threshold(threshold, scores)).nonzero()[:, 0]
+    return (scores > rounded_threshold(threshold, scores.dtype)).nonzero()[:, 0]
 
 
 def greedy_nms(

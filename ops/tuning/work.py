@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from ascend_ops import meta
+from ascend_ops.multiclass_nms import MULTICLASS_NMS
 from ascend_ops.nms import NMS, PADDED_NMS
 from ascend_ops.nms_rotated import NMS_ROTATED
 from ascend_ops.roi_align import ROI_ALIGN, ROI_ALIGN_BACKWARD
@@ -34,9 +35,20 @@ def _backward(grad: Tensor, boxes: Tensor, input_size: Sequence[int]) -> tuple[i
 
 @work_of(NMS)
 @work_of(NMS_ROTATED)
-@work_of(PADDED_NMS)
 def _suppression(boxes: Tensor, max_output: int | None) -> tuple[int, ...]:
     return len(boxes), len(boxes) if max_output is None else min(max_output, len(boxes))
+
+
+@work_of(PADDED_NMS)
+def _padded_suppression(scores: Tensor, max_output: int) -> tuple[int, ...]:
+    """The images, the boxes of each, and how many of those can stay."""
+    return math.prod(scores.shape[:-1]), scores.shape[-1], min(max_output, scores.shape[-1])
+
+
+@work_of(MULTICLASS_NMS)
+def _multiclass_suppression(scores: Tensor, max_output: int) -> tuple[int, ...]:
+    images, rows, classes = scores.shape
+    return images, rows * classes, min(max_output, rows * classes)
 
 
 @work_of(VAR_MEAN)

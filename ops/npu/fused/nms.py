@@ -1,4 +1,4 @@
-"""The fused routes of nms, batched_nms and padded_nms."""
+"""The fused route of nms and batched_nms."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ascend_ops.meta.checks import INTEGERS
-from ascend_ops.nms import NMS, PADDED_NMS
+from ascend_ops.nms import NMS
 from ascend_ops.npu.fused.launch import DTYPES, fused_route, launch
 from ascend_ops.npu.fused.sweep import suppress
 
@@ -23,8 +23,6 @@ _ROUNDING = 2.0**-20  # more than the relative error of the kernel's quick test,
 def declines(boxes: Tensor, scores: Tensor) -> str | None:
     if scores.dtype is torch.float64:
         return "it has no float64"
-    if boxes.dim() > 2:
-        return "it takes one image"
     return f"it takes at most {MAX_BOXES} boxes" if len(boxes) > MAX_BOXES else None
 
 
@@ -37,39 +35,21 @@ def _fused(
     iou_threshold: float,
     max_output: int | None,
 ) -> None:
+    from ascend_ops.npu.fused.kernels import nms as kernels
+
     if len(out) > 0:
-        count = out.new_empty(())
-        _fill(out, count, boxes, scores, idxs, iou_threshold)
+        count, (area_share, thresholds) = out.new_empty(()), comparison(iou_threshold)
+        fill_kept(out, count, boxes, scores, idxs, kernels, [area_share], thresholds, _TILES)
         out.resize_(int(count))
 
 
-@fused_route(PADDED_NMS, DTYPES + INTEGERS, declines)
-def _padded_fused(
-    out: tuple[Tensor, Tensor],
-    boxes: Tensor,
-    scores: Tensor,
-    idxs: Tensor | None,
-    iou_threshold: float,
-    max_output: int,
-) -> None:
-    indices, count = out
-    if len(boxes) > 0 and max_output > 0:
-        _fill(indices, count, boxes, scores, idxs, iou_threshold)
-    else:
-        indices.fill_(-1)
-        count.zero_()
-
-
-def _fill(
-    kept: Tensor, count: Tensor, boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou: float
-) -> None:
-    from ascend_ops.npu.fused.kernels import nms as kernels
-
+def comparison(iou: float) -> tuple[float, tuple[float, ...]]:
+    """The share of an area that goes into the kernels' table, and their tuple of thresholds."""
     threshold = Threshold.of(iou)
     area_share = threshold.below / (1 + threshold.below) if iou >= 0 else 0.0
     # Near a tie, the other box's area is at most 1 / threshold times this one's.
     doubt = _ROUNDING * (1 + 1 / min(iou, 1)) if iou > _ROUNDING else math.inf
-    fill_kept(kept, count, boxes, scores, idxs, kernels, [area_share], [doubt, *threshold], _TILES)
+    return area_share, (doubt, *threshold)
 
 
 def fill_kept(

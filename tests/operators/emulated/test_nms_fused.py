@@ -57,7 +57,7 @@ def test_padded_nms_sends_nothing_to_the_host_even_with_the_most_work():
 
     costs = costs_of_the_cpus_answer(ascend_ops.padded_nms, *arguments)
 
-    assert costs.launches <= 8 and costs.traffic <= 40 * MIB and costs.to_host == 0
+    assert costs.launches <= 12 and costs.traffic <= 40 * MIB and costs.to_host == 0
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

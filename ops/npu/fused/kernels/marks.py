@@ -3,12 +3,14 @@
 Boxes are the columns of an int32 table, whose rows are the bits of the shape's `FIELDS` float32
 values, and then the two halves of the category. A `layout` is the table's
 length, and the high half of a category that equals 0, or None without categories. A `group` is a
-table, the indices of its columns or None for the first, and how many are left.
+table, the indices of its columns or None for the first, and how many are left. For boxes that
+are on the chip, it is None, the place of the first, how many are left, and the table's rows.
 """
 
 import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
+from triton.language.extra.cann.extension import get_element
 
 from ascend_ops.npu.fused.kernels.common import load_strided, smaller
 from ascend_ops.npu.fused.kernels.sweep import GROUP, kept_so_far
@@ -40,14 +42,32 @@ def mark_block(
     BLOCK: constexpr,
     TILE: constexpr,
 ) -> None:
-    """Fills `overlaps` as `sweep` reads it. Each program takes a share of the groups.
+    """`mark_share`, with a share for each program."""
+    part = tl.program_id(0), tl.num_programs(0), BLOCK
+    mark_share(overlaps, kept, count, block, tables, threshold, part, WORDS, FIELDS, TILE)
+
+
+@triton.jit
+def mark_share(
+    overlaps: tensor,
+    kept: tensor,
+    count: tensor,
+    block: tl.tuple,
+    tables: tl.tuple,
+    threshold: tl.tuple,
+    part: tl.tuple,
+    WORDS: constexpr,
+    FIELDS: constexpr,
+    TILE: constexpr,
+) -> None:
+    """Fills `overlaps` as `sweep_block` reads it, for one share of the groups.
 
     `WORDS(boxes, group, layout, threshold)` gives, for each of `boxes`, a bit for each box of
     `group` that overlaps it.
     """
     start, size, limit = block
     table, sorted_table, layout = tables
-    share, shares = tl.program_id(0), tl.num_programs(0)
+    share, shares, width = part
     own = sorted_table + start
     total = kept_so_far(count, start)
     for left in range(0, tl.where(total < limit, size, 0), TILE):
@@ -58,11 +78,11 @@ def mark_block(
         for first in range(share * GROUP, total, shares * GROUP):
             group = table, kept + first, total - first
             removed += tl.abs(WORDS(boxes, group, layout, threshold))
-        tl.store(overlaps + share * BLOCK + columns, smaller(removed, 1.0).to(tl.int16))
+        tl.store(overlaps + share * width + columns, smaller(removed, 1.0).to(tl.int16))
 
         for first in range(share * GROUP, tl.minimum(left + TILE, size), shares * GROUP):
             words = WORDS(boxes, (own + first, None, size - first), layout, threshold)
-            tl.store(overlaps + (shares + first // GROUP) * BLOCK + columns, words.to(tl.int16))
+            tl.store(overlaps + (shares + first // GROUP) * width + columns, words.to(tl.int16))
 
 
 @triton.jit
@@ -73,8 +93,17 @@ def group_size(group: tl.tuple) -> tensor:
 @triton.jit
 def load_member(group: tl.tuple, place: tensor, layout: tl.tuple, FIELDS: constexpr) -> tl.tuple:
     table, indices = group[:2]
-    column = place if indices is None else tl.load(indices + place)
-    return _load_boxes(table + column, None, layout, FIELDS)
+    if table is None:
+        box = [get_element(row, (indices + place,)) for row in group[3]]
+    else:
+        column = place if indices is None else tl.load(indices + place)
+        box = _load_boxes(table + column, None, layout, FIELDS)
+    return box
+
+
+@triton.jit
+def without_negative_zero(low: tensor, high: tensor, negative_zero: tensor) -> tensor:
+    return tl.where((low == 0) & (high == negative_zero), 0, high)
 
 
 @triton.jit
@@ -91,7 +120,7 @@ def _load_boxes(columns: tensor, inside: tensor, layout: tl.tuple, FIELDS: const
     low = tl.load(columns + FIELDS * length, inside, other)
     high = tl.load(columns + (FIELDS + 1) * length, inside, other)
     if negative_zero is not None:
-        high = tl.where((low == 0) & (high == negative_zero), 0, high)
+        high = without_negative_zero(low, high, negative_zero)
     box = low, high
     for row in tl.static_range(FIELDS - 1, -1, -1):
         value = tl.load(columns + row * length, inside, other).to(tl.float32, bitcast=True)

@@ -54,14 +54,20 @@ def prepare(
         ]
         source = categories, category_stride, category_words
         low, high = store_categories(table + FIELDS * length, source, places, length)
-        area = (x2 - x1) * (y2 - y1)
-        size = tl.abs(area)
-        is_plain = (size < _HUGE) & ((size > _TINY) | (size == 0))
-        is_plain &= (tl.abs(y1) < _HUGE) & (tl.abs(y2) < _HUGE)
-        part = tl.where(is_plain, size * area_share + _NO_AREA, float("nan"))
-        floats = x1, y1, x2, y2, area, part, _code_of(low, high) * (4 * _HUGE)
+        floats = table_floats((x1, y1, x2, y2), low, high, area_share)
         for row in tl.static_range(FIELDS):
             tl.store(table + row * length + places, floats[row], inside)
+
+
+@triton.jit
+def table_floats(corners: tl.tuple, low: tensor, high: tensor, area_share: tensor) -> tl.tuple:
+    x1, y1, x2, y2 = corners
+    area = (x2 - x1) * (y2 - y1)
+    size = tl.abs(area)
+    is_plain = (size < _HUGE) & ((size > _TINY) | (size == 0))
+    is_plain &= (tl.abs(y1) < _HUGE) & (tl.abs(y2) < _HUGE)
+    part = tl.where(is_plain, size * area_share + _NO_AREA, float("nan"))
+    return x1, y1, x2, y2, area, part, _code_of(low, high) * (4 * _HUGE)
 
 
 @triton.jit
@@ -101,11 +107,13 @@ def mark_overlaps(
     """See `mark_block`. The last seven values are a `Threshold`, as the route defines it."""
     block, threshold = (start, size, limit), (doubt, below, above, lift, head, middle, tail)
     tables = table, sorted_table, (length, negative_zero)
-    mark_block(overlaps, kept, count, block, tables, threshold, _words, FIELDS, BLOCK, TILE)
+    mark_block(overlaps, kept, count, block, tables, threshold, overlap_words, FIELDS, BLOCK, TILE)
 
 
 @triton.jit
-def _words(boxes: tl.tuple, group: tl.tuple, layout: tl.tuple, threshold: tl.tuple) -> tensor:
+def overlap_words(
+    boxes: tl.tuple, group: tl.tuple, layout: tl.tuple, threshold: tl.tuple
+) -> tensor:
     x1, y1, x2, y2, _, part, code = boxes[:FIELDS]
     bits, closest = tl.zeros(x1.shape, tl.int32), tl.full(x1.shape, float("inf"), tl.float32)
     for place in range(group_size(group)):

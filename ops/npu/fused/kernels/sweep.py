@@ -11,6 +11,7 @@ from triton.language.extra.cann.extension import extract_slice, insert_slice, so
 from ascend_ops.npu.fused.kernels.common import kernel, larger, load_strided, load_unpadded, smaller
 
 GROUP = constexpr(16)  # boxes, with a bit each in an int16 word
+MAX_BLOCK = constexpr(8192)  # boxes in one sweep, whose overlaps take 8 MiB
 
 _CHUNK = constexpr(256)  # boxes that are decided together: GROUP groups
 _ROWS = constexpr(32)  # of words, loaded at once
@@ -22,29 +23,44 @@ _HUGE = constexpr(2.0**127)
 def store_sort_keys(
     keys: tensor, scores: tensor, stride: tensor, boxes: tensor, first: tensor, TILE: constexpr
 ) -> None:
+    places = first + tl.arange(0, TILE)
+    tl.store(keys + places, sort_keys(scores, stride, boxes, places), places < boxes)
+
+
+@triton.jit
+def sort_keys(scores: tensor, stride: tensor | None, length: tensor, places: tensor) -> tensor:
     """For a tile of scores: float32 keys in the same order, without NaN or -0.0.
 
     NaN becomes infinity. To make room, infinity and the scores directly below it each step down to
     the next float, as far as the first float that is no score.
     """
-    places = first + tl.arange(0, TILE)
-    values = load_strided(scores + places * stride, places < boxes) + 0.0
+    values = load_scores(scores, stride, length, places)
     unused = tl.cast(_INFINITY, tl.float32)
     if tl.sum(tl.where(values > _HUGE, 1.0, 0.0)) > 0:
-        while _occurrences(unused, scores, stride, boxes, TILE) > 0:
+        while _occurrences(unused, scores, stride, length, places.shape[0]) > 0:
             unused = _next_below(unused)
     values = tl.where(values > unused, _next_below(values), values)
-    tl.store(keys + places, tl.where(values == values, values, _INFINITY), places < boxes)
+    return tl.where(values == values, values, _INFINITY)
+
+
+@triton.jit
+def load_scores(scores: tensor, stride: tensor | None, length: tensor, places: tensor) -> tensor:
+    """Without a `stride`, they are dense float32. -0.0 becomes 0.0."""
+    if stride is None:
+        values = tl.load(scores + places, places < length, other=0.0)
+    else:
+        values = load_strided(scores + places * stride, places < length)
+    return values + 0.0
 
 
 @triton.jit
 def _occurrences(
-    value: tensor, scores: tensor, stride: tensor, boxes: tensor, TILE: constexpr
+    value: tensor, scores: tensor, stride: tensor | None, length: tensor, TILE: constexpr
 ) -> tensor:
     found = tl.zeros([TILE], tl.float32)
-    for first in range(0, boxes, TILE):
-        places = first + tl.arange(0, TILE)
-        found += tl.where(load_strided(scores + places * stride, places < boxes) == value, 1.0, 0.0)
+    for first in range(0, length, TILE):
+        values = load_scores(scores, stride, length, first + tl.arange(0, TILE))
+        found += tl.where(values == value, 1.0, 0.0)
     return tl.sum(found)
 
 
@@ -85,51 +101,65 @@ def sweep(
     order: tensor,
     shares: tl.int32,
     limit: tl.int32,
-    padded_to: tl.int32,
     BLOCK: constexpr,
+) -> None:
+    sweep_block(overlaps, kept, count, (start, size, limit), order, shares, BLOCK)
+
+
+@triton.jit
+def sweep_block(
+    overlaps: tensor,
+    kept: tensor,
+    count: tensor,
+    block: tl.tuple,
+    order: tensor | None,
+    shares: tensor,
+    width: tensor,
 ) -> None:
     """Appends to `kept` those of `order[start : start + size]` that stay, until it holds `limit`.
 
-    `overlaps` has rows of BLOCK words, one for each of these boxes. In the first `shares` rows, a
+    `overlaps` has rows of `width` words, one for each of these boxes. In the first `shares` rows, a
     word is not 0 if a box kept earlier overlaps that box. Each further row stands for a group of
     the block's own boxes, and says by its bits which of them do. Only earlier boxes' bits are read.
+    Without an `order`, a box's place stands for it.
     """
+    start, size, limit = block
     lanes, groups = tl.arange(0, _CHUNK), tl.arange(0, GROUP)[:, None]
     earlier = tl.minimum(tl.maximum(lanes[None, :] - groups * GROUP, 0), GROUP)
     earlier_bits = _as_word(_power_of_two(earlier) - 1)
-    stayed = tl.zeros([BLOCK // _CHUNK, GROUP], tl.float32)  # a word for each group
+    stayed = tl.zeros([MAX_BLOCK // _CHUNK, GROUP], tl.float32)  # a word for each group
     total, first = kept_so_far(count, start), 0
     while (first < size) & (total < limit):
         columns = overlaps + first + lanes[None, :]
-        removed = _removed_earlier(columns, stayed, shares, first // GROUP, start, BLOCK)
+        removed = _removed_earlier(columns, stayed, shares, first // GROUP, start, width)
         in_block = larger(smaller((size - first - lanes).to(tl.float32), 1.0), 0.0)
-        rows = columns + (shares + first // GROUP + groups) * BLOCK
-        stays, words = _settle(_is_zero(removed) * in_block, tl.load(rows) & earlier_bits)
+        rows = columns + (shares + first // GROUP + groups) * width
+        stays, words = _settle(is_zero(removed) * in_block, tl.load(rows) & earlier_bits)
         stayed = insert_slice(stayed, words[None, :], [first // _CHUNK, 0], [1, GROUP], [1, 1])
 
         added = tl.minimum(tl.sum(stays).to(tl.int32), limit - total)
-        indices = tl.load(order + start + first + lanes, first + lanes < size, other=0)
+        if order is None:
+            indices = start + first + lanes
+        else:
+            indices = tl.load(order + start + first + lanes, first + lanes < size, other=0)
         tl.store(kept + total + lanes, _compacted(indices, stays), lanes < added)
         total += added
         first += _CHUNK
 
     tl.store(count, total.to(tl.int64))
-    padding = tl.arange(0, 1024)
-    for place in range(total.to(tl.int64), padded_to, 1024):
-        tl.store(kept + place + padding, -1, place + padding < padded_to)
 
 
 @triton.jit
 def _removed_earlier(
-    columns: tensor, stayed: tensor, shares: tensor, groups: tensor, start: tensor, BLOCK: constexpr
+    columns: tensor, stayed: tensor, shares: tensor, groups: tensor, start: tensor, width: tensor
 ) -> tensor:
     """Not 0 for each box of a chunk that an earlier block or one of `groups` groups removes."""
     rows = tl.arange(0, _ROWS)[:, None]
     found = tl.zeros([_ROWS, _CHUNK], tl.int16)
     for first in range(0, tl.where(start > 0, shares, 0), _ROWS):
-        found |= tl.load(columns + (first + rows) * BLOCK, rows < shares - first, other=0)
+        found |= tl.load(columns + (first + rows) * width, rows < shares - first, other=0)
     for first in range(0, groups, _ROWS):
-        words = load_unpadded(columns + (shares + first + rows) * BLOCK, rows < groups - first)
+        words = load_unpadded(columns + (shares + first + rows) * width, rows < groups - first)
         chosen = extract_slice(stayed, [first // GROUP, 0], [_ROWS // GROUP, GROUP], [1, 1])
         found |= _of_boxes(words, chosen.reshape(_ROWS))
     return _or_of_rows(found)
@@ -144,7 +174,7 @@ def _settle(free: tensor, words: tensor) -> tl.tuple:
     stays, changes, own = free, 1.0, tl.zeros([GROUP], tl.float32)
     while changes > 0:
         own = tl.sum(stays.reshape(GROUP, GROUP) * bit_value(tl.arange(0, GROUP))[None, :], 1)
-        previous, stays = stays, free * _is_zero(_or_of_rows(_of_boxes(words, own)))
+        previous, stays = stays, free * is_zero(_or_of_rows(_of_boxes(words, own)))
         changes = tl.sum(tl.abs(stays - previous))
     return stays, own
 
@@ -166,7 +196,7 @@ def _or_of_rows(words: tensor) -> tensor:
 
 
 @triton.jit
-def _is_zero(words: tensor) -> tensor:
+def is_zero(words: tensor) -> tensor:
     return 1 - smaller(tl.abs(words.to(tl.float32)), 1.0)
 
 

@@ -3,6 +3,7 @@
 import importlib
 from types import ModuleType
 
+from ascend_ops import _run as _run  # first: the command `run` leaves here, before torch loads
 from ascend_ops import library as library
 from ascend_ops import npu as npu
 from ascend_ops import onnx as onnx

@@ -1,10 +1,10 @@
-"""The command line: `python -m ascend_ops check`, `tune` and `build`."""
+"""The command line: `python -m ascend_ops check`, `tune`, `build` and `run`."""
 
 import argparse
 import sys
 from pathlib import Path
 
-from ascend_ops import npu
+from ascend_ops import _run, npu
 from ascend_ops.testing import MODES
 from ascend_ops.testing.check import check
 from ascend_ops.testing.user_rows import OURS, rows_in
@@ -42,6 +42,9 @@ def main() -> int:
             "--operators", nargs="+", default=[], metavar="NAME", help="only these"
         )
     commands.add_parser("build", help="compile the NPU launcher now, not on first use")
+    commands.add_parser("run", help=_run.SUMMARY)
+    if sys.argv[1:2] == ["run"]:  # as from a debugger; plain Python does not get this far
+        _run.run(sys.argv[2:])
     options = parser.parse_args()
     if options.command == "build":
         print(npu.build())

@@ -1,9 +1,12 @@
-"""Lets a patch wait for a module that the program may import later."""
+"""Lets a patch wait for a module that the program may import later.
 
+`run` loads this file before the program starts, so it imports only the standard library.
+"""
+
+import copy
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -13,16 +16,23 @@ Action = Callable[[ModuleType], None]
 
 def when_imported(undo: ExitStack, name: str, action: Action) -> None:
     """Calls `action(module)` now if it is imported, or else once its code has run, until undone."""
+
+    def load(module: ModuleType, execute: Action) -> None:
+        execute(module)
+        action(module)
+
     if name in sys.modules:
         action(sys.modules[name])
     else:
-        sys.meta_path.insert(0, watcher := _Watcher(name, action))
+        sys.meta_path.insert(0, watcher := Watcher(name, load))
         undo.callback(sys.meta_path.remove, watcher)
 
 
-class _Watcher(MetaPathFinder):
-    def __init__(self, name: str, action: Action) -> None:
-        self._name, self._action = name, action
+class Watcher:
+    """In `sys.meta_path`, it leaves running the code of one module to `load(module, execute)`."""
+
+    def __init__(self, name: str, load: Callable[[ModuleType, Action], None]) -> None:
+        self._name, self._load = name, load
 
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -30,24 +40,19 @@ class _Watcher(MetaPathFinder):
         if fullname != self._name:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            if spec := finder.find_spec(fullname, path, target):
+            if spec := hasattr(finder, "find_spec") and finder.find_spec(fullname, path, target):
                 if spec.loader is not None:
-                    spec.loader = _FollowedLoader(spec.loader, self._action)
+                    spec.loader = self._followed(spec.loader)
                 return spec
         return None
 
+    def _followed(self, loader: Any) -> Any:
+        """A copy, since one loader may serve many modules."""
+        followed = copy.copy(loader)
 
-class _FollowedLoader(Loader):
-    def __init__(self, loader: Loader, action: Action) -> None:
-        self._loader, self._action = loader, action
+        def exec_module(module: Any) -> None:
+            module.__loader__ = module.__spec__.loader = loader
+            self._load(module, loader.exec_module)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
-        return self._loader.create_module(spec)
-
-    def exec_module(self, module: Any) -> None:
-        module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        self._action(module)
+        followed.exec_module = exec_module
+        return followed

@@ -18,12 +18,19 @@ class Patch:
         return change
 
     def apply(self) -> None:
-        if self._undo is None:
+        if self._undo is not None:
+            return
+        # Under `run`, a step that imports the library comes here again.
+        self._undo = ExitStack()
+        try:
             with ExitStack() as undo, warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
                 for change in self._steps:
                     change(undo)
                 self._undo = undo.pop_all()
+        except BaseException:
+            self._undo = None
+            raise
 
     def undo(self) -> None:
         undo, self._undo = self._undo, None

@@ -1,4 +1,4 @@
-"""The shape rules of roi_pool, roi_align and their gradients."""
+"""The shape rules of the poolings of one feature map, and of their gradients."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ascend_ops.meta.checks import FLOATS, REALS, check_dtype, check_shape, exceeds, known, require
 
+UPRIGHT, ROTATED = 5, 6  # the columns of boxes, with the image's index
 MAX_BINS = 4096
 MAX_PIXELS = 2**31 - 1
 MAX_SAMPLING_RATIO = 256
@@ -17,6 +18,10 @@ def is_channels_last(input: Tensor) -> bool:
     """Whether channels are the densest dimension; so also for a slice of a channels_last map."""
     _, channel, row, column = input.stride()
     return (known(channel < row) or known(channel < column)) and known(channel > 0)
+
+
+def is_rotated(boxes: Tensor) -> bool:
+    return boxes.dim() == 2 and known(boxes.shape[1] == ROTATED)
 
 
 def roi_pool(
@@ -46,8 +51,8 @@ def roi_pool_backward(
 ) -> Tensor:
     op = "roi_pool_backward"
     if spatial_scale is not None:
-        _check_scale(op, spatial_scale)
-    grad_input = _empty_grad_input(op, grad, boxes, input_size, channels_last)
+        check_scale(op, spatial_scale)
+    grad_input = empty_grad_input(op, grad, boxes, input_size, channels_last)
     check_dtype(op, "argmax", argmax, (torch.int32,))
     check_shape(op, "argmax", argmax, grad.shape)
     return grad_input
@@ -62,7 +67,7 @@ def roi_align(
     aligned: bool,
 ) -> Tensor:
     """[K, C, PH, PW], in the dtype and memory format of the input."""
-    _check_sampling_ratio("roi_align", sampling_ratio)
+    check_sampling_ratio("roi_align", sampling_ratio)
     return _empty_output("roi_align", input, boxes, output_size, spatial_scale)
 
 
@@ -76,44 +81,83 @@ def roi_align_backward(
     aligned: bool,
 ) -> Tensor:
     op = "roi_align_backward"
-    _check_sampling_ratio(op, sampling_ratio)
-    _check_scale(op, spatial_scale)
-    return _empty_grad_input(op, grad, boxes, input_size, channels_last)
+    check_sampling_ratio(op, sampling_ratio)
+    check_scale(op, spatial_scale)
+    return empty_grad_input(op, grad, boxes, input_size, channels_last)
+
+
+def roi_align_rotated(
+    input: Tensor,
+    boxes: Tensor,
+    output_size: Sequence[int],
+    spatial_scale: Sequence[float],
+    sampling_ratio: int,
+    aligned: bool,
+) -> Tensor:
+    """[K, C, PH, PW], in the dtype and memory format of the input."""
+    op = "roi_align_rotated"
+    check_sampling_ratio(op, sampling_ratio)
+    return _empty_output(op, input, boxes, output_size, spatial_scale, ROTATED)
+
+
+def roi_align_rotated_backward(
+    grad: Tensor,
+    boxes: Tensor,
+    input_size: Sequence[int],
+    channels_last: bool,
+    spatial_scale: Sequence[float],
+    sampling_ratio: int,
+    aligned: bool,
+) -> Tensor:
+    op = "roi_align_rotated_backward"
+    check_sampling_ratio(op, sampling_ratio)
+    check_scale(op, spatial_scale, ROTATED)
+    return empty_grad_input(op, grad, boxes, input_size, channels_last, ROTATED)
 
 
 def _empty_output(
-    op: str, input: Tensor, boxes: Tensor, bins: Sequence[int], scale: Sequence[float]
+    op: str,
+    input: Tensor,
+    boxes: Tensor,
+    bins: Sequence[int],
+    scale: Sequence[float],
+    columns: int = UPRIGHT,
 ) -> Tensor:
     check_dtype(op, "input", input, FLOATS)
     check_shape(op, "input", input, ("N", "C", "H", "W"))
-    size = input.shape
-    _check_grid(op, input, boxes, size, bins)
-    _check_scale(op, scale)
-    return empty_map(input, (boxes.shape[0], size[1], *bins), is_channels_last(input), input.dtype)
+    check_grid(op, input, boxes, bins, columns)
+    check_plane(op, "input", input.shape)
+    check_scale(op, scale, columns)
+    return empty_bins(input, boxes, bins)
 
 
-def _empty_grad_input(
-    op: str, grad: Tensor, boxes: Tensor, input_size: Sequence[int], channels_last: bool
+def empty_bins(input: Tensor, boxes: Tensor, bins: Sequence[int]) -> Tensor:
+    shape = boxes.shape[0], input.shape[1], *bins
+    return empty_map(input, shape, is_channels_last(input), input.dtype)
+
+
+def empty_grad_input(
+    op: str,
+    grad: Tensor,
+    boxes: Tensor,
+    input_size: Sequence[int],
+    channels_last: bool,
+    columns: int = UPRIGHT,
 ) -> Tensor:
     if len(input_size) != 4 or any(known(size < 0) for size in input_size):
         raise ValueError(f"{op}: input_size must be [N, C, H, W], got {list(input_size)}")
     check_dtype(op, "grad", grad, FLOATS)
     check_shape(op, "grad", grad, ("K", input_size[1], "PH", "PW"))
-    _check_grid(op, grad, boxes, input_size, grad.shape[2:])
-    check_shape(op, "boxes", boxes, (grad.shape[0], 5))
+    check_grid(op, grad, boxes, grad.shape[2:], columns)
+    check_plane(op, "input", input_size)
+    check_shape(op, "boxes", boxes, (grad.shape[0], columns))
     return empty_map(grad, input_size, channels_last, grad.dtype)
 
 
-def _check_grid(
-    op: str, values: Tensor, boxes: Tensor, input_size: Sequence[int], bins: Sequence[int]
-) -> None:
+def check_grid(op: str, values: Tensor, boxes: Tensor, bins: Sequence[int], columns: int) -> None:
     check_dtype(op, "boxes", boxes, REALS)
-    check_shape(op, "boxes", boxes, ("K", 5))
-    if not boxes.is_cpu and boxes.device != values.device:
-        raise ValueError(
-            f"{op}: boxes must be on the CPU or on the device of input, {values.device}, "
-            f"got {boxes.device}"
-        )
+    check_shape(op, "boxes", boxes, ("K", columns))
+    check_on_host_or_with(op, "boxes", boxes, values)
 
     def bad_bins() -> str:
         return f"{op}: output_size must be one or two integers in [1, {MAX_BINS}], got {list(bins)}"
@@ -121,20 +165,37 @@ def _check_grid(
     require(len(bins) == 2, bad_bins)
     for count in bins:
         require(not exceeds(count, MAX_BINS) and count >= 1, bad_bins)
-    _, _, height, width = input_size
-    if exceeds(height * width, MAX_PIXELS) or exceeds(height + width - 1, MAX_PIXELS):
-        raise ValueError(f"{op}: input must have planes of under 2^31 pixels, got {height}x{width}")
 
 
-def _check_scale(op: str, scale: Sequence[float]) -> None:
-    if len(scale) != 2 or not (0 < scale[0] <= _FLOAT32_MAX and 0 < scale[1] <= _FLOAT32_MAX):
+def check_on_host_or_with(op: str, name: str, tensor: Tensor, values: Tensor) -> None:
+    if not tensor.is_cpu and tensor.device != values.device:
         raise ValueError(
-            f"{op}: spatial_scale must be one or two positive numbers, finite in float32, "
-            f"got {list(scale)}"
+            f"{op}: {name} must be on the CPU or on the device of input, {values.device}, "
+            f"got {tensor.device}"
         )
 
 
-def _check_sampling_ratio(op: str, ratio: int) -> None:
+def check_plane(op: str, name: str, size: Sequence[int]) -> None:
+    _, _, height, width = size
+    if exceeds(height * width, MAX_PIXELS) or exceeds(height + width - 1, MAX_PIXELS):
+        raise ValueError(
+            f"{op}: {name} must have planes of under 2^31 pixels, got {height}x{width}"
+        )
+
+
+def check_scale(
+    op: str, scale: Sequence[float], columns: int = UPRIGHT, name: str = "spatial_scale"
+) -> None:
+    if len(scale) != 2 or not (0 < scale[0] <= _FLOAT32_MAX and 0 < scale[1] <= _FLOAT32_MAX):
+        raise ValueError(
+            f"{op}: {name} must be one or two positive numbers, finite in float32, "
+            f"got {list(scale)}"
+        )
+    if columns == ROTATED and scale[0] != scale[1]:  # the box would not stay a rectangle
+        raise ValueError(f"{op}: {name} must be one number for rotated boxes, got {list(scale)}")
+
+
+def check_sampling_ratio(op: str, ratio: int) -> None:
     if ratio > MAX_SAMPLING_RATIO:
         raise ValueError(f"{op}: sampling_ratio must be at most {MAX_SAMPLING_RATIO}, got {ratio}")
 

@@ -13,6 +13,7 @@ from ascend_ops.deform_conv2d import DeformConv2d, deform_conv2d
 from ascend_ops.library.blocks import empty_cache
 from ascend_ops.library.deferred import import_after
 from ascend_ops.ms_deform_attn import ms_deform_attn
+from ascend_ops.multi_scale_roi_align import MultiScaleRoIAlign, multi_scale_roi_align
 from ascend_ops.multiclass_nms import Detections, multiclass_nms
 from ascend_ops.nms import batched_nms, nms, padded_nms
 from ascend_ops.nms_rotated import nms_rotated
@@ -22,6 +23,7 @@ from ascend_ops.patches.torchvision import patch_torchvision, unpatch_torchvisio
 from ascend_ops.patches.transformers import patch_transformers, unpatch_transformers
 from ascend_ops.reshape import reshape
 from ascend_ops.roi_align import RoIAlign, roi_align
+from ascend_ops.roi_align_rotated import RoIAlignRotated, roi_align_rotated
 from ascend_ops.roi_pool import RoIPool, roi_pool
 from ascend_ops.soft_nms import soft_nms
 from ascend_ops.tuning import record as _record  # noqa: F401  (tells the routes what is proven)
@@ -33,7 +35,9 @@ __version__ = "0.3.0"
 __all__ = [
     "DeformConv2d",
     "Detections",
+    "MultiScaleRoIAlign",
     "RoIAlign",
+    "RoIAlignRotated",
     "RoIPool",
     "batched_nms",
     "box_iou_rotated",
@@ -41,6 +45,7 @@ __all__ = [
     "deform_conv2d",
     "empty_cache",
     "ms_deform_attn",
+    "multi_scale_roi_align",
     "multiclass_nms",
     "nms",
     "nms_rotated",
@@ -51,6 +56,7 @@ __all__ = [
     "patch_transformers",
     "reshape",
     "roi_align",
+    "roi_align_rotated",
     "roi_pool",
     "soft_nms",
     "unpatch_complex",

@@ -1,7 +1,6 @@
 """roi_align: the mean of bilinear samples in each bin of each box."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
 import torch
@@ -10,28 +9,16 @@ from torch import Tensor
 from ascend_ops import meta
 from ascend_ops.library import Operator, cpu, fx_node, has_proxy
 from ascend_ops.library.arguments import Integers, Numbers, as_bool, as_int
-from ascend_ops.library.precision import compute_dtype, widened
+from ascend_ops.library.precision import widened
 from ascend_ops.library.routes import may_be_fused
-from ascend_ops.shared.long_sums import add_at
+from ascend_ops.shared.roi_align_modes import register_modes
+from ascend_ops.shared.roi_align_reference import pool, spread
 from ascend_ops.shared.roi_arguments import (
     Boxes,
     as_bins,
     as_scale,
-    layout_of,
     schema_arguments,
     with_flat_planes,
-)
-from ascend_ops.shared.roi_batching import register_vmap
-from ascend_ops.shared.roi_sampling import Bins, corners_in_pixels, divide_into_bins, neighbours
-from ascend_ops.shared.roi_taps import (
-    Reads,
-    Taps,
-    as_rows,
-    enumerate_counts,
-    finite_boxes,
-    from_rows,
-    image_indices,
-    pair_taps,
 )
 
 
@@ -100,86 +87,12 @@ class RoIAlign(torch.nn.Module):
         )
 
 
-def reference(input: Tensor, boxes: Tensor, output_size: Sequence[int], **sampling: Any) -> Tensor:
-    pixels = widened(as_rows(input))
-    reads, samples = _reads("roi_align", input, boxes, input.shape, output_size, **sampling)
-    sums = pixels.new_zeros(
-        len(boxes) * math.prod(output_size), pixels.shape[1], dtype=torch.float64
-    )
-    for read in reads:
-        add_at(sums, read.bin, pixels[read.pixel] * read.weight)
-    means = from_rows(sums, len(boxes), output_size) / samples
-    return _where_finite(boxes, means.to(input.dtype), math.nan)
+def reference(input: Tensor, boxes: Tensor, **arguments: Any) -> Tensor:
+    return pool("roi_align", input, boxes, **arguments)
 
 
-def backward_reference(
-    grad: Tensor, boxes: Tensor, input_size: Sequence[int], channels_last: bool, **sampling: Any
-) -> Tensor:
-    reads, samples = _reads(
-        "roi_align_backward", grad, boxes, input_size, grad.shape[2:], **sampling
-    )
-    images, channels, height, width = input_size
-    shares = as_rows(widened(grad) / samples)
-    sums = shares.new_zeros(images * height * width, channels, dtype=torch.float64)
-    for read in reads:
-        add_at(sums, read.pixel, shares[read.bin] * read.weight)
-    return from_rows(sums, images, (height, width))
-
-
-def _reads(
-    op: str,
-    like: Tensor,
-    boxes: Tensor,
-    input_size: Sequence[int],
-    bins: Sequence[int],
-    spatial_scale: Sequence[float],
-    sampling_ratio: int,
-    aligned: bool,
-) -> tuple[Iterator[Reads], Tensor]:
-    """What the bins read, and how many samples each box's bins have."""
-    images, dtype = image_indices(op, boxes, input_size[0]), compute_dtype(like.dtype)
-    corners = corners_in_pixels(boxes.cpu(), spatial_scale, dtype)
-    if 0 in input_size:
-        return iter(()), like.new_ones((), dtype=dtype)
-    y, x = corners[:, 1::2], corners[:, ::2]
-    rows, down = axis_taps(y, bins[0], input_size[2], sampling_ratio, aligned)
-    columns, across = axis_taps(x, bins[1], input_size[3], sampling_ratio, aligned)
-    reads = pair_taps(rows, columns, images, input_size, bins, like.device)
-    return reads, (down * across).to(like.device)[:, :, None, None]
-
-
-def axis_taps(
-    edges: Tensor, bins: int, size: int, ratio: int, aligned: bool
-) -> tuple[Taps, Tensor]:
-    """The taps of the bins between [K, 2] `edges`, and what to divide each box's sums by."""
-    start, length, samples = all_bins = divide_into_bins(edges, bins, ratio, aligned)
-    first, visited = torch.zeros_like(start), samples.expand_as(start)
-    if ratio <= 0:
-        first, visited = all_bins.window(size)
-    box, bin, i = enumerate_counts((visited.nan_to_num() * length.isfinite() * (size > 0)).long())
-
-    owners = Bins(start[box, bin], length[box, 0], samples[box, 0])
-    on_map, *around = neighbours(owners.positions(first[box, bin] + i), size)
-    box, bin, below, above, fraction = (field[on_map] for field in (box, bin, *around))
-    pairs = (box, box), (bin, bin), (below, above), (1 - fraction, fraction)
-    taps = Taps(*(torch.stack(pair, dim=1).flatten() for pair in pairs))
-    return _merged(taps, bins, size), torch.where(samples > 0, samples, 1)
-
-
-def _merged(taps: Taps, bins: int, size: int) -> Taps:
-    """Samples that share a pixel share its tap, so that the map bounds the work."""
-    # A weight of 0 keeps a tap of its own: 0 * inf is NaN, as when each sample is taken alone.
-    keys = ((taps.box * bins + taps.bin) * size + taps.pixel) * 2 + (taps.weight == 0)
-    keys, merged = keys.unique(return_inverse=True)
-    owner, pixels = keys // 2 // size, keys // 2 % size
-    weights = taps.weight.new_zeros(len(keys), dtype=torch.float64)
-    add_at(weights, merged, taps.weight)
-    return Taps(owner // bins, owner % bins, pixels, weights.to(taps.weight.dtype))
-
-
-def _where_finite(boxes: Tensor, pooled: Tensor, otherwise: float) -> Tensor:
-    finite = finite_boxes(boxes, compute_dtype(pooled.dtype))
-    return pooled.masked_fill(~finite.to(pooled.device), otherwise)
+def backward_reference(grad: Tensor, channels_last: bool, **arguments: Any) -> Tensor:
+    return spread("roi_align_backward", grad, **arguments)
 
 
 _SAMPLING = "float[] spatial_scale, int sampling_ratio, bool aligned"
@@ -235,39 +148,6 @@ def _backward_on_cpu(
     )
 
 
-# But for the NaN of a bad box, roi_align is linear, and roi_align_backward is its transpose.
-
-
-def _linear_part(input: Tensor, boxes: Tensor, **arguments: Any) -> Tensor:
-    return _where_finite(boxes, ROI_ALIGN.op(input, boxes, **arguments), 0)
-
-
-def _save_for_transpose(
-    _: Tensor, input: Tensor, boxes: Tensor, output_size: Any, **sampling: Any
-) -> dict[str, Any]:
-    return {"settings": sampling | layout_of(input)}
-
-
-def _save_for_forward(
-    _: Tensor, grad: Tensor, boxes: Tensor, input_size: Any, channels_last: bool, **sampling: Any
-) -> dict[str, Any]:
-    return {"settings": sampling | {"output_size": grad.shape[2:]}}
-
-
-ROI_ALIGN.derivatives(
-    ["input"],
-    save=_save_for_transpose,
-    backward=lambda grad, boxes, settings: ROI_ALIGN_BACKWARD.op(grad, boxes, **settings),
-    jvp=lambda tangent, _, input, **rest: _linear_part(tangent, **rest),
-)
-ROI_ALIGN_BACKWARD.derivatives(
-    ["grad"],
-    save=_save_for_forward,
-    backward=lambda map_grad, boxes, settings: _linear_part(map_grad, boxes, **settings),
-    jvp=lambda tangent, _, grad, **rest: ROI_ALIGN_BACKWARD.op(tangent, **rest),
-)
-
-
 def _with_boxes_on_the_host(boxes: Tensor, **arguments: Any) -> Any:
     """The NPU's routes read them there, so autograd keeps the forward's copy for the backward."""
     return ROI_ALIGN.op(boxes=boxes.detach().cpu(), **arguments)
@@ -279,5 +159,4 @@ def will_read_boxes_on_host(boxes: Tensor) -> bool:
 
 
 ROI_ALIGN.differentiate_as(_with_boxes_on_the_host, when=will_read_boxes_on_host)
-register_vmap(ROI_ALIGN)
-register_vmap(ROI_ALIGN_BACKWARD)
+register_modes(ROI_ALIGN, ROI_ALIGN_BACKWARD)

@@ -7,19 +7,20 @@ block comes back only when torch frees it.
 from typing import Any
 
 import torch
-from torch import Tensor, UntypedStorage
+from torch import UntypedStorage
 
 import ascend_ops._C as _C  # type: ignore[import-not-found]
 from ascend_ops.library import shortcut
+from ascend_ops.library.nested import tensors_in
 
 _SMALLEST, _LARGEST = 4 << 20, 256 << 20
 # The releases whose c10::Allocator has the layout in csrc/cpu/bindings/allocator_abi.h.
 _KNOWS_THIS_TORCH = torch.__version__ < "2.15.0.dev0"
 
 
-def reuse_memory(results: Tensor | tuple[Tensor, ...]) -> None:
+def reuse_memory(results: Any) -> None:
     """Moves dense results, whose kernel has yet to write all of them, into memory that is kept."""
-    for result in results if isinstance(results, tuple) else (results,):
+    for result in tensors_in(results):
         if _SMALLEST <= result.nbytes <= _LARGEST and _KNOWS_THIS_TORCH and shortcut.speed:
             storage: Any = UntypedStorage(result.nbytes, allocator=_C.result_allocator())
             with shortcut.speed.without_versions():

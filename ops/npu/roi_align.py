@@ -14,8 +14,9 @@ from ascend_ops.meta.checks import FLOATS
 from ascend_ops.npu import gather_plan as plan
 from ascend_ops.npu.chips import ALL_BUT_310B
 from ascend_ops.npu.transfers import upload
-from ascend_ops.roi_align import ROI_ALIGN, ROI_ALIGN_BACKWARD, axis_taps
+from ascend_ops.roi_align import ROI_ALIGN, ROI_ALIGN_BACKWARD
 from ascend_ops.shared.long_sums import MOST_TERMS_PER_PIXEL, add_at
+from ascend_ops.shared.roi_align_reference import axis_taps
 from ascend_ops.shared.roi_sampling import corners_in_pixels, extent
 from ascend_ops.shared.roi_taps import finite_boxes, image_indices
 

@@ -17,6 +17,7 @@ from ascend_ops.library.arguments import (
 )
 from ascend_ops.library.precision import widened
 from ascend_ops.meta.checks import REALS
+from ascend_ops.meta.roi import UPRIGHT
 
 Boxes: TypeAlias = Tensor | Sequence[Tensor]
 
@@ -26,25 +27,31 @@ def as_bins(op: str, output_size: Integers) -> list[int]:
     return bins * 2 if len(bins) == 1 else bins
 
 
-def as_scale(op: str, spatial_scale: Any) -> list[float]:
+def as_scale(op: str, spatial_scale: Any, name: str = "spatial_scale") -> list[float]:
     if is_sequence(spatial_scale):
-        return [as_float(op, "spatial_scale", value) for value in spatial_scale]
-    return [as_float(op, "spatial_scale", spatial_scale)] * 2
+        return [as_float(op, name, value) for value in spatial_scale]
+    return [as_float(op, name, spatial_scale)] * 2
 
 
 def schema_arguments(
-    op: str, input: Tensor, boxes: Boxes, output_size: Integers, spatial_scale: Numbers
+    op: str,
+    input: Tensor,
+    boxes: Boxes,
+    output_size: Integers,
+    spatial_scale: Numbers,
+    columns: int = UPRIGHT,
 ) -> tuple[Tensor, Tensor, list[int], list[float]]:
-    """The input, [K, 5] boxes, and the bins and scales as (height, width)."""
+    """The input, [K, columns] boxes, and the bins and scales as (height, width)."""
     check_tensor(op, "input", input)
-    if isinstance(boxes, Tensor):
-        check_tensor(op, "boxes", boxes)
-    else:
-        boxes = _join_boxes(op, input, boxes)
+    boxes = as_boxes(op, input, boxes, columns)
     return input, boxes, as_bins(op, output_size), as_scale(op, spatial_scale)
 
 
-def _join_boxes(op: str, input: Tensor, boxes: Sequence[Tensor]) -> Tensor:
+def as_boxes(op: str, input: Tensor, boxes: Boxes, columns: int) -> Tensor:
+    """One tensor, whose rows begin with the image's index."""
+    if isinstance(boxes, Tensor):
+        check_tensor(op, "boxes", boxes)
+        return boxes
     if not isinstance(boxes, (list, tuple)):
         raise TypeError(
             f"{op}: boxes must be a tensor or a list of them, got {type(boxes).__name__}"
@@ -59,8 +66,10 @@ def _join_boxes(op: str, input: Tensor, boxes: Sequence[Tensor]) -> Tensor:
         check_tensor(op, name, corners)
         if corners.dtype not in REALS:
             raise TypeError(f"{op}: {name} must have a real dtype, got {corners.dtype}")
-        if corners.dim() != 2 or corners.shape[1] != 4:
-            raise ValueError(f"{op}: {name} must have shape [L, 4], got {list(corners.shape)}")
+        if corners.dim() != 2 or corners.shape[1] != columns - 1:
+            raise ValueError(
+                f"{op}: {name} must have shape [L, {columns - 1}], got {list(corners.shape)}"
+            )
         if corners.device != boxes[0].device:
             raise ValueError(
                 f"{op}: {name} must be on the device of boxes[0], {boxes[0].device}, "
@@ -68,12 +77,15 @@ def _join_boxes(op: str, input: Tensor, boxes: Sequence[Tensor]) -> Tensor:
             )
         # Widened first: bfloat16 cannot count images past 256.
         rows.append(torch.nn.functional.pad(widened(corners), (1, 0), value=image))
-    return torch.cat(rows) if rows else torch.empty(0, 5, device="cpu")
+    return torch.cat(rows) if rows else torch.empty(0, columns, device="cpu")
 
 
-def layout_of(input: Tensor) -> dict[str, Any]:
-    """What a backward takes in place of the map, which is then not kept alive."""
-    return {"input_size": input.shape, "channels_last": meta.is_channels_last(input)}
+def layout_of(maps: Tensor | Sequence[Tensor]) -> dict[str, Any]:
+    """What a backward takes in place of the feature maps, which are then not kept alive."""
+    if isinstance(maps, Tensor):
+        return {"input_size": maps.shape, "channels_last": meta.is_channels_last(maps)}
+    sizes = [size for each in maps for size in each.shape]
+    return {"input_sizes": sizes, "channels_last": meta.is_channels_last(maps[0])}
 
 
 def with_flat_planes(tensor: Tensor) -> Tensor:

@@ -6,29 +6,34 @@ from torch import Tensor
 
 from ascend_ops.library import Operator
 from ascend_ops.library.batching import sample_by_sample
-from ascend_ops.library.nested import map_tensors
+from ascend_ops.library.nested import map_tensors, tensors_in
+
+_PLACES = ("boxes", "levels")
 
 
 def register_vmap(operator: Operator) -> None:
-    """For an operator that takes `boxes` and treats all channels of its other tensors alike."""
+    """For an operator that takes `boxes` and treats all channels of its feature maps alike."""
+    per_channel = [name for name in operator.signature.tensors if name not in _PLACES]
 
     @operator.vmap
     def rule(size: int, batched: set[str], **arguments: Any) -> Any:
-        if "boxes" in batched:
+        for name in batched.intersection(_PLACES):
             if size > 0:
                 # Merging the samples' images would let a bad image index read the next one's map.
                 return sample_by_sample(operator, size, batched, arguments)
-            boxes = arguments["boxes"]  # nothing is computed, so any boxes will do
-            arguments["boxes"] = boxes.new_zeros(boxes.shape[1:])
+            places = arguments[name]  # nothing is computed, so any will do
+            arguments[name] = places.new_zeros(places.shape[1:])
 
-        for name, value in arguments.items():
-            if isinstance(value, Tensor) and name != "boxes":
-                channels = value.shape[-3]
-                samples = value if name in batched else value.expand(size, *value.shape)
-                arguments[name] = samples.transpose(0, 1).flatten(1, 2)
-        if "input_size" in arguments:
-            images, _, height, width = arguments["input_size"]
-            arguments["input_size"] = [images, size * channels, height, width]
+        channels = tensors_in(arguments[per_channel[0]])[0].shape[-3]
+
+        def fold(value: Tensor) -> Tensor:
+            samples = value if value.dim() == 5 else value.expand(size, *value.shape)
+            return samples.transpose(0, 1).flatten(1, 2)
+
+        for name in per_channel:
+            arguments[name] = map_tensors(fold, arguments[name])
+        for name in arguments.keys() & {"input_size", "input_sizes"}:
+            arguments[name] = [n * size if i % 4 == 1 else n for i, n in enumerate(arguments[name])]
         return map_tensors(
             lambda result: result.unflatten(1, (size, channels)).transpose(0, 1),
             operator.op(**arguments),

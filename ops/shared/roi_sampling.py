@@ -56,9 +56,12 @@ class Bins(NamedTuple):
 
 
 def divide_into_bins(edges: Tensor, bins: int, sampling_ratio: int, aligned: bool) -> Bins:
-    low, length = extent(edges, aligned)
+    return bins_from(*extent(edges, aligned), bins, sampling_ratio)
+
+
+def bins_from(low: Tensor, length: Tensor, bins: int, sampling_ratio: int) -> Bins:
     length = length / bins
-    start = low + torch.arange(bins, device=edges.device) * length
+    start = low + torch.arange(bins, device=low.device) * length
     samples = torch.full_like(length, sampling_ratio) if sampling_ratio > 0 else length.ceil()
     return Bins(start, length, samples)
 

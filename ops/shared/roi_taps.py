@@ -42,12 +42,45 @@ def image_indices(op: str, boxes: Tensor, images: int) -> Tensor:
     return index.long()
 
 
+def level_indices(op: str, levels: Tensor, count: int) -> Tensor:
+    levels = levels.cpu()
+    bad = (levels < 0) | (levels >= count)
+    if bad.any():
+        box = int(bad.nonzero()[0])
+        raise IndexError(
+            f"{op}: levels[{box}] must be the index of a feature map, in [0, {count}), "
+            f"got {int(levels[box])}"
+        )
+    return levels
+
+
 def enumerate_counts(counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """(box, bin, i) for each i below `counts[box, bin]`."""
     flat = counts.flatten()
     owner = torch.repeat_interleave(flat)
     position = torch.arange(len(owner), device="cpu") - (flat.cumsum(0) - flat)[owner]
     return owner // counts.shape[1], owner % counts.shape[1], position
+
+
+def pairs_within_boxes(
+    row_boxes: Tensor, column_boxes: Tensor, boxes: int, channels: int
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """(box, row, column) for each row and column of one box. Both lists are ordered by box.
+
+    They come in chunks that bound the memory of one value per pair and channel.
+    """
+    row_counts = torch.bincount(row_boxes, minlength=boxes)
+    column_counts = torch.bincount(column_boxes, minlength=boxes)
+    first_row, first_column = (n.cumsum(0) - n for n in (row_counts, column_counts))
+    pairs = row_counts * column_counts
+    ends, total = pairs.cumsum(0), int(pairs.sum())
+    chunk = max(_CHUNK_ELEMENTS // max(channels, 8), 1)
+    for first in range(0, total, chunk):
+        pair = torch.arange(first, min(first + chunk, total), device="cpu")
+        box = torch.searchsorted(ends, pair, right=True)
+        within = pair - (ends - pairs)[box]
+        row = first_row[box] + within // column_counts[box]
+        yield box, row, first_column[box] + within % column_counts[box]
 
 
 def pair_taps(
@@ -58,20 +91,9 @@ def pair_taps(
     bins: Sequence[int],
     device: torch.device,
 ) -> Iterator[Reads]:
-    """Every read, in chunks that bound the memory of one value per read and channel."""
+    """Every read, in chunks."""
     _, channels, height, width = input_size
-    row_counts = torch.bincount(rows.box, minlength=len(images))
-    column_counts = torch.bincount(columns.box, minlength=len(images))
-    first_row, first_column = (n.cumsum(0) - n for n in (row_counts, column_counts))
-    pairs = row_counts * column_counts
-    ends, total = pairs.cumsum(0), int(pairs.sum())
-    chunk = max(_CHUNK_ELEMENTS // max(channels, 8), 1)
-    for first in range(0, total, chunk):
-        read = torch.arange(first, min(first + chunk, total), device="cpu")
-        box = torch.searchsorted(ends, read, right=True)
-        within = read - (ends - pairs)[box]
-        row = first_row[box] + within // column_counts[box]
-        column = first_column[box] + within % column_counts[box]
+    for box, row, column in pairs_within_boxes(rows.box, columns.box, len(images), channels):
         yield Reads(
             ((box * bins[0] + rows.bin[row]) * bins[1] + columns.bin[column]).to(device),
             ((images[box] * height + rows.pixel[row]) * width + columns.pixel[column]).to(device),

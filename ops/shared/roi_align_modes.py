@@ -1,0 +1,69 @@
+"""The derivatives and vmap rules of each kind of RoI align.
+
+But for the NaN of a bad box, RoI align is linear, and its backward is its transpose.
+"""
+
+from typing import Any
+
+from torch import Tensor
+
+from ascend_ops.library import Operator
+from ascend_ops.shared.roi_align_reference import where_finite
+from ascend_ops.shared.roi_arguments import layout_of
+from ascend_ops.shared.roi_batching import register_vmap
+
+
+def register_modes(forward: Operator, backward: Operator) -> None:
+    """The first argument of `forward` is a feature map, or a list of them."""
+    maps = forward.signature.names[0]
+    shared = [name for name in forward.signature.names if name in backward.signature.names]
+
+    def settings_in(arguments: dict[str, Any]) -> dict[str, Any]:
+        return {name: arguments[name] for name in shared if name not in forward.signature.tensors}
+
+    def places_in(arguments: dict[str, Any]) -> list[Tensor]:
+        """The boxes, and any levels. In a list, autograd sees and saves them."""
+        return [arguments[name] for name in shared if name in forward.signature.tensors]
+
+    def linear_part(values: Any, places: list[Tensor], settings: dict[str, Any]) -> Tensor:
+        return where_finite(places[0], forward.op(values, *places, **settings), 0)
+
+    def save_for_transpose(_: Tensor, **arguments: Any) -> dict[str, Any]:
+        settings = settings_in(arguments) | layout_of(arguments[maps])
+        return {"places": places_in(arguments), "settings": settings}
+
+    def save_for_forward(_: Any, grad: Tensor, **arguments: Any) -> dict[str, Any]:
+        settings = settings_in(arguments) | {"output_size": grad.shape[2:]}
+        sizes = arguments.get("input_sizes")
+        return {"places": places_in(arguments), "settings": settings, "sizes": sizes}
+
+    def forward_jvp(tangent: Any, _: Tensor, output_size: Any, **arguments: Any) -> Tensor:
+        settings = settings_in(arguments) | {"output_size": output_size}
+        return linear_part(tangent, places_in(arguments), settings)
+
+    def second_backward(grads: Any, places: list[Tensor], settings: Any, sizes: Any) -> Tensor:
+        return linear_part(_with_zeros(grads, sizes) if sizes else grads, places, settings)
+
+    forward.derivatives(
+        [maps],
+        save=save_for_transpose,
+        backward=lambda grad, places, settings: backward.op(grad, *places, **settings),
+        jvp=forward_jvp,
+    )
+    backward.derivatives(
+        ["grad"],
+        save=save_for_forward,
+        backward=second_backward,
+        jvp=lambda tangent, _, grad, **rest: backward.op(tangent, **rest),
+    )
+    register_vmap(forward)
+    register_vmap(backward)
+
+
+def _with_zeros(grads: list[Tensor | None], sizes: list[int]) -> list[Tensor]:
+    """An unused result has None for its gradient."""
+    like = next(grad for grad in grads if grad is not None)
+    return [
+        like.new_zeros(sizes[4 * level : 4 * level + 4]) if grad is None else grad
+        for level, grad in enumerate(grads)
+    ]

@@ -1,0 +1,152 @@
+"""Where RoI align takes the samples of a rotated box. Every rounding here is part of the contract.
+
+A sample that crosses the border rule's edge jumps to 0, so positions are equal on every device.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ascend_ops.library.precision import widened
+from ascend_ops.shared.roi_sampling import Bins, bins_from, most_visited, neighbours
+from ascend_ops.shared.roi_taps import Reads, enumerate_counts, finite_boxes, pairs_within_boxes
+
+# Enough of the Taylor series for angles up to 45 degrees.
+_TERMS = {torch.float32: 6, torch.float64: 9}
+
+
+def cosine_and_sine(degrees: Tensor) -> tuple[Tensor, Tensor]:
+    """Made of sums and products, since each device has a sine of its own. Exact at quarters."""
+    degrees = degrees.fmod(360)
+    quarters = (degrees * (1 / 90)).round()
+    radians = (degrees - 90 * quarters) * (math.pi / 180)
+    square = radians * radians
+    cosine, sine = _series(square, 0), _series(square, 1) * radians
+    quarters = quarters - 4 * (quarters * 0.25).floor()
+    is_odd = (quarters == 1) | (quarters == 3)
+    cosine, sine = torch.where(is_odd, -sine, cosine), torch.where(is_odd, cosine, sine)
+    return torch.where(quarters >= 2, -cosine, cosine), torch.where(quarters >= 2, -sine, sine)
+
+
+def _series(square: Tensor, first_power: int) -> Tensor:
+    *others, last = (
+        (-1) ** k / math.factorial(2 * k + first_power) for k in range(_TERMS[square.dtype])
+    )
+    total = torch.full_like(square, last)
+    for coefficient in reversed(others):
+        total = total * square + coefficient
+    return total
+
+
+class Frames(NamedTuple):
+    """Rotated boxes on the feature map. Each field is [K, 1], and NaN for a box not finite."""
+
+    x: Tensor
+    y: Tensor
+    width: Tensor
+    height: Tensor
+    cosine: Tensor
+    sine: Tensor
+
+    def bins(self, counts: Sequence[int], sampling_ratio: int) -> tuple[Bins, Bins]:
+        """Down and across the box, measured from its centre."""
+        down, across = (
+            bins_from(side * -0.5, side, count, sampling_ratio)
+            for side, count in zip((self.height, self.width), counts, strict=True)
+        )
+        return down, across
+
+    def place(self, v: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
+        """(y, x) of what lies `v` down and `u` across from the centre."""
+        return (
+            (self.y - u * self.sine) + v * self.cosine,
+            (self.x + u * self.cosine) + v * self.sine,
+        )
+
+
+def frames_in_pixels(
+    boxes: Tensor, scale: float | Tensor, aligned: bool, dtype: torch.dtype
+) -> Frames:
+    values = widened(boxes[:, 1:]).to(dtype)
+    values = torch.where(finite_boxes(boxes, dtype).view(-1, 1), values, math.nan)
+    centre, sides = (values[:, :4] * scale).split(2, dim=1)
+    centre, sides = (centre - 0.5, sides) if aligned else (centre, sides.clamp(min=1))
+    x, y = centre.split(1, dim=1)
+    width, height = sides.split(1, dim=1)
+    return Frames(x, y, width, height, *cosine_and_sine(values[:, 4:]))
+
+
+def rotated_reads(
+    boxes: Tensor,
+    images: Tensor,
+    input_size: Sequence[int],
+    bins: Sequence[int],
+    dtype: torch.dtype,
+    spatial_scale: Sequence[float],
+    sampling_ratio: int,
+    aligned: bool,
+) -> tuple[Iterator[Reads], Tensor]:
+    """For boxes on the host: what the bins read, and what to divide each box's sums by."""
+    _, channels, height, width = input_size
+    frames = frames_in_pixels(boxes, spatial_scale[0], aligned, dtype)
+    down, across = frames.bins(bins, sampling_ratio)
+    # The corners of the area in which samples count, from each box's centre.
+    dx = frames.x.new_tensor([-1, width, -1, width]) - frames.x
+    dy = frames.y.new_tensor([-1, -1, height, height]) - frames.y
+    near = sampling_ratio <= 0, most_visited(height + width + 2)
+    rows = _samples(down, dx * frames.sine + dy * frames.cosine, *near)
+    columns = _samples(across, dx * frames.cosine - dy * frames.sine, *near)
+
+    def reads() -> Iterator[Reads]:
+        for box, i, j in pairs_within_boxes(rows.box, columns.box, len(boxes), 4 * channels):
+            owners = Frames(*(field[box, 0] for field in frames))
+            y, x = owners.place(rows.offset[i], columns.offset[j])
+            on_map, pixels, weights = four_taps(y, x, height, width)
+            bin = (box * bins[0] + rows.bin[i]) * bins[1] + columns.bin[j]
+            pixels = pixels + images[box, None] * (height * width)
+            yield Reads(
+                bin[on_map].repeat_interleave(4),
+                pixels[on_map].flatten(),
+                weights[on_map].view(-1, 1),
+            )
+
+    has_samples = (down.samples > 0) & (across.samples > 0)
+    return reads(), torch.where(has_samples, down.samples * across.samples, 1)
+
+
+def four_taps(y: Tensor, x: Tensor, height: int, width: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Whether each sample counts, and its [..., 4] pixels of the flattened plane and weights."""
+    row, column = neighbours(y, height), neighbours(x, width)
+    (ys, down), (xs, across) = (
+        (torch.stack([n.below, n.above], -1), torch.stack([1 - n.fraction, n.fraction], -1))
+        for n in (row, column)
+    )
+    pixels = ys[..., :, None] * width + xs[..., None, :]
+    weights = down[..., :, None] * across[..., None, :]
+    return row.on_map & column.on_map, pixels.flatten(-2), weights.flatten(-2)
+
+
+class _Samples(NamedTuple):
+    """Those along one of the boxes' axes, ordered by box."""
+
+    box: Tensor
+    bin: Tensor
+    offset: Tensor
+
+
+def _samples(bins: Bins, corners: Tensor, adaptive: bool, most: int) -> _Samples:
+    """Adaptive ones are left out beyond the map's `corners`, so that the map bounds the work."""
+    start, length, samples = bins
+    first, visited = torch.zeros_like(start), samples.expand_as(start)
+    if adaptive:
+        low, high = (
+            (edge - start) / (length / samples) for edge in corners.aminmax(dim=1, keepdim=True)
+        )
+        first = (low.floor() - 2).clamp(min=0).minimum(samples)
+        visited = ((high.ceil() + 2).minimum(samples) - first).clamp(0, most)
+    box, bin, i = enumerate_counts((visited.nan_to_num() * length.isfinite()).long())
+    owners = Bins(start[box, bin], length[box, 0], samples[box, 0])
+    return _Samples(box, bin, owners.positions(first[box, bin] + i))

@@ -17,6 +17,7 @@ from ascend_ops.multi_scale_roi_align import MultiScaleRoIAlign, multi_scale_roi
 from ascend_ops.multiclass_nms import Detections, multiclass_nms
 from ascend_ops.nms import batched_nms, nms, padded_nms
 from ascend_ops.nms_rotated import nms_rotated
+from ascend_ops.paste_masks import paste_masks
 from ascend_ops.patches.complex import patch_complex, unpatch_complex
 from ascend_ops.patches.mmcv import patch_mmcv, unpatch_mmcv
 from ascend_ops.patches.torchvision import patch_torchvision, unpatch_torchvision
@@ -25,6 +26,7 @@ from ascend_ops.reshape import reshape
 from ascend_ops.roi_align import RoIAlign, roi_align
 from ascend_ops.roi_align_rotated import RoIAlignRotated, roi_align_rotated
 from ascend_ops.roi_pool import RoIPool, roi_pool
+from ascend_ops.sigmoid_focal_loss import sigmoid_focal_loss
 from ascend_ops.soft_nms import soft_nms
 from ascend_ops.tuning import record as _record  # noqa: F401  (tells the routes what is proven)
 from ascend_ops.unsqueeze import unsqueeze
@@ -50,6 +52,7 @@ __all__ = [
     "nms",
     "nms_rotated",
     "padded_nms",
+    "paste_masks",
     "patch_complex",
     "patch_mmcv",
     "patch_torchvision",
@@ -58,6 +61,7 @@ __all__ = [
     "roi_align",
     "roi_align_rotated",
     "roi_pool",
+    "sigmoid_focal_loss",
     "soft_nms",
     "unpatch_complex",
     "unpatch_mmcv",

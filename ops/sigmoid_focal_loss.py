@@ -1,0 +1,278 @@
+"""sigmoid_focal_loss: binary cross-entropy in which easy examples count less."""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, SupportsFloat
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ascend_ops.library import Operator, as_float, check_tensor, fx_node, has_proxy, widened
+from ascend_ops.library.precision import compute_dtype
+from ascend_ops.meta import sigmoid_focal_loss as rules
+from ascend_ops.shared.ordered_sum import ORDERED_SUM
+
+_OP = "sigmoid_focal_loss"
+_LINEAR_FROM = 40  # softplus(x) is x from here on, in float64 too
+
+
+def sigmoid_focal_loss(
+    inputs: Tensor,
+    targets: Tensor,
+    alpha: SupportsFloat = 0.25,
+    gamma: SupportsFloat = 2,
+    reduction: str = "none",
+) -> Tensor:
+    """RetinaNet's loss, ``alpha_t * (1 - p_t) ** gamma`` times the binary cross-entropy.
+
+    It is torchvision's function, but values and gradients stay right at saturated logits.
+
+    Args:
+        inputs: logits of a float dtype, in any shape.
+        targets: floats in the same shape, with 1 for a positive and 0 for a negative; they get a
+            gradient too. Or int64 labels ``[...]`` for logits ``[..., C]``, each a class or ``C``
+            for the background. Any other label is an ``IndexError`` on the CPU, and NaN elsewhere.
+        alpha: the weight of positives, from 0 to 1; negatives get the rest. -1 weights neither.
+        gamma: 0 or more.
+        reduction: ``"none"``, or the ``"sum"`` or ``"mean"`` over all logits.
+
+    Returns:
+        The loss, in the wider dtype of the two tensors. Under autocast it is at least float32.
+    """
+    if has_proxy(inputs, targets, alpha, gamma, reduction):
+        return fx_node(sigmoid_focal_loss, inputs, targets, alpha, gamma, reduction)
+    check_tensor(_OP, "inputs", inputs)
+    check_tensor(_OP, "targets", targets)
+    rules.check_reduction(_OP, reduction)
+    alpha, gamma = as_float(_OP, "alpha", alpha), as_float(_OP, "gamma", gamma)
+    return SIGMOID_FOCAL_LOSS.fast_call(inputs, targets, alpha, gamma, reduction)
+
+
+def class_weights(alpha: float) -> tuple[float, float]:
+    """Of a negative, and of a positive."""
+    return (1.0, 1.0) if alpha < 0 else (1 - alpha, alpha)
+
+
+def check_labels(inputs: Tensor, targets: Tensor) -> None:
+    """Only on the CPU, where it costs no wait."""
+    if targets.is_floating_point() or not targets.is_cpu:
+        return
+    classes = inputs.shape[-1]
+    if (is_bad := (targets < 0) | (targets > classes)).any():
+        raise IndexError(
+            f"{_OP}: targets must be labels from 0 to {classes}, which is the background, "
+            f"got {targets[is_bad][0].item()}"
+        )
+
+
+def _as_floats(targets: Tensor, inputs: Tensor, dtype: torch.dtype) -> Tensor:
+    """Labels become one-hot rows, or rows of NaN if they are out of range."""
+    if targets.is_floating_point():
+        return targets.to(dtype)
+    classes = inputs.shape[-1]
+    labels = targets[..., None]
+    one_hot = labels == torch.arange(classes, device=labels.device)
+    return one_hot.to(dtype).masked_fill((labels < 0) | (labels > classes), math.nan)
+
+
+class _Terms(NamedTuple):
+    """Of each logit's loss. None is a difference from 1, which would lose the small ones."""
+
+    logit: Tensor  # finite
+    positive: Tensor  # the target
+    negative: Tensor  # 1 less the target
+    p: Tensor
+    not_p: Tensor
+    miss: Tensor  # 1 - p_t; never 0, since it is raised to negative powers
+    entropy: Tensor  # the cross-entropy
+    weight: Tensor  # alpha_t
+
+
+def _terms(inputs: Tensor, targets: Tensor, alpha: float) -> _Terms:
+    dtype = compute_dtype(rules.loss_dtype(inputs, targets))
+    limits = torch.finfo(dtype)
+    logit = inputs.to(dtype).clamp(limits.min, limits.max)
+    positive = _as_floats(targets, inputs, dtype)
+    negative, opposite = 1 - positive, -logit
+    p, not_p = logit.sigmoid(), opposite.sigmoid()
+    miss = torch.addcmul(negative * p, positive, not_p)
+    entropy = torch.addcmul(
+        negative * F.softplus(logit, threshold=_LINEAR_FROM),
+        positive,
+        F.softplus(opposite, threshold=_LINEAR_FROM),
+    )
+    of_negative, of_positive = class_weights(alpha)
+    weight = torch.add(negative * of_negative, positive, alpha=of_positive)
+    # Small enough to vanish beside any loss, and large enough for its square to have an inverse.
+    least = limits.tiny**0.5
+    miss = miss.masked_fill(miss.abs() < least, least)
+    return _Terms(logit, positive, negative, p, not_p, miss, entropy, weight)
+
+
+def losses(inputs: Tensor, targets: Tensor, alpha: float, gamma: float) -> Tensor:
+    terms = _terms(inputs, targets, alpha)
+    loss = terms.weight * terms.miss**gamma * terms.entropy
+    # Only an infinite logit differs from its finite stand-in, and only a wrong one has a loss.
+    return torch.where((terms.logit != inputs) & (loss > 1), math.inf, loss)
+
+
+def reference(
+    inputs: Tensor, targets: Tensor, alpha: float, gamma: float, reduction: str
+) -> Tensor:
+    check_labels(inputs, targets)
+    loss = losses(inputs, targets, alpha, gamma)
+    if reduction == "none":
+        return loss
+    return loss.sum() / (loss.numel() if reduction == "mean" else 1)
+
+
+def gradient(
+    grad: Tensor,
+    inputs: Tensor,
+    targets: Tensor,
+    alpha: float,
+    gamma: float,
+    reduction: str,
+    of_targets: bool,
+) -> Tensor:
+    logit, positive, negative, p, not_p, miss, entropy, weight = _terms(inputs, targets, alpha)
+    focus = miss**gamma
+    by_miss = gamma * miss ** (gamma - 1)
+    if of_targets:
+        of_negative, of_positive = class_weights(alpha)
+        slope = ((of_positive - of_negative) * focus + weight * by_miss * (not_p - p)) * entropy
+        slope = slope - weight * focus * logit
+    else:
+        through_miss = by_miss * (p * not_p) * (negative - positive) * entropy
+        slope = weight * torch.addcmul(through_miss, focus, negative * p - positive * not_p)
+    grad = grad.to(slope.dtype)
+    slope = slope * (grad / inputs.numel() if reduction == "mean" else grad)
+    return slope.to((targets if of_targets else inputs).dtype)
+
+
+def backward_reference(
+    grad: Tensor,
+    inputs: Tensor,
+    targets: Tensor,
+    alpha: float,
+    gamma: float,
+    reduction: str,
+    of_targets: bool,
+) -> Tensor:
+    check_labels(inputs, targets)
+    return gradient(grad, inputs, targets, alpha, gamma, reduction, of_targets)
+
+
+_ARGUMENTS = "Tensor inputs, Tensor targets, float alpha, float gamma, str reduction"
+_REFUSES = {
+    "npu float64": "the chips compute in float32",
+    "torchair": "GE's SigmoidFocalLoss is not known to be right at saturated logits",
+}
+SIGMOID_FOCAL_LOSS = Operator(
+    f"ascend_ops::sigmoid_focal_loss({_ARGUMENTS}) -> Tensor",
+    rules.sigmoid_focal_loss,
+    reference,
+    refuses=_REFUSES,
+)
+SIGMOID_FOCAL_LOSS_BACKWARD = Operator(
+    f"ascend_ops::sigmoid_focal_loss_backward(Tensor grad, {_ARGUMENTS}, bool of_targets)"
+    " -> Tensor",
+    rules.sigmoid_focal_loss_backward,
+    backward_reference,
+    refuses=_REFUSES,
+)
+SIGMOID_FOCAL_LOSS_BACKWARD.differentiate_as(gradient)
+
+
+def _backward(
+    grad: Tensor,
+    inputs: Tensor,
+    targets: Tensor,
+    alpha: float,
+    gamma: float,
+    reduction: str,
+    needs_grad: Sequence[bool],
+) -> tuple[Tensor | None, ...]:
+    call = grad, inputs, targets, alpha, gamma, reduction
+    return tuple(
+        SIGMOID_FOCAL_LOSS_BACKWARD.op(*call, of_targets) if needed else None
+        for of_targets, needed in zip((False, True), needs_grad, strict=True)
+    )
+
+
+def _reduced(values: Tensor, reduction: str, kept: int = 0) -> Tensor:
+    """Over all but the first `kept` dimensions, in an order that no thread count changes."""
+    if reduction == "none":
+        return values
+    count = math.prod(values.shape[kept:])
+    total = ORDERED_SUM.op(values.reshape(*values.shape[:kept], count), [kept]).squeeze(kept)
+    return total / count if reduction == "mean" else total
+
+
+def _jvp(
+    tangents: Sequence[Tensor],
+    loss: Tensor,
+    inputs: Tensor,
+    targets: Tensor,
+    alpha: float,
+    gamma: float,
+    reduction: str,
+) -> Tensor:
+    dtype, has_labels = compute_dtype(loss.dtype), not targets.is_floating_point()
+    call = inputs.to(dtype), targets if has_labels else targets.to(dtype), alpha, gamma, "none"
+    change = SIGMOID_FOCAL_LOSS_BACKWARD.op(tangents[0], *call, False)
+    if not has_labels:
+        change = change + SIGMOID_FOCAL_LOSS_BACKWARD.op(tangents[1], *call, True)
+    return _reduced(change, reduction).to(loss.dtype)
+
+
+SIGMOID_FOCAL_LOSS.derivatives(["inputs", "targets"], backward=_backward, jvp=_jvp)
+
+
+@SIGMOID_FOCAL_LOSS.autocast
+def _in_float32(
+    inputs: Tensor, targets: Tensor, alpha: float, gamma: float, reduction: str
+) -> Tensor:
+    """As torch's own losses: a sum overflows float16."""
+    inputs = widened(inputs) if inputs.is_floating_point() else inputs
+    return SIGMOID_FOCAL_LOSS.op(inputs, targets, alpha, gamma, reduction)
+
+
+def _with_batch(size: int, batched: Collection[str], **tensors: Tensor) -> list[Tensor]:
+    return [t if name in batched else t.expand(size, *t.shape) for name, t in tensors.items()]
+
+
+@SIGMOID_FOCAL_LOSS.vmap
+def _vmap(
+    size: int,
+    batched: Collection[str],
+    inputs: Tensor,
+    targets: Tensor,
+    alpha: float,
+    gamma: float,
+    reduction: str,
+) -> Tensor:
+    inputs, targets = _with_batch(size, batched, inputs=inputs, targets=targets)
+    loss = SIGMOID_FOCAL_LOSS.op(widened(inputs), targets, alpha, gamma, "none")
+    return _reduced(loss, reduction, kept=1).to(rules.loss_dtype(inputs, targets))
+
+
+@SIGMOID_FOCAL_LOSS_BACKWARD.vmap
+def _backward_vmap(
+    size: int,
+    batched: Collection[str],
+    grad: Tensor,
+    inputs: Tensor,
+    targets: Tensor,
+    alpha: float,
+    gamma: float,
+    reduction: str,
+    of_targets: bool,
+) -> Tensor:
+    grad, inputs, targets = _with_batch(size, batched, grad=grad, inputs=inputs, targets=targets)
+    if reduction == "mean":
+        grad = widened(grad) / math.prod(inputs.shape[1:])
+    if reduction != "none":
+        grad = grad.reshape(size, *[1] * (inputs.dim() - 1)).expand(inputs.shape)
+    return SIGMOID_FOCAL_LOSS_BACKWARD.op(grad, inputs, targets, alpha, gamma, "none", of_targets)

@@ -59,30 +59,3 @@ def test_nms_is_greedy_over_the_ious_in_a_crowd(threshold):
             removed |= too_near[i]
 
     assert ascend_ops.nms_rotated(boxes, scores, threshold).tolist() == expected
-
-
-def total(boxes):
-    return ascend_ops.box_iou_rotated(boxes, boxes.detach()).sum()
-
-
-@pytest.mark.parametrize(
-    "derivative",
-    [
-        lambda boxes: total(boxes.requires_grad_()).backward(),
-        lambda boxes: torch.compile(total, backend="aot_eager")(boxes.requires_grad_()).backward(),
-        torch.func.grad(total),
-        torch.func.jacrev(total),
-        torch.func.jacfwd(total),
-    ],
-    ids=["backward", "compiled", "grad", "jacrev", "jacfwd"],
-)
-def test_asking_for_a_derivative_raises(derivative):
-    with pytest.raises(NotImplementedError, match=r"box_iou_rotated: .*no derivative"):
-        derivative(rotated_boxes(3, 50))
-
-
-def test_a_compiled_step_may_return_ious_that_its_loss_does_not_use():
-    boxes = rotated_boxes(3, 50).requires_grad_()
-    step = torch.compile(lambda x: (x.sum(), total(x)), backend="aot_eager", fullgraph=True)
-    step(boxes)[0].backward()
-    assert boxes.grad.eq(1).all()

@@ -5,10 +5,11 @@ import math
 import torch
 from torch import Tensor
 
-from ascend_ops.box_iou_rotated import BOX_IOU_ROTATED, tangents
+from ascend_ops.box_iou_rotated import BOX_IOU_ROTATED
 from ascend_ops.meta.checks import INTEGERS
 from ascend_ops.npu.box_iou_rotated import declines_float64
 from ascend_ops.npu.fused.launch import DTYPES, fused_route, launch
+from ascend_ops.shared.rotated_overlap import tangents
 
 _PREPARED_AT_ONCE = 768
 _TILES = (1, 1280), (8, 128), (32, 32), (128, 8)  # rows and columns

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from ascend_ops.box_iou_rotated import tangents
 from ascend_ops.meta.checks import INTEGERS
 from ascend_ops.nms_rotated import NMS_ROTATED
 from ascend_ops.npu.fused.launch import DTYPES, fused_route
 from ascend_ops.npu.fused.nms import Threshold, declines, fill_kept
+from ascend_ops.shared.rotated_overlap import tangents
 
 _TILES = 64, 512  # boxes prepared and compared at once
 

@@ -18,8 +18,8 @@ Box = tuple[float, ...]
 
 
 @functools.lru_cache(2**16)
-def polygon_iou(a: Box, b: Box) -> float:
-    if not all(map(math.isfinite, a + b)) or min(*a[2:4], *b[2:4]) <= 0:
+def polygon_iou(a: Box, b: Box, mode: str = "iou") -> float:
+    if not _have_area(a, b):
         return 0.0
     origin = complex(*a[:2])
     polygon, window = _corners(a, origin), _corners(b, origin)
@@ -35,7 +35,50 @@ def polygon_iou(a: Box, b: Box) -> float:
                 clipped.append(point + (after - point) * depth / (depth - next_depth))
         polygon = clipped
     shared = abs(sum(_cross(p - polygon[0], q - polygon[0]) for p, q in _sides(polygon))) / 2
-    return shared / (a[2] * a[3] + b[2] * b[3] - shared)
+    return shared / (a[2] * a[3] + (b[2] * b[3] - shared if mode == "iou" else 0))
+
+
+def _have_area(a: Box, b: Box) -> bool:
+    return all(map(math.isfinite, a + b)) and min(*a[2:4], *b[2:4]) > 0
+
+
+def _area_slopes(a: Box, b: Box) -> np.ndarray:
+    """Of the shared area, by a's five numbers: what the parts of its sides that lie in b sweep."""
+    origin, slopes = complex(*a[:2]), np.zeros(5)
+    walls = [(p, (q - p) / abs(q - p)) for p, q in _sides(_corners(b, origin))]
+    for side, (start, end) in enumerate(_sides(_corners(a, origin))):
+        low, high, share = 0.0, 1.0, 1.0
+        for point, direction in walls:
+            before, after = (_cross(direction, place - point) for place in (start, end))
+            if max(abs(before), abs(after)) < 1e-11 * max(a[2:4] + b[2:4]):
+                share = 0.5
+            elif max(before, after) <= 0:
+                share, high = 0, 0
+            elif before < 0:
+                low = max(low, before / (before - after))
+            elif after < 0:
+                high = min(high, before / (before - after))
+        swept = (end - start) * max(high - low, 0) * share
+        moment = ((start + (end - start) * (low + high) / 2).conjugate() * swept).real
+        slopes += swept.imag, -swept.real, 0, 0, math.radians(moment)
+        slopes[3 - side % 2] += abs(swept) / 2
+    return slopes
+
+
+@functools.lru_cache(2**16)
+def _slopes(a: Box, b: Box, mode: str) -> np.ndarray:
+    """[2, 2, 5]: the IoU's slopes by a and by b, and then how large their terms can be."""
+    radius = math.hypot(*a[2:4]) + math.hypot(*b[2:4])
+    if not _have_area(a, b) or math.dist(a[:2], b[:2]) > radius / 2:
+        return np.zeros((2, 2, 5))
+    iou, areas = polygon_iou(a, b, mode), np.array([[0, 0, box[3], box[2], 0] for box in (a, b)])
+    shared = np.stack([_area_slopes(a, b), _area_slopes(b, a)])
+    if mode == "iou":
+        whole, whole_slopes = (a[2] * a[3] + b[2] * b[3]) / (1 + iou), areas - shared
+    else:
+        whole, whole_slopes = a[2] * a[3], areas * [[1], [0]]
+    sizes = np.tile([radius] * 4 + [math.radians(radius**2)], (2, 1))
+    return np.stack([shared - iou * whole_slopes, sizes]) / whole
 
 
 def _corners(box: Box, origin: complex) -> list[complex]:
@@ -54,10 +97,24 @@ def _cross(a: complex, b: complex) -> float:
     return a.real * b.imag - a.imag * b.real
 
 
-def _oracle(boxes1: np.ndarray, boxes2: np.ndarray) -> Expected:
+def _oracle(
+    boxes1: np.ndarray, boxes2: np.ndarray, paired: bool = False, mode: str = "iou", part: int = 0
+) -> Expected:
     rows, columns = (list(map(tuple, boxes.tolist())) for boxes in (boxes1, boxes2))
-    ious = np.array([polygon_iou(a, b) for a in rows for b in columns])
-    return [ious.reshape(len(rows), len(columns))], None
+    shape = (len(rows),) if paired else (len(rows), len(columns))
+    places = [(index[0], index[-1]) for index in np.ndindex(shape)]
+
+    def pull_back(grad: np.ndarray) -> list[np.ndarray]:
+        first, second = np.zeros(boxes1.shape), np.zeros(boxes2.shape)
+        for (i, j), weight in zip(places, (abs(grad) if part else grad).flat, strict=True):
+            slopes = float(weight) * _slopes(rows[i], columns[j], mode)[part]
+            first[i] += slopes[0]
+            second[j] += slopes[1]
+        pairs = (first, boxes1), (second, boxes2)
+        return [slopes for slopes, boxes in pairs if boxes.dtype.kind == "f"]
+
+    ious = np.array([polygon_iou(rows[i], columns[j], mode) for i, j in places])
+    return [ious.reshape(shape)], pull_back
 
 
 def rotated_boxes(
@@ -66,6 +123,12 @@ def rotated_boxes(
     """At any angle, on a square image."""
     low, high = [0, 0, sides[0], sides[0], -180], [extent, extent, sides[1], sides[1], 180]
     return torch.from_numpy(np.random.default_rng(seed).uniform(low, high, (count, 5))).float()
+
+
+def near_pairs(count: int, extent: float = 1024) -> tuple[Tensor, Tensor]:
+    """Predictions and their targets, as a loss meets them."""
+    targets = rotated_boxes(count, extent, sides=(20, 120))
+    return targets + normal(count, 5).clamp(-3, 3) * torch.tensor([8, 8, 5, 5, 20]), targets
 
 
 def thin_boxes(count: int, aspect: float, degrees: float, seed: int = 0) -> Tensor:
@@ -113,6 +176,11 @@ def _samples() -> Iterator[Call]:
         scaled = a * torch.tensor([scale] * 4 + [1])
         yield Call(f"scaled by {scale}", scaled, scaled)
     yield Call("without area", WITHOUT_AREA, WITHOUT_AREA)
+    yield Call("iof", a, b, mode="iof")
+    yield Call("paired", *near_pairs(37), paired=True)
+    yield Call("paired iof of whole numbers", whole, whole.flip(0), paired=True, mode="iof")
+    yield Call("paired without area", WITHOUT_AREA, WITHOUT_AREA[:1].expand(10, 5), paired=True)
+    yield Call("no pairs", a[:0], b[:0], paired=True)
 
 
 def _bad_calls() -> Iterator[BadCall]:
@@ -121,12 +189,24 @@ def _bad_calls() -> Iterator[BadCall]:
     yield BadCall(Call("a lone box", boxes, boxes[0]), ValueError, r"boxes2 .*\[M, 5\], got \[5\]")
     yield BadCall(Call("bool", boxes, boxes > 0), TypeError, "boxes2 .*got torch.bool")
     yield BadCall(Call("a list", boxes, [[0, 0, 1, 1, 0]]), TypeError, "boxes2 .*got list")
+    unequal = Call("unequal pairs", boxes, boxes[:2], paired=True)
+    yield BadCall(unequal, ValueError, r"boxes2 .*\[3, 5\], got \[2, 5\]")
+    yield BadCall(Call("giou", boxes, boxes, mode="giou"), ValueError, "mode .*got 'giou'")
+    yield BadCall(Call("no mode", boxes, boxes, mode=None), TypeError, "mode .*got None")
+    yield BadCall(Call("paired in words", boxes, boxes, paired="no"), TypeError, "paired .*'no'")
+
+
+def _examples() -> Iterator[Call]:
+    yield Call("7 x 3", rotated_boxes(7, 100), rotated_boxes(3, 100, seed=1))
+    yield Call("paired iof", *near_pairs(4, 100), paired=True, mode="iof")
 
 
 def _workloads() -> Iterator[Call]:
     for rows, columns in ((100, 100), (1000, 1000), (20, 100_000), (100_000, 20)):
         boxes = rotated_boxes(rows, 1024), rotated_boxes(columns, 1024, seed=1)
         yield Call(f"{rows} x {columns}", *boxes)
+    for count in (2000, 100_000):
+        yield Call(f"{count} pairs", *near_pairs(count), paired=True)
 
 
 BOX_IOU_ROTATED = Row(
@@ -135,7 +215,8 @@ BOX_IOU_ROTATED = Row(
     _bad_calls,
     _oracle,
     exact=False,
-    differentiable=0,
-    examples=lambda: [Call("7 x 3", rotated_boxes(7, 100), rotated_boxes(3, 100, seed=1))],
+    differentiable=2,
+    examples=_examples,
+    magnitudes=functools.partial(_oracle, part=1),
     workloads=_workloads,
 )

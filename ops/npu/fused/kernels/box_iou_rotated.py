@@ -11,8 +11,8 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from ascend_ops.box_iou_rotated import STEPS_PER_DEGREE
 from ascend_ops.npu.fused.kernels.common import kernel, larger, load_unpadded, smaller
+from ascend_ops.shared.rotated_overlap import STEPS_PER_DEGREE
 
 FIELDS = constexpr(7)
 

@@ -50,7 +50,8 @@ test:
 # make starts all that is ready before it returns to a part that had to wait. Without the first step,
 # the longest parts would come last and leave a core idle.
 test-slow:
-	-+$(PARTS) build/wheel/built build/sanitize/built $(PEER_ENVIRONMENT) $(INSTALLED)
+	-+$(PARTS) build/wheel/built build/sanitize/built $(PEER_ENVIRONMENT) $(INSTALLED) \
+		.venv/has-ultralytics
 	+$(PARTS) test-oldest test-torchvision sanitize $(MACHINES) $(SUITES) SELECT='-m slow' CALLS=4000
 
 test-op:
@@ -78,7 +79,7 @@ WORKERS ?= 2
 ARM_TOOLS ?= arm-tools
 
 # It yields to the part beside it, which has only one process to finish with.
-test-cpu: $(INSTALLED) $(ARM_TOOLS)
+test-cpu: $(INSTALLED) .venv/has-ultralytics $(ARM_TOOLS)
 	nice $(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(OPTIONS)
 
 # After a failure in torch_npu's task queue every later test fails too, so the first is the one to read.
@@ -167,6 +168,12 @@ demo: OR_ANY_BUILD = || $(BIN)/pip install -q torch==$(TORCH)
 # DETR needs timm, which imports torchvision.
 .venv/has-torchvision: .venv/has-torch
 	$(BIN)/pip install -q --no-deps --upgrade --target .venv/torchvision torchvision==0.28.0 timm
+	touch $@
+
+# Only one test's own process sees Ultralytics, whose licence is the AGPL.
+.venv/has-ultralytics: .venv/has-torch
+	$(BIN)/pip install -q --no-deps --upgrade --target .venv/ultralytics \
+		ultralytics==8.4.190 opencv-python-headless
 	touch $@
 
 # One wheel, built against one torch, serves the other environments. It takes the kernels that are

@@ -6,7 +6,7 @@ from typing import Any, SupportsFloat
 import torch
 from torch import Tensor
 
-from ascend_ops.library import Operator, as_float, check_tensor, fx_node, has_proxy, widened
+from ascend_ops.library import Operator, as_float, check_tensor, cpu, fx_node, has_proxy, widened
 from ascend_ops.meta.soft_nms import soft_nms as rule
 from ascend_ops.nms import NMS
 from ascend_ops.shared.nms import data_dependent_fake
@@ -127,3 +127,24 @@ SOFT_NMS = Operator(
     refuses=NMS.refuses | {"onnx": "ONNX's NonMaxSuppression cannot lower scores"},
 )
 SOFT_NMS.derivatives(of=[])
+
+
+@SOFT_NMS.cpu_kernel
+def _on_cpu(
+    out: tuple[Tensor, Tensor],
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    method: str,
+    sigma: float,
+    min_score: float,
+) -> None:
+    indices, final = out
+    boxes, scores = _in_one_dtype(boxes, scores)
+    wide = final if final.dtype is scores.dtype else scores.new_empty(len(scores))
+    settings = method == "gaussian", iou_threshold, sigma, min_score
+    count = cpu.run_interruptibly(cpu.kernels.soft_nms, indices, wide, boxes, scores, *settings)
+    indices.resize_(count)
+    final.resize_(count)
+    if wide is not final:
+        final.copy_(wide[:count])

@@ -19,6 +19,9 @@ SUPPRESSIONS = {
     ],
     "padded_nms": lambda boxes, scores: ascend_ops.padded_nms(boxes[:, :4], scores, 0.5, 2),
     "nms_rotated": lambda boxes, scores: [ascend_ops.nms_rotated(boxes, scores, 0.5)],
+    "soft_nms": lambda boxes, scores: ascend_ops.soft_nms(boxes[:, :4], scores + 1, min_score=1)[
+        :1
+    ],
 }
 
 

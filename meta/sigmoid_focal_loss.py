@@ -1,7 +1,5 @@
 """The shape rules of sigmoid_focal_loss and its gradients."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
@@ -15,25 +13,22 @@ def sigmoid_focal_loss(
     inputs: Tensor, targets: Tensor, alpha: float, gamma: float, reduction: str
 ) -> Tensor:
     """In the shape of `inputs`, contiguous, or 0-d. The dtype is the wider of the two tensors'."""
-    shape = _checked("sigmoid_focal_loss", inputs, targets, alpha, gamma, reduction)
+    op = "sigmoid_focal_loss"
+    _check(op, inputs, targets, alpha, gamma)
+    check_reduction(op, reduction)
+    shape = inputs.shape if reduction == "none" else ()
     return inputs.new_empty(shape, dtype=loss_dtype(inputs, targets))
 
 
 def sigmoid_focal_loss_backward(
-    grad: Tensor,
-    inputs: Tensor,
-    targets: Tensor,
-    alpha: float,
-    gamma: float,
-    reduction: str,
-    of_targets: bool,
+    grad: Tensor, inputs: Tensor, targets: Tensor, alpha: float, gamma: float, of_targets: bool
 ) -> Tensor:
-    """Contiguous, in the shape and dtype of `inputs`, or else of `targets`."""
+    """Contiguous, and otherwise like `inputs`, or like `targets`. A sum's `grad` is 0-d."""
     op = "sigmoid_focal_loss_backward"
-    shape = _checked(op, inputs, targets, alpha, gamma, reduction)
+    _check(op, inputs, targets, alpha, gamma)
     check_dtype(op, "grad", grad, FLOATS)
     check_device(op, "grad", grad, "inputs", inputs)
-    check_shape(op, "grad", grad, shape)
+    check_shape(op, "grad", grad, inputs.shape if grad.dim() else ())
     if of_targets:
         check_dtype(op, "targets", targets, FLOATS)
     return (targets if of_targets else inputs).new_empty(inputs.shape)
@@ -48,10 +43,7 @@ def check_reduction(op: str, reduction: object) -> None:
         raise ValueError(f"{op}: reduction must be 'none', 'mean' or 'sum', got {reduction!r}")
 
 
-def _checked(
-    op: str, inputs: Tensor, targets: Tensor, alpha: float, gamma: float, reduction: str
-) -> Sequence[int]:
-    """The loss's shape."""
+def _check(op: str, inputs: Tensor, targets: Tensor, alpha: float, gamma: float) -> None:
     check_dtype(op, "inputs", inputs, FLOATS)
     check_dtype(op, "targets", targets, (*FLOATS, torch.int64))
     check_device(op, "targets", targets, "inputs", inputs)
@@ -64,5 +56,3 @@ def _checked(
         raise ValueError(f"{op}: alpha must be from 0 to 1, or -1 for no weight, got {alpha}")
     if not 0 <= gamma <= MAX_GAMMA:
         raise ValueError(f"{op}: gamma must be from 0 to {MAX_GAMMA}, got {gamma}")
-    check_reduction(op, reduction)
-    return inputs.shape if reduction == "none" else ()

@@ -133,7 +133,6 @@ def gradient(
     targets: Tensor,
     alpha: float,
     gamma: float,
-    reduction: str,
     of_targets: bool,
 ) -> Tensor:
     logit, positive, negative, p, not_p, miss, entropy, weight = _terms(inputs, targets, alpha)
@@ -146,9 +145,7 @@ def gradient(
     else:
         through_miss = by_miss * (p * not_p) * (negative - positive) * entropy
         slope = weight * torch.addcmul(through_miss, focus, negative * p - positive * not_p)
-    grad = grad.to(slope.dtype)
-    slope = slope * (grad / inputs.numel() if reduction == "mean" else grad)
-    return slope.to((targets if of_targets else inputs).dtype)
+    return (slope * grad.to(slope.dtype)).to((targets if of_targets else inputs).dtype)
 
 
 def backward_reference(
@@ -157,20 +154,19 @@ def backward_reference(
     targets: Tensor,
     alpha: float,
     gamma: float,
-    reduction: str,
     of_targets: bool,
 ) -> Tensor:
     check_labels(inputs, targets)
-    return gradient(grad, inputs, targets, alpha, gamma, reduction, of_targets)
+    return gradient(grad, inputs, targets, alpha, gamma, of_targets)
 
 
-_ARGUMENTS = "Tensor inputs, Tensor targets, float alpha, float gamma, str reduction"
+_ARGUMENTS = "Tensor inputs, Tensor targets, float alpha, float gamma"
 _REFUSES = {
     "npu float64": "the chips compute in float32",
     "torchair": "GE's SigmoidFocalLoss is not known to be right at saturated logits",
 }
 SIGMOID_FOCAL_LOSS = Operator(
-    f"ascend_ops::sigmoid_focal_loss({_ARGUMENTS}) -> Tensor",
+    f"ascend_ops::sigmoid_focal_loss({_ARGUMENTS}, str reduction) -> Tensor",
     rules.sigmoid_focal_loss,
     reference,
     refuses=_REFUSES,
@@ -194,7 +190,9 @@ def _backward(
     reduction: str,
     needs_grad: Sequence[bool],
 ) -> tuple[Tensor | None, ...]:
-    call = grad, inputs, targets, alpha, gamma, reduction
+    if reduction == "mean":
+        grad = widened(grad) / inputs.numel()
+    call = grad, inputs, targets, alpha, gamma
     return tuple(
         SIGMOID_FOCAL_LOSS_BACKWARD.op(*call, of_targets) if needed else None
         for of_targets, needed in zip((False, True), needs_grad, strict=True)
@@ -220,7 +218,7 @@ def _jvp(
     reduction: str,
 ) -> Tensor:
     dtype, has_labels = compute_dtype(loss.dtype), not targets.is_floating_point()
-    call = inputs.to(dtype), targets if has_labels else targets.to(dtype), alpha, gamma, "none"
+    call = inputs.to(dtype), targets if has_labels else targets.to(dtype), alpha, gamma
     change = SIGMOID_FOCAL_LOSS_BACKWARD.op(tangents[0], *call, False)
     if not has_labels:
         change = change + SIGMOID_FOCAL_LOSS_BACKWARD.op(tangents[1], *call, True)
@@ -267,12 +265,9 @@ def _backward_vmap(
     targets: Tensor,
     alpha: float,
     gamma: float,
-    reduction: str,
     of_targets: bool,
 ) -> Tensor:
     grad, inputs, targets = _with_batch(size, batched, grad=grad, inputs=inputs, targets=targets)
-    if reduction == "mean":
-        grad = widened(grad) / math.prod(inputs.shape[1:])
-    if reduction != "none":
+    if grad.dim() == 1:
         grad = grad.reshape(size, *[1] * (inputs.dim() - 1)).expand(inputs.shape)
-    return SIGMOID_FOCAL_LOSS_BACKWARD.op(grad, inputs, targets, alpha, gamma, "none", of_targets)
+    return SIGMOID_FOCAL_LOSS_BACKWARD.op(grad, inputs, targets, alpha, gamma, of_targets)

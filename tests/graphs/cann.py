@@ -18,7 +18,7 @@ REGISTERED = {
     *("Expand", "Floor", "Gather", "Greater", "GridSample", "Identity", "IsNaN", "Less", "MatMul"),
     *("Max", "Min", "Mul", "NonMaxSuppression", "NonZero", "Not", "Pad", "Range", "ReduceMax"),
     *("ReduceProd", "ReduceSum", "Reshape", "ScatterElements", "Shape", "Sign", "Slice", "Split"),
-    *("Squeeze", "Sub", "TopK", "Transpose", "Unsqueeze", "Where"),
+    *("Squeeze", "Sub", "TopK", "Transpose", "Unsqueeze", "Where", "Exp", "Log", "Pow"),
 }
 
 

@@ -84,7 +84,7 @@ def check(mesh, function, inputs, free, every_placement=None):
 def check_row(row, mesh):
     """Each tensor in each of its placements while the others are whole, and all sharded."""
     for call in row.examples():
-        # Integer tensors may hold sizes, which every rank needs as they are.
+        # A view's integer tensors hold sizes, which every rank needs as they are.
         tensors, module = trainable(row, call)[0].tensors, row.module(call)
         floats = [i for i, x in enumerate(tensors) if x.is_floating_point()]
         inputs = [tensors[i] for i in floats]
@@ -92,7 +92,10 @@ def check_row(row, mesh):
         def function(*given, tensors=tensors, floats=floats, module=module):
             given = dict(zip(floats, given, strict=True))
             device = given[floats[0]].device
-            return module(*(given.get(i, x.to(device)) for i, x in enumerate(tensors)))
+            others = [x.to(device) for x in tensors]
+            if isinstance(given[floats[0]], DTensor) and not row.view:
+                others = [distribute(x, mesh, WHOLE) for x in others]
+            return module(*(given.get(i, x) for i, x in enumerate(others)))
 
         if "dtensor" in row.refuses:
             with pytest.raises(NotImplementedError, match=row.name):
@@ -168,6 +171,22 @@ def var_mean(mesh):
     ]:
         free = {(Shard(before),): Shard(after) for before, after in kept.items()}
         check(mesh, lambda x, d=dim, k=keepdim: ascend_ops.var_mean(x, d, keepdim=k), [x], free)
+
+
+@on_each_rank
+def paste_masks(mesh):
+    inputs = torch.rand(3, 1, 4, 4, requires_grad=True), random_corners(3, 8)
+    free = {(Shard(0), Shard(0)): Shard(0)}
+    check(mesh, lambda *args: ascend_ops.paste_masks(*args, (9, 8)), inputs, free, free)
+
+
+@on_each_rank
+def sigmoid_focal_loss(mesh):
+    x, rows, classes = torch.randn(4, 3, requires_grad=True), (Shard(0),) * 2, (Shard(1),) * 2
+    for reduction, result in ("none", Shard(0)), ("sum", Partial()), ("mean", Partial("avg")):
+        loss = partial(ascend_ops.sigmoid_focal_loss, reduction=reduction)
+        check(mesh, loss, (x, torch.rand(4, 3)), {rows: result}, [rows, classes])
+        check(mesh, loss, (x, torch.arange(4)), {rows: result}, [rows, (Shard(1), WHOLE)])
 
 
 @on_each_rank

@@ -16,6 +16,7 @@ from ascend_builder import (
     read_sources,
     run,
 )
+from ascend_emulator._batches import in_batches
 from ascend_emulator._installation import EmulatorError
 
 _ROOT = Path(__file__).parent.resolve()
@@ -101,7 +102,7 @@ def _read(library: _Library) -> tuple[list[Source], Source | None]:
     if library.folder is None:
         return [], None
     header = _ROOT / library.folder / "precompiled.h"
-    sources = read_sources(_ROOT.glob(library.folder), [_ROOT])
+    sources = in_batches(read_sources(_ROOT.glob(library.folder), [_ROOT]), _ROOT)
     return sources, Source.read(header) if header.exists() else None
 
 

@@ -8,7 +8,29 @@ from typing import Any
 import ascend_ops._C as _C  # type: ignore[import-not-found]  # registers the kernels
 from ascend_ops.library import private
 
-kernels = private.Builtins("ascend_ops_cpu")
+_ERRORS = {kind.__name__: kind for kind in (IndexError, MemoryError, ValueError)}
+
+
+class _Kernels(private.Builtins):
+    """Each raises the type that its error's message names; see csrc/cpu/bindings/errors.h."""
+
+    def __getattr__(self, name: str) -> Any:
+        builtin = super().__getattr__(name)
+
+        def kernel(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return builtin(*args, **kwargs)
+            except RuntimeError as error:
+                kind, _, message = str(error).partition(": ")
+                if kind not in _ERRORS:
+                    raise
+                raise _ERRORS[kind](message) from None
+
+        setattr(self, name, kernel)
+        return kernel
+
+
+kernels = _Kernels("ascend_ops_cpu")
 
 _BASELINE = {"x86_64": "sse2", "aarch64": "neon", "arm64": "neon"}.get(platform.machine(), "simd")
 

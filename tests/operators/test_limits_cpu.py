@@ -129,14 +129,11 @@ def test_a_failed_allocation_raises_and_leaves_the_process_usable():
         mapped = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (mapped + 2**28, resource.RLIM_INFINITY))
 
-        # torch 2.16 turns a kernel's C++ exception into RuntimeError.
-        no_memory = MemoryError if torch.__version__ < "2.15" else (MemoryError, RuntimeError)
-
         with pytest.raises(RuntimeError, match="allocate"):  # the output
             ascend_ops.roi_pool(ramp, box.expand(100, 5), 4096)
-        with pytest.raises(no_memory, match="bad_alloc"):  # scratch memory, in a worker thread
+        with pytest.raises(MemoryError, match="bad_alloc"):  # scratch memory, in a worker thread
             ascend_ops.roi_pool(wide, everything, 1)
-        with pytest.raises(no_memory, match="bad_alloc"):  # and in the calling thread
+        with pytest.raises(MemoryError, match="bad_alloc"):  # and in the calling thread
             ascend_ops.nms(box[:, 1:].expand(2**24, 4), box[:, 0].expand(2**24), 0.5)
         assert ascend_ops.roi_pool(ramp, box, 1).item() == 15
         assert ascend_ops.var_mean(torch.ones(2**20))[1].item() == 1
@@ -175,9 +172,7 @@ def test_memory_does_not_grow_over_100_000_calls():
 def test_a_tensor_whose_storage_was_freed_is_refused():
     x = normal(4, 4)
     x.untyped_storage().resize_(0)
-    # torch 2.16 turns a kernel's C++ exception into RuntimeError.
-    refusal = ValueError if torch.__version__ < "2.15" else (ValueError, RuntimeError)
-    with pytest.raises(refusal, match="var_mean: input must lie within its storage"):
+    with pytest.raises(ValueError, match=r"^var_mean: input must lie within its storage"):
         ascend_ops.var_mean(x)
 
 

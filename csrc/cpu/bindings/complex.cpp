@@ -1,6 +1,7 @@
 #include "families/complex.h"
 
 #include "bindings/arguments.h"
+#include "bindings/errors.h"
 
 namespace ascend_ops {
 namespace {
@@ -32,6 +33,6 @@ STABLE_TORCH_LIBRARY_FRAGMENT(ascend_ops_cpu, m) {
   m.def("complex(int width, Tensor(a!) out, Tensor real, Tensor imag) -> ()");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(ascend_ops_cpu, CPU, m) { m.impl("complex", TORCH_BOX(&complex)); }
+STABLE_TORCH_LIBRARY_IMPL(ascend_ops_cpu, CPU, m) { m.impl("complex", boxed<&complex>); }
 
 }  // namespace ascend_ops

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "bindings/arguments.h"
+#include "bindings/errors.h"
 
 namespace ascend_ops {
 namespace {
@@ -141,8 +142,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(ascend_ops_cpu, m) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(ascend_ops_cpu, CPU, m) {
-  m.impl("deform_conv2d", TORCH_BOX(&deform_conv2d));
-  m.impl("deform_conv2d_backward", TORCH_BOX(&deform_conv2d_backward));
+  m.impl("deform_conv2d", boxed<&deform_conv2d>);
+  m.impl("deform_conv2d_backward", boxed<&deform_conv2d_backward>);
 }
 
 }  // namespace ascend_ops

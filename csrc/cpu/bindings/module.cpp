@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "bindings/arguments.h"
+#include "bindings/errors.h"
 #include "bindings/result_memory.h"
 #include "core/runtime.h"
 
@@ -70,7 +71,7 @@ void throw_if_interrupted() {
 STABLE_TORCH_LIBRARY_FRAGMENT(ascend_ops_cpu, m) { m.def("runs_width(int bytes) -> bool"); }
 
 STABLE_TORCH_LIBRARY_IMPL(ascend_ops_cpu, CompositeExplicitAutograd, m) {
-  m.impl("runs_width", TORCH_BOX(&runs_width));
+  m.impl("runs_width", boxed<&runs_width>);
 }
 
 }  // namespace ascend_ops

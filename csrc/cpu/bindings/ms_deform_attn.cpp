@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "bindings/arguments.h"
+#include "bindings/errors.h"
 
 namespace ascend_ops {
 namespace {
@@ -82,8 +83,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(ascend_ops_cpu, m) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(ascend_ops_cpu, CPU, m) {
-  m.impl("ms_deform_attn", TORCH_BOX(&ms_deform_attn));
-  m.impl("ms_deform_attn_backward", TORCH_BOX(&ms_deform_attn_backward));
+  m.impl("ms_deform_attn", boxed<&ms_deform_attn>);
+  m.impl("ms_deform_attn_backward", boxed<&ms_deform_attn_backward>);
 }
 
 }  // namespace ascend_ops

@@ -1,6 +1,7 @@
 #include <optional>
 
 #include "bindings/arguments.h"
+#include "bindings/errors.h"
 #include "families/boxes.h"
 
 namespace ascend_ops {
@@ -36,8 +37,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(ascend_ops_cpu, m) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(ascend_ops_cpu, CPU, m) {
-  m.impl("nms", TORCH_BOX(&nms<4>));
-  m.impl("nms_rotated", TORCH_BOX(&nms<5>));
+  m.impl("nms", boxed<&nms<4>>);
+  m.impl("nms_rotated", boxed<&nms<5>>);
 }
 
 }  // namespace ascend_ops

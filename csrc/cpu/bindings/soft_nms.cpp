@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "bindings/arguments.h"
+#include "bindings/errors.h"
 
 namespace ascend_ops {
 namespace {
@@ -36,6 +37,6 @@ STABLE_TORCH_LIBRARY_FRAGMENT(ascend_ops_cpu, m) {
       "bool is_gaussian, float iou_threshold, float sigma, float min_score) -> int");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(ascend_ops_cpu, CPU, m) { m.impl("soft_nms", TORCH_BOX(&soft_nms)); }
+STABLE_TORCH_LIBRARY_IMPL(ascend_ops_cpu, CPU, m) { m.impl("soft_nms", boxed<&soft_nms>); }
 
 }  // namespace ascend_ops

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "bindings/arguments.h"
+#include "bindings/errors.h"
 
 namespace ascend_ops {
 namespace {
@@ -35,6 +36,6 @@ STABLE_TORCH_LIBRARY_FRAGMENT(ascend_ops_cpu, m) {
       "correction) -> ()");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(ascend_ops_cpu, CPU, m) { m.impl("var_mean", TORCH_BOX(&var_mean)); }
+STABLE_TORCH_LIBRARY_IMPL(ascend_ops_cpu, CPU, m) { m.impl("var_mean", boxed<&var_mean>); }
 
 }  // namespace ascend_ops

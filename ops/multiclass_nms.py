@@ -95,16 +95,18 @@ def _looked_up(
 ) -> tuple[Tensor, Tensor]:
     """The detections' boxes and scores. Padding reads a row of zeros, put before the others."""
     pairs = (indices * scores.shape[2] + labels).clamp(min=-1)
-    rows = indices if boxes.dim() == 3 else pairs
-    chosen = _rows_of(boxes.flatten(1, -2), rows[..., None].expand(-1, -1, 4))
+    chosen = _rows_of(boxes.flatten(1, -2), indices if boxes.dim() == 3 else pairs)
     return chosen, _rows_of(scores.flatten(1), pairs)
 
 
 def _rows_of(table: Tensor, rows: Tensor) -> Tensor:
     # A box that several classes keep adds up their gradients, which 16 bits would round.
     wide = widened(table) if table.is_floating_point() else table.long()
-    zeros = wide.new_zeros(table.shape[0], 1, *table.shape[2:])
-    return torch.cat([zeros, wide], 1).gather(1, rows + 1).to(table.dtype)
+    wide = torch.cat([wide.new_zeros(table.shape[0], 1, *table.shape[2:]), wide], 1)
+    starts = torch.arange(table.shape[0], device=table.device)[:, None] * wide.shape[1] + 1
+    # Not gather: in torch_npu, its backward silently has no forward derivative.
+    found = wide.flatten(0, 1).index_select(0, (starts + rows).flatten())
+    return found.view(*rows.shape, *table.shape[2:]).to(table.dtype)
 
 
 def _differentiable(boxes: Tensor, scores: Tensor, **settings: Any) -> tuple[Tensor, ...]:

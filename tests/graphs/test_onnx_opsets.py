@@ -22,7 +22,7 @@ import ascend_ops
 from ascend_ops.testing import TABLE, verify_outputs
 
 ROWS = [row for row in TABLE if "onnx" not in row.refuses]
-AFTER_SELECTION = ["Gather", "Less", "Where", "ScatterElements"]
+AFTER_SELECTION = ["Add", "Mul", "ReduceSum", "ScatterElements"]
 MANUAL = (ROOT / "docs" / "onnx-export.md").read_text()
 
 

@@ -4,29 +4,25 @@ import math
 from typing import Any
 
 import numpy as np
-from onnxscript import ir
 
 from ascend_ops.onnx import suppression
+from ascend_ops.onnx.export import _suppression as nodes
 from ascend_ops.onnx.export._nodes import (
     DataType,
     Value,
     as_vector,
+    axes,
     cast,
-    collapse_inverted,
-    compute_dtype,
     constant,
-    finite_rows,
     op,
     shape_of,
     slice_axis,
 )
 from ascend_ops.onnx.export._table import translates
-from ascend_ops.onnx.export._target import TARGET
 
 # A static table of categories x boxes has a row for every box, up to this many scores. Past
 # that it has the fewest rows that still hold the 1203 categories of LVIS.
 _MOST_SCORES, _FEWEST_CATEGORIES = 2**24, 1280
-_MOST_FOR_CANN = 700  # results of one class
 
 
 @translates("ascend_ops::nms", lowest_opset=12)
@@ -34,19 +30,25 @@ def _nms(
     boxes: Value, scores: Value, idxs: Value, iou_threshold: float, max_output: Any = None
 ) -> Value:
     name = "nms" if idxs is None else "batched_nms"
-    limit = _per_class_limit(name, scores, max_output)
-    indices, count = _padded(name, boxes, scores, idxs, iou_threshold, limit, limit)
-    return slice_axis(indices, 0, 0, count)
+    capacity = nodes.per_class_limit(name, scores, 0, max_output)
+    indices, count = _padded(name, boxes, scores, idxs, iou_threshold, max_output, capacity, None)
+    return op.Squeeze(slice_axis(indices, 1, 0, count), axes(0))
 
 
 @translates("ascend_ops::padded_nms", lowest_opset=12)
 def _padded_nms(
-    boxes: Value, scores: Value, idxs: Value, iou_threshold: float, max_output: Any
+    boxes: Value,
+    scores: Value,
+    idxs: Value,
+    iou_threshold: float,
+    max_output: Any,
+    score_threshold: float | None = None,
 ) -> tuple[Value, Value]:
-    name, capacity = "padded_nms", as_vector(max_output)
-    limit = _per_class_limit(name, scores, max_output)
-    indices, count = _padded(name, boxes, scores, idxs, iou_threshold, limit, capacity)
-    return indices, op.Squeeze(count, constant([0]))
+    settings = iou_threshold, max_output, as_vector(max_output), score_threshold
+    indices, count = _padded("padded_nms", boxes, scores, idxs, *settings)
+    if len(scores.shape) == 1:
+        return op.Squeeze(indices, axes(0)), op.Squeeze(count, axes(0))
+    return indices, count
 
 
 @translates("torchvision::nms", lowest_opset=12)
@@ -65,93 +67,63 @@ def _loaded(
     return op.Gather(rows, op.Squeeze(op.NonZero(op.Not(is_padding)), constant([0])))
 
 
-def _per_class_limit(name: str, scores: Value, max_output: Any) -> Value:
-    """CANN sizes the node's result by it, so there it must be a small constant."""
-    if not TARGET.get().cann:
-        total = shape_of(scores)
-        return total if max_output is None else op.Min(total, as_vector(max_output))
-    bounds = [n for n in (scores.shape[0], max_output) if isinstance(n, int)]
-    if min(bounds, default=math.inf) > _MOST_FOR_CANN or isinstance(max_output, ir.Value):
-        given = "a dynamic size" if isinstance(max_output, ir.Value) else max_output
-        raise ValueError(
-            f"{name}: max_output must be a constant of at most {_MOST_FOR_CANN} for CANN, "
-            f"got {given} for {scores.shape[0]} boxes"
-        )
-    return constant([min(bounds)])
-
-
 def _padded(
     name: str,
     boxes: Value,
     scores: Value,
     idxs: Value,
     iou_threshold: float,
-    limit: Value,
+    max_output: Any,
     capacity: Value,
+    score_threshold: float | None,
 ) -> tuple[Value, Value]:
-    """``capacity`` indices, padded with -1, and a [1] count."""
-    if boxes.dtype == DataType.DOUBLE:
-        raise TypeError(f"{name}: boxes must fit float32 for ONNX, got float64; use boxes.float()")
-    if iou_threshold < 0:
-        raise ValueError(f"{name}: iou_threshold must be 0 or more for ONNX, got {iou_threshold}")
-    # We compare with the threshold as a double. Rounding it down keeps every comparison's result.
-    threshold = np.float32(min(iou_threshold, 1))
-    if float(threshold) > iou_threshold:
-        threshold = np.nextafter(threshold, np.float32(0))
-
-    # Boxes go in sorted, and scored by rank: ties, and scores of any dtype, then keep our order.
-    total, order, zero = shape_of(scores), _best_first(scores), constant(0, DataType.FLOAT)
-    corners = op.Gather(cast(boxes, boxes.dtype, DataType.FLOAT), order)
-    # The node would flip an inverted box. Ours overlaps nothing, nor does one that is not finite.
-    corners = collapse_inverted(op.Where(finite_rows(corners, DataType.FLOAT), corners, zero))
-    countdown = op.Range(op.Squeeze(total, constant([0])), constant(0), constant(-1))
-    ranks = op.Unsqueeze(op.Cast(countdown, to=DataType.FLOAT), constant([0]))
-    selected = op.NonMaxSuppression(
-        op.Unsqueeze(corners, constant([0])),
-        op.Unsqueeze(ranks if idxs is None else _by_category(ranks, idxs, order), constant([0])),
-        limit,
-        constant(threshold, DataType.FLOAT),
-        zero,
-    )
-
-    # Only these nodes see a size that depends on the data. Unused places point past the boxes,
-    # and so do the rows of -1 with which CANN pads each class.
-    kept = op.Gather(selected, constant(2), axis=1)
-    kept = op.Where(op.Less(kept, constant(0)), total, kept)
-    unused = op.Expand(total, op.Add(op.Max(total, capacity), constant(1)))
-    places = op.ScatterElements(unused, kept, kept)
-    kept = op.TopK(places, capacity, largest=False)[0]
-    count = op.ReduceSum(op.Cast(op.Less(kept, total), to=DataType.INT64), constant([0]))
-    return op.Gather(op.Concat(order, constant([-1]), axis=0), kept), count
+    """[B, capacity] indices, padded with -1, and [B] counts. One image is a batch of one."""
+    nodes.check_exportable(name, boxes, iou_threshold, scores.shape[-1:])
+    axis = len(scores.shape) - 1
+    limit = nodes.per_class_limit(name, scores, axis, max_output)
+    keys, total = nodes.Keys(scores, score_threshold), shape_of(scores, [axis])
+    if axis == 0:
+        images = constant([1])
+        corners, values = op.Unsqueeze(boxes, axes(0)), op.Unsqueeze(keys.scores, axes(0))
+    else:
+        images, corners, values = shape_of(scores, [0]), boxes, keys.scores
+    if nodes.has_zero(*scores.shape, max_output):
+        return nodes.filled(-1, images, capacity), nodes.filled(0, images)
+    order = keys.best(values, total, total)
+    ranks = keys.ranks(values, order, total)
+    table = op.Unsqueeze(ranks, axes(1))
+    if idxs is not None:
+        table = _by_category(table, idxs, order, (images, total), scores.shape)
+    places = op.Expand(op.Unsqueeze(order, axes(1)), constant([1, 4, 1]))
+    columns = nodes.along(nodes.plain_columns(corners, boxes.dtype), places)
+    selected = nodes.select(columns, table, limit, iou_threshold)
+    left = op.Mul(ranks, nodes.marks(selected, images, None, total))
+    return nodes.survivors(left, order, images, total, capacity)
 
 
-def _best_first(scores: Value) -> Value:
-    """TopK is stable by definition, but does not say where NaN goes."""
-    total, dtype = shape_of(scores), compute_dtype(scores)
-    scores = cast(scores, scores.dtype, dtype)
-    is_nan = op.IsNaN(scores)
-    order = op.TopK(op.Where(is_nan, constant(math.inf, dtype), scores), total)[1]
-    return op.Gather(order, op.TopK(op.Gather(op.Cast(is_nan, to=DataType.FLOAT), order), total)[1])
-
-
-def _by_category(ranks: Value, idxs: Value, order: Value) -> Value:
-    """The [1, N] ranks spread over a row for each category, in which other boxes score 0."""
-    total = shape_of(idxs)
+def _by_category(
+    ranks: Value, idxs: Value, order: Value, sizes: tuple[Value, Value], shape: Any
+) -> Value:
+    """The [B, 1, N] ranks spread over a row for each category, in which other boxes have 0."""
+    images, total = sizes
     if idxs.dtype.is_floating_point():
         keys = cast(idxs, idxs.dtype, DataType.DOUBLE)
         keys = op.Where(op.IsNaN(keys), constant(np.finfo(float).max, DataType.DOUBLE), keys)
     else:
         keys = cast(idxs, idxs.dtype, DataType.INT64)
-    rising, places = op.TopK(op.Gather(keys, order), total, largest=False)
-    previous = op.Concat(slice_axis(rising, 0, 0, 1), slice_axis(rising, 0, 0, -1), axis=0)
+    keys = op.Gather(keys, order) if len(idxs.shape) == 1 else nodes.along(keys, order)
+    rising, places = op.TopK(keys, total, largest=False)
+    previous = op.Concat(slice_axis(rising, 1, 0, 1), slice_axis(rising, 1, 0, -1), axis=1)
     changes = op.Cast(op.Greater(rising, previous), to=DataType.INT64)
-    rows = op.ScatterElements(changes, places, op.CumSum(changes, constant(0)))
+    rows = op.ScatterElements(changes, places, op.CumSum(changes, constant(1)), axis=1)
 
-    if isinstance(boxes := idxs.shape[0], int):  # then so must the table's size be
-        height = constant([min(boxes, max(_MOST_SCORES // (boxes or 1), _FEWEST_CATEGORIES))])
+    if isinstance(boxes := shape[-1], int):  # then so must the table's size be
+        known = math.prod(size for size in shape if isinstance(size, int))
+        height = constant([min(boxes, max(_MOST_SCORES // (known or 1), _FEWEST_CATEGORIES))])
     else:
-        height = op.Add(op.ReduceSum(changes, constant([0])), constant(1))
-    table = op.Expand(constant(0, DataType.FLOAT), op.Concat(height, total, axis=0))
-    table = op.ScatterElements(table, op.Unsqueeze(rows, constant([0])), ranks)
+        counts = op.Concat(op.ReduceSum(changes, axes(1), keepdims=0), constant([0]), axis=0)
+        height = op.Add(op.ReduceMax(counts), constant(1))
+    table = nodes.filled(0, images, height, total, dtype=DataType.FLOAT)
+    table = op.ScatterElements(table, op.Unsqueeze(rows, axes(1)), ranks, axis=1)
     table.producer().name = f"batched_nms: too many categories for a static graph ({table.name})"
     return table

@@ -7,7 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ascend_ops.library import Operator, as_int, as_ints, check_tensor, fx_node, has_proxy, widened
+from ascend_ops.library import (
+    Operator,
+    as_int,
+    as_ints,
+    check_tensor,
+    cpu,
+    fx_node,
+    has_proxy,
+    widened,
+)
 from ascend_ops.library.precision import compute_dtype
 from ascend_ops.meta import paste_masks as rules
 from ascend_ops.shared.long_sums import add_at, sum_dtype
@@ -147,6 +156,19 @@ PASTE_MASKS_BACKWARD = Operator(
     backward_reference,
     refuses=_REFUSES,
 )
+
+PASTE_MASKS.reuses_memory = True
+
+
+@PASTE_MASKS.cpu_kernel
+def _on_cpu(out: Tensor, masks: Tensor, boxes: Tensor, padding: int) -> None:
+    cpu.kernels.paste_masks(cpu.width, out, masks, widened(boxes), padding)
+
+
+@PASTE_MASKS_BACKWARD.cpu_kernel
+def _backward_on_cpu(out: Tensor, grad: Tensor, boxes: Tensor, padding: int) -> None:
+    cpu.kernels.paste_masks_backward(cpu.width, out, grad, widened(boxes), padding)
+
 
 # Both are linear, and each is the other's transpose.
 PASTE_MASKS.derivatives(

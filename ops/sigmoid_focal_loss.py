@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ascend_ops.library import Operator, as_float, check_tensor, fx_node, has_proxy, widened
+from ascend_ops.library import Operator, as_float, check_tensor, cpu, fx_node, has_proxy, widened
 from ascend_ops.library.precision import compute_dtype
 from ascend_ops.meta import sigmoid_focal_loss as rules
 from ascend_ops.shared.ordered_sum import ORDERED_SUM
@@ -179,6 +179,48 @@ SIGMOID_FOCAL_LOSS_BACKWARD = Operator(
     refuses=_REFUSES,
 )
 SIGMOID_FOCAL_LOSS_BACKWARD.differentiate_as(gradient)
+SIGMOID_FOCAL_LOSS.reuses_memory = SIGMOID_FOCAL_LOSS_BACKWARD.reuses_memory = True
+
+
+def unexpanded(grad: Tensor) -> Tensor:
+    """0-d if it repeats one value, as the gradient of a later sum does."""
+    return grad.as_strided((), ()) if grad.numel() and not any(grad.stride()) else grad
+
+
+def _for_cpu(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """The kernels compute in `dtype`, and convert only between 16 bits and float32."""
+    fits = not tensor.is_floating_point() or compute_dtype(tensor.dtype) is dtype
+    return (tensor if fits else tensor.to(dtype)).contiguous()
+
+
+@SIGMOID_FOCAL_LOSS.cpu_kernel
+def _on_cpu(
+    out: Tensor, inputs: Tensor, targets: Tensor, alpha: float, gamma: float, reduction: str
+) -> None:
+    dtype = compute_dtype(out.dtype)
+    tensors = _for_cpu(inputs, dtype), _for_cpu(targets, dtype)
+    settings = *class_weights(alpha), gamma, reduction == "mean"
+    if not cpu.kernels.sigmoid_focal_loss(cpu.width, out, *tensors, *settings):
+        check_labels(inputs, targets)
+
+
+@SIGMOID_FOCAL_LOSS_BACKWARD.cpu_kernel
+def _backward_on_cpu(
+    out: Tensor,
+    grad: Tensor,
+    inputs: Tensor,
+    targets: Tensor,
+    alpha: float,
+    gamma: float,
+    of_targets: bool,
+) -> None:
+    dtype = compute_dtype(rules.loss_dtype(inputs, targets))
+    wide, *tensors = (_for_cpu(t, dtype) for t in (out, unexpanded(grad), inputs, targets))
+    settings = *class_weights(alpha), gamma, of_targets
+    if not cpu.kernels.sigmoid_focal_loss_backward(cpu.width, wide, *tensors, *settings):
+        check_labels(inputs, targets)
+    if wide is not out:
+        out.copy_(wide)
 
 
 def _backward(

@@ -20,6 +20,8 @@ from ascend_ops.onnx.export._nodes import (
 from ascend_ops.onnx.export._table import translates
 from ascend_ops.paste_masks import FARTHEST
 
+INT64 = DataType.INT64
+
 
 @translates("ascend_ops::paste_masks", lowest_opset=14)
 def _paste_masks(
@@ -48,7 +50,7 @@ def _pixel_bounds(masks: Value, boxes: Value, padding: int) -> tuple[Value, ...]
     low, high, half = (constant(value, real) for value in (-FARTHEST, FARTHEST, 0.5))
     boxes = op.Where(finite_rows(boxes, real), clamp(boxes, low, high), low)
     start, end = columns(boxes, 0, 1), columns(boxes, 2, 3)
-    width = op.Cast(shape_of(masks, [3]), to=real)
+    width = op.Cast(_scalar(shape_of(masks, [3])), to=real)
     growth = op.Div(op.Add(width, constant(2 * padding, real)), width)
     centre = op.Mul(op.Add(end, start), half)
     reach = op.Mul(op.Mul(op.Sub(end, start), half), growth)
@@ -68,9 +70,10 @@ def _resized(
 ) -> Value:
     """[count * size, K] to [count, pixels, K]."""
     zero, half, one = (constant(value, dtype) for value in (0, 0.5, 1))
-    cells = op.Sub(op.Cast(size, to=dtype), one)
+    cells = op.Sub(op.Cast(_scalar(size), to=dtype), one)
     final = op.Sub(cells, one)
-    pixel = op.Cast(_range(pixels), to=dtype)
+    # Adding zeros keeps it from becoming a float initializer, which would load as a weight.
+    pixel = op.Cast(op.Add(_range(pixels), op.Cast(op.Less(first, first), to=INT64)), to=dtype)
     step = op.Div(cells, op.Max(op.Add(op.Sub(last, first), one), one))
     position = clamp(op.Sub(op.Mul(step, op.Add(op.Sub(pixel, first), half)), half), zero, final)
     low = op.Floor(position)
@@ -80,11 +83,15 @@ def _resized(
     def at(cell: Value) -> Value:
         cell = op.Where(op.Less(pixel, first), cells, cell)
         cell = op.Where(op.Greater(pixel, last), cells, cell)
-        return op.Gather(table, op.Add(op.Cast(cell, to=DataType.INT64), starts))
+        return op.Gather(table, op.Add(op.Cast(cell, to=INT64), starts))
 
     high = op.Min(op.Add(low, one), final)
     return op.Add(op.Mul(at(low), op.Sub(one, share)), op.Mul(at(high), share))
 
 
 def _range(length: Value) -> Value:
-    return op.Range(constant(0), op.Squeeze(length, axes(0)), constant(1))
+    return op.Range(constant(0), _scalar(length), constant(1))
+
+
+def _scalar(vector: Value) -> Value:
+    return op.Squeeze(vector, axes(0))

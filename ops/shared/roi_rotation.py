@@ -31,12 +31,15 @@ def cosine_and_sine(degrees: Tensor) -> tuple[Tensor, Tensor]:
     return torch.where(quarters >= 2, -cosine, cosine), torch.where(quarters >= 2, -sine, sine)
 
 
+def series_coefficients(first_power: int, dtype: torch.dtype) -> list[float]:
+    """Of the cosine, or from power 1 of the sine, with the highest power first."""
+    return [(-1) ** k / math.factorial(2 * k + first_power) for k in range(_TERMS[dtype])][::-1]
+
+
 def _series(square: Tensor, first_power: int) -> Tensor:
-    *others, last = (
-        (-1) ** k / math.factorial(2 * k + first_power) for k in range(_TERMS[square.dtype])
-    )
-    total = torch.full_like(square, last)
-    for coefficient in reversed(others):
+    highest, *others = series_coefficients(first_power, square.dtype)
+    total = torch.full_like(square, highest)
+    for coefficient in others:
         total = total * square + coefficient
     return total
 

@@ -190,6 +190,8 @@ def of_magnitudes(oracle: Callable[..., Expected], factors: int = 1) -> Callable
 
 
 def _absolute(values: Any) -> Any:
+    if isinstance(values, (list, tuple)):
+        return list(map(_absolute, values))
     return abs(values.real) + 1j * abs(values.imag) if np.iscomplexobj(values) else abs(values)
 
 

@@ -1,10 +1,12 @@
-"""What the translations of roi_pool and roi_align share."""
+"""What the translations of the RoI poolings share."""
 
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ascend_ops.meta.roi import ROTATED
 from ascend_ops.onnx.export._nodes import (
+    END,
     DataType,
     Value,
     axes,
@@ -23,22 +25,36 @@ class Boxes(NamedTuple):
     """Boxes that a runtime can take. One with a bad coordinate or image index is all zeros."""
 
     images: Value  # [K, 1]
-    corners: Value  # [K, 4], in pixels of the feature map
+    corners: Value  # [K, 4], in pixels of the feature map; or [K, 5] for rotated boxes
     valid: Value  # [K, 1]
     nan_if_bad: Value  # [K, 1, 1, 1]: NaN for a bad box, and else 0
 
 
+def factors_of(boxes: Value, scale: Sequence[float]) -> list[float]:
+    """What brings each column after the image's index into pixels."""
+    height, width = scale
+    return [width, height] * 2 + [1.0] * (boxes.shape[1] == ROTATED)
+
+
 def safe_boxes(input: Value, boxes: Value, scale: Sequence[float], dtype: DataType) -> Boxes:
     """Images and corners come in ``dtype``, and ``nan_if_bad`` in the input's compute dtype."""
+    return chosen_boxes(input, boxes, constant(factors_of(boxes, scale), dtype), dtype, None)
+
+
+def chosen_boxes(
+    input: Value, boxes: Value, factors: Value, dtype: DataType, chosen: Value | None
+) -> Boxes:
+    """As `safe_boxes`, where those that the [K, 1] mask leaves out count as bad."""
     exact = compute_dtype(boxes)
     boxes = cast(boxes, boxes.dtype, exact)
-    images, corners = slice_axis(boxes, 1, 0, 1), cast(slice_axis(boxes, 1, 1, 5), exact, dtype)
+    images, corners = slice_axis(boxes, 1, 0, 1), cast(slice_axis(boxes, 1, 1, END), exact, dtype)
     last = op.Cast(op.Sub(shape_of(input, [0]), constant(1)), to=exact)
     nearest = clamp(op.Floor(images), constant(0, exact), last)
     valid = op.And(op.Equal(images, nearest), finite_rows(corners, dtype))
+    valid = valid if chosen is None else op.And(valid, chosen)
 
-    zero, (height, width) = constant(0, dtype), scale
-    corners = op.Mul(op.Where(valid, corners, zero), constant([width, height] * 2, dtype))
+    zero = constant(0, dtype)
+    corners = op.Mul(op.Where(valid, corners, zero), factors)
     nan_if_bad = op.Where(valid, *(constant(n, compute_dtype(input)) for n in (0, math.nan)))
     images = op.Where(valid, cast(images, exact, dtype), zero)
     return Boxes(images, corners, valid, op.Unsqueeze(nan_if_bad, axes(2, 3)))

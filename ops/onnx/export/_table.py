@@ -1,7 +1,7 @@
 """Collects the translations that the operators' files declare."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import torch
@@ -70,7 +70,8 @@ def _for_target(name: str, entry: _Entry, cann: bool) -> Callable[..., Any]:
             raise ValueError(
                 f"{name}: opset_version must be at most {_NEWEST_FOR_CANN} for CANN, got {opset}"
             )
-        token = TARGET.set(Target(opset, cann, args[0].graph))
+        first = args[0][0] if isinstance(args[0], Sequence) else args[0]
+        token = TARGET.set(Target(opset, cann, first.graph))
         try:
             return entry.translation(*args, **kwargs)
         finally:

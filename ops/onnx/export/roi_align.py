@@ -6,14 +6,11 @@ there the samples are gathered instead.
 
 from typing import Any
 
-import numpy as np
-
 from ascend_ops.onnx.export._nodes import (
     END,
     DataType,
     Value,
     cast,
-    clamp,
     collapse_inverted,
     columns,
     compute_dtype,
@@ -23,8 +20,8 @@ from ascend_ops.onnx.export._nodes import (
     shape_of,
     slice_axis,
 )
-from ascend_ops.onnx.export._pixels import OUTSIDE, PixelTable, Tap
-from ascend_ops.onnx.export._pooling import bins, safe_boxes
+from ascend_ops.onnx.export._pooling import Boxes, bins, safe_boxes
+from ascend_ops.onnx.export._samples import Maps, Sampling
 from ascend_ops.onnx.export._table import translates
 from ascend_ops.onnx.export._target import TARGET
 
@@ -40,11 +37,22 @@ def _roi_align(
     sampling_ratio: int,
     aligned: bool,
 ) -> Value:
-    dtype, (height, width) = compute_dtype(input), bins("roi_align", output_size)
-    images, corners, valid, nan_if_bad = safe_boxes(input, boxes, spatial_scale, dtype)
+    dtype, counts = compute_dtype(input), bins("roi_align", output_size)
+    safe = safe_boxes(input, boxes, spatial_scale, dtype)
     if TARGET.get().cann:
-        means = _gathered_means(input, images, corners, (height, width), sampling_ratio, aligned)
-        return cast(op.Add(means, nan_if_bad), dtype, input.dtype)
+        sampling = Sampling("roi_align", counts, sampling_ratio, aligned, dtype)
+        means = sampling.upright_means(Maps.of(input), safe)
+    else:
+        means = means_by_node(input, safe, counts, sampling_ratio, aligned)
+    return cast(means, dtype, input.dtype)
+
+
+def means_by_node(
+    input: Value, boxes: Boxes, counts: list[int], sampling_ratio: int, aligned: bool
+) -> Value:
+    """In the input's compute dtype."""
+    dtype, (height, width) = compute_dtype(input), counts
+    images, corners, valid, nan_if_bad = boxes
     if aligned and sampling_ratio <= 0:  # ONNX Runtime fails on a negative number of samples
         corners = collapse_inverted(corners)
     sides = op.Sub(columns(corners, 2, 3), columns(corners, 0, 1))
@@ -69,48 +77,7 @@ def _roi_align(
     )
     reads_first_pixel = op.Greater(slice_axis(both, 1, 0, 1), constant(0, dtype))
     missing = op.Where(reads_first_pixel, op.Gather(removed, images), nan_if_bad)
-    return cast(op.Add(slice_axis(both, 1, 1, END), missing), dtype, input.dtype)
-
-
-def _gathered_means(
-    input: Value, images: Value, corners: Value, counts: tuple[int, int], ratio: int, aligned: bool
-) -> Value:
-    if ratio <= 0:
-        raise ValueError(
-            f"roi_align: sampling_ratio must be positive for CANN, got {ratio}; its RoiAlign "
-            "miscounts adaptive samples, and leaves flat boxes unwritten"
-        )
-    dtype, sizes = compute_dtype(input), [shape_of(input, [dim]) for dim in range(4)]
-    # Samples are [K, PH, PW, ratio, ratio]. Each axis has two of the last four dimensions.
-    corners = op.Unsqueeze(op.Sub(corners, constant(aligned / 2, dtype)), constant([2, 3, 4]))
-    taps = []
-    for axis, count in enumerate(counts):
-        low, high = columns(corners, 1 - axis), columns(corners, 3 - axis)
-        length = op.Sub(high, low) if aligned else op.Max(op.Sub(high, low), constant(1, dtype))
-        length = op.Div(length, constant(count, dtype))
-        bin_numbers = np.arange(count).reshape(-1, *[1] * (3 - axis))
-        centers = (np.arange(ratio) + 0.5).reshape(-1, *[1] * (1 - axis))
-        start = op.Add(low, op.Mul(constant(bin_numbers, dtype), length))
-        offset = op.Div(op.Mul(constant(centers, dtype), length), constant(ratio, dtype))
-        taps.append(_taps(op.Add(start, offset), op.Cast(sizes[2 + axis], to=dtype), dtype))
-    table = PixelTable(cast(input, input.dtype, dtype), sizes)
-    samples = table.interpolate(op.Unsqueeze(images, constant([2, 3, 4])), *taps)
-    sums = op.ReduceSum(samples, constant([3, 4]), keepdims=0)
-    return op.Transpose(op.Div(sums, constant(ratio**2, dtype)), perm=[0, 3, 1, 2])
-
-
-def _taps(position: Value, size: Value, dtype: DataType) -> list[Tap]:
-    """Up to a pixel beyond the axis, a position reads the pixel at the edge."""
-    zero, one, outside = (constant(n, dtype) for n in (0, 1, OUTSIDE))
-    inside = op.Equal(clamp(position, constant(-1, dtype), size), position)  # NaN is not
-    last = op.Sub(size, one)
-    position = clamp(op.Where(inside, position, zero), zero, last)
-    below = op.Floor(position)
-    above, fraction = op.Min(op.Add(below, one), last), op.Sub(position, below)
-    return [
-        Tap(op.Where(inside, below, outside), op.Sub(one, fraction)),
-        Tap(op.Where(inside, above, outside), fraction),
-    ]
+    return op.Add(slice_axis(both, 1, 1, END), missing)
 
 
 def _without_first_pixel(input: Value) -> tuple[Value, Value]:

@@ -23,11 +23,17 @@ from ascend_ops.testing.table import (
 )
 
 
-def _unpack(boxes: Any, output_size: Any, scale: Any, real: type) -> tuple[Any, ...]:
-    if isinstance(boxes, list):
-        boxes = [(image, *box) for image, corners in enumerate(boxes) for box in corners]
+def joined(boxes: Any) -> np.ndarray:
+    """Per-image lists as one array, with the images' indices."""
+    if not isinstance(boxes, list):
+        return np.asarray(boxes)
+    parts = [np.insert(own.astype(float), 0, image, axis=1) for image, own in enumerate(boxes)]
+    return np.concatenate(parts) if parts else np.zeros((0, 5))
+
+
+def unpack(boxes: Any, output_size: Any, scale: Any, real: type) -> tuple[Any, ...]:
     bins = [int(count) for count in np.broadcast_to(output_size, 2)]
-    return np.array(boxes, real).reshape(-1, 5), bins, np.broadcast_to(scale, 2).astype(real)
+    return joined(boxes).astype(real), bins, np.broadcast_to(scale, 2).astype(real)
 
 
 def _pool_bins(low: float, high: float, bins: int, size: int) -> list[range]:
@@ -47,7 +53,7 @@ def _pool_bins(low: float, high: float, bins: int, size: int) -> list[range]:
 def _pool_oracle(
     input: np.ndarray, boxes: Any, output_size: Any, spatial_scale: Any = 1.0
 ) -> Expected:
-    boxes, bins, (scale_y, scale_x) = _unpack(boxes, output_size, spatial_scale, np.float32)
+    boxes, bins, (scale_y, scale_x) = unpack(boxes, output_size, spatial_scale, np.float32)
     _, channels, height, width = input.shape
     out, picks = np.zeros((len(boxes), channels, *bins)), []
     for k, (image, x1, y1, x2, y2) in enumerate(boxes):
@@ -91,7 +97,7 @@ def _align_weights(low: Any, high: Any, bins: int, size: int, ratio: int, aligne
     return weights
 
 
-def _align_oracle(
+def align_oracle(
     input: np.ndarray,
     boxes: Any,
     output_size: Any,
@@ -100,7 +106,7 @@ def _align_oracle(
     aligned: bool = False,
 ) -> Expected:
     real = np.float64 if input.dtype == np.float64 else np.float32
-    boxes, bins, (scale_y, scale_x) = _unpack(boxes, output_size, spatial_scale, real)
+    boxes, bins, (scale_y, scale_x) = unpack(boxes, output_size, spatial_scale, real)
     _, channels, height, width = input.shape
     out, linear, sampling = (
         np.full((len(boxes), channels, *bins), nan),
@@ -248,7 +254,7 @@ def _align_examples() -> Iterator[Call]:
         yield Call(call.name, *call.args, 3, aligned=True)
 
 
-def _workloads(*sampling: int) -> Iterator[Call]:
+def pooling_workloads(*sampling: int) -> Iterator[Call]:
     cases = {
         "small": ((1, 32, 20, 30), 16),
         "VGG": ((1, 512, 38, 63), 300),
@@ -273,16 +279,16 @@ ROI_POOL = Row(
     _pool_oracle,
     exact=True,
     examples=_pool_examples,
-    workloads=_workloads,
+    workloads=pooling_workloads,
     magnitudes=of_magnitudes(_pool_oracle),
 )
 ROI_ALIGN = Row(
     ascend_ops.roi_align,
     _align_samples,
     _align_bad_calls,
-    _align_oracle,
+    align_oracle,
     exact=False,
     examples=_align_examples,
-    workloads=lambda: _workloads(2),
-    magnitudes=of_magnitudes(_align_oracle),
+    workloads=lambda: pooling_workloads(2),
+    magnitudes=of_magnitudes(align_oracle),
 )

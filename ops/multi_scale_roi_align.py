@@ -14,9 +14,8 @@ from ascend_ops.meta.checks import INTEGERS, check_dtype
 from ascend_ops.meta.multi_scale_roi_align import per_level
 from ascend_ops.meta.roi import ROTATED, UPRIGHT, is_rotated
 from ascend_ops.shared.roi_align_modes import register_modes
-from ascend_ops.shared.roi_align_reference import pool, spread
+from ascend_ops.shared.roi_align_reference import boxes_by_level, pool, spread
 from ascend_ops.shared.roi_arguments import Boxes, as_bins, as_boxes, as_scale
-from ascend_ops.shared.roi_taps import image_indices, level_indices
 
 _OP = "multi_scale_roi_align"
 
@@ -116,8 +115,8 @@ class MultiScaleRoIAlign(torch.nn.Module):
         )
 
     def extra_repr(self) -> str:
-        names = "output_size", "spatial_scales", "sampling_ratio", "aligned"
-        names += "canonical_scale", "canonical_level"  # type: ignore[assignment]
+        names = ["output_size", "spatial_scales", "sampling_ratio", "aligned"]
+        names += ["canonical_scale", "canonical_level"]
         return ", ".join(f"{name}={getattr(self, name)}" for name in names)
 
 
@@ -169,7 +168,7 @@ def levels_by_area(boxes: Tensor, least_areas: Tensor) -> Tensor:
     """Areas are compared, so that no device's root or logarithm decides."""
     values = widened(boxes[:, 1:5])
     sides = values[:, 2:] if is_rotated(boxes) else values[:, 2:] - values[:, :2]
-    return (sides[:, :1] * sides[:, 1:] >= least_areas).sum(1)
+    return (sides[:, :1] * sides[:, 1:] >= least_areas).sum(1, dtype=torch.int32)
 
 
 def levels_reference(boxes: Tensor, least_areas: Sequence[float]) -> Tensor:
@@ -200,15 +199,13 @@ def _by_level(
 ) -> Iterator[tuple[Tensor, dict[str, Any]]]:
     """For each level, the indices of its boxes and the arguments of their pooling."""
     boxes, scales = boxes.cpu(), per_level(spatial_scales, 2)
-    image_indices(op, boxes, images)
-    levels = level_indices(op, levels, len(scales))
-    for level, scale in enumerate(scales):
-        members = (levels == level).nonzero().view(-1)
+    groups = boxes_by_level(op, images, boxes, levels, len(scales))
+    for members, scale in zip(groups, scales, strict=True):
         yield members, rest | {"boxes": boxes[members], "spatial_scale": scale}
 
 
 _SAMPLING = "float[] spatial_scales, int sampling_ratio, bool aligned"
-_REFUSES = {"torchair": "GE's RoiExtractor chooses the levels by a rule of its own"}
+_REFUSES = {"torchair": "no GE node is known to choose the levels and place the samples as we do"}
 ROI_LEVELS = Operator(
     "ascend_ops::roi_levels(Tensor boxes, float[] least_areas) -> Tensor",
     rules.roi_levels,

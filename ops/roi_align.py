@@ -10,7 +10,6 @@ from ascend_ops import meta
 from ascend_ops.library import Operator, cpu, fx_node, has_proxy
 from ascend_ops.library.arguments import Integers, Numbers, as_bool, as_int
 from ascend_ops.library.precision import widened
-from ascend_ops.library.routes import may_be_fused
 from ascend_ops.shared.roi_align_modes import register_modes
 from ascend_ops.shared.roi_align_reference import pool, spread
 from ascend_ops.shared.roi_arguments import (
@@ -148,15 +147,4 @@ def _backward_on_cpu(
     )
 
 
-def _with_boxes_on_the_host(boxes: Tensor, **arguments: Any) -> Any:
-    """The NPU's routes read them there, so autograd keeps the forward's copy for the backward."""
-    return ROI_ALIGN.op(boxes=boxes.detach().cpu(), **arguments)
-
-
-def will_read_boxes_on_host(boxes: Tensor) -> bool:
-    is_plain = boxes.device.type == "npu" and not hasattr(boxes, "device_mesh")
-    return is_plain and not may_be_fused(ROI_ALIGN)
-
-
-ROI_ALIGN.differentiate_as(_with_boxes_on_the_host, when=will_read_boxes_on_host)
 register_modes(ROI_ALIGN, ROI_ALIGN_BACKWARD)

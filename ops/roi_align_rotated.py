@@ -90,7 +90,7 @@ def backward_reference(grad: Tensor, channels_last: bool, **arguments: Any) -> T
 
 
 _SAMPLING = "float[] spatial_scale, int sampling_ratio, bool aligned"
-_REFUSES = {"torchair": "GE's RoiAlignRotated is not known to place its samples as we do"}
+_REFUSES = {"torchair": "no GE node is known to place a rotated box's samples as we do"}
 ROI_ALIGN_ROTATED = Operator(
     "ascend_ops::roi_align_rotated(Tensor input, Tensor boxes, SymInt[] output_size,"
     f" {_SAMPLING}) -> Tensor",

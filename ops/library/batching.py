@@ -71,6 +71,15 @@ def sample_by_sample(
     )
 
 
+def run_in_older_vmap(operator: Definition, call: Call) -> Any:
+    """`is_grads_batched` and `vectorize=True` use it, and its own loop refuses lists of tensors."""
+    level, size = private.older_vmap_level(tensors_in(call))
+    samples = map_tensors(lambda tensor: private.without_older_vmap(tensor, level, size), call)
+    signature = operator.signature
+    results = sample_by_sample(operator, size, signature.tensors, signature.named(samples))
+    return map_tensors(lambda result: private.with_older_vmap(result, level), results)
+
+
 def _batch_first(tensor: Tensor, dim: int | None, size: int) -> Tensor:
     return tensor.expand(size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
 

@@ -78,6 +78,7 @@ class Operator(Definition):
         self._implement("PrivateUse1", self._run_on_npu)
         self._implement("CompositeExplicitAutograd", self._run_reference)
         self._implement("FuncTorchBatched", lambda *call: self._vmap.run(call))
+        self._implement("Batched", lambda *call: batching.run_in_older_vmap(self, call))
         implement(self.op, self._autograd_kernel(), "Autograd", with_keyset=True)
         OPERATORS[self.op.name()] = self
 

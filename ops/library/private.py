@@ -78,6 +78,22 @@ def call_vmap_rule(rule: Callable[..., Any], op: Callable[..., Any], call: Seque
     return custom_function_call_vmap_helper(interpreter, rule, op, *call)
 
 
+def older_vmap_level(tensors: Sequence[torch.Tensor]) -> tuple[int, int]:
+    """The innermost level of the vmap behind `is_grads_batched` among these, and its size."""
+    batched = list(filter(torch._C._functorch.is_legacy_batchedtensor, tensors))
+    # A tensor without the level is expanded to the size given.
+    sizes = ((n, len(without_older_vmap(t, n, 0))) for n in range(63, -1, -1) for t in batched)
+    return next((level, size) for level, size in sizes if size)
+
+
+def without_older_vmap(tensor: torch.Tensor, level: int, size: int) -> torch.Tensor:
+    return torch._remove_batch_dim(tensor, level, size, 0)
+
+
+def with_older_vmap(tensor: torch.Tensor, level: int) -> torch.Tensor:
+    return torch._add_batch_dim(tensor, 0, level)
+
+
 def with_vmap() -> Any:
     """Lets a vmap rule use vmap, which torch turns off around it."""
     return torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.FuncTorchBatched, False)

@@ -8,9 +8,11 @@ from typing import Any
 from torch import Tensor
 
 from ascend_ops.library import Operator
+from ascend_ops.library.routes import may_be_fused
 from ascend_ops.shared.roi_align_reference import where_finite
 from ascend_ops.shared.roi_arguments import layout_of
 from ascend_ops.shared.roi_batching import register_vmap
+from ascend_ops.shared.roi_taps import places_on_host
 
 
 def register_modes(forward: Operator, backward: Operator) -> None:
@@ -44,6 +46,11 @@ def register_modes(forward: Operator, backward: Operator) -> None:
     def second_backward(grads: Any, places: list[Tensor], settings: Any, sizes: Any) -> Tensor:
         return linear_part(_with_zeros(grads, sizes) if sizes else grads, places, settings)
 
+    def with_places_on_host(**arguments: Any) -> Any:
+        """The NPU's routes read them there, so autograd keeps this copy for the backward."""
+        forward.rule(*(arguments[name] for name in forward.signature.names))
+        return forward.op(**arguments | places_on_host(*places_in(arguments)))
+
     forward.derivatives(
         [maps],
         save=save_for_transpose,
@@ -56,8 +63,16 @@ def register_modes(forward: Operator, backward: Operator) -> None:
         backward=second_backward,
         jvp=lambda tangent, _, grad, **rest: backward.op(tangent, **rest),
     )
+    forward.differentiate_as(
+        with_places_on_host, when=lambda boxes: will_read_boxes_on_host(forward, boxes)
+    )
     register_vmap(forward)
     register_vmap(backward)
+
+
+def will_read_boxes_on_host(operator: Operator, boxes: Tensor) -> bool:
+    is_plain = boxes.device.type == "npu" and not hasattr(boxes, "device_mesh")
+    return is_plain and not may_be_fused(operator)
 
 
 def _with_zeros(grads: list[Tensor | None], sizes: list[int]) -> list[Tensor]:

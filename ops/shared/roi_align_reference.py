@@ -20,6 +20,7 @@ from ascend_ops.shared.roi_taps import (
     finite_boxes,
     from_rows,
     image_indices,
+    level_indices,
     pair_taps,
 )
 
@@ -64,15 +65,33 @@ def _reads(
     bins: Sequence[int],
     **sampling: Any,
 ) -> tuple[Iterator[Reads], Tensor]:
-    """What the bins read, and how many samples each box's bins have."""
-    boxes = boxes.cpu()
-    images, dtype = image_indices(op, boxes, input_size[0]), compute_dtype(like.dtype)
-    if 0 in input_size:
-        return iter(()), like.new_ones((), dtype=dtype)
-    plan = rotated_reads if is_rotated(boxes) else _upright_reads
-    reads, samples = plan(boxes, images, input_size, bins, dtype, **sampling)
+    dtype = compute_dtype(like.dtype)
+    reads, samples = reads_on_host(op, boxes.cpu(), input_size, bins, dtype, **sampling)
     on_device = (Reads(*(field.to(like.device) for field in read)) for read in reads)
     return on_device, samples.to(like.device)[:, :, None, None]
+
+
+def reads_on_host(
+    op: str,
+    boxes: Tensor,
+    input_size: Sequence[int],
+    bins: Sequence[int],
+    dtype: torch.dtype,
+    **sampling: Any,
+) -> tuple[Iterator[Reads], Tensor]:
+    """What the bins read, and as [K, 1] how many samples each box's bins have."""
+    images = image_indices(op, boxes, input_size[0])
+    if 0 in input_size:
+        return iter(()), boxes.new_ones(len(boxes), 1, dtype=dtype)
+    plan = rotated_reads if is_rotated(boxes) else _upright_reads
+    return plan(boxes, images, input_size, bins, dtype, **sampling)
+
+
+def boxes_by_level(op: str, images: int, boxes: Tensor, levels: Tensor, count: int) -> list[Tensor]:
+    """The indices of each level's boxes, once all have been checked."""
+    image_indices(op, boxes, images)
+    levels = level_indices(op, levels, count)
+    return [(levels == level).nonzero().view(-1) for level in range(count)]
 
 
 def _upright_reads(

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ascend_ops.library.precision import widened
+
 _CHUNK_ELEMENTS = 2**22
 
 
@@ -52,6 +54,18 @@ def level_indices(op: str, levels: Tensor, count: int) -> Tensor:
             f"got {int(levels[box])}"
         )
     return levels
+
+
+def places_on_host(boxes: Tensor, levels: Tensor | None = None) -> dict[str, Tensor]:
+    """Both by name, after one wait for the device."""
+    boxes = boxes.detach()
+    if levels is None:
+        return {"boxes": boxes.cpu()}
+    if boxes.is_cpu or levels.is_cpu:
+        return {"boxes": boxes.cpu(), "levels": levels.cpu()}
+    boxes = widened(boxes)
+    both = torch.cat([boxes, levels[:, None].to(boxes.dtype)], dim=1).cpu()
+    return {"boxes": both[:, :-1], "levels": both[:, -1].long()}
 
 
 def enumerate_counts(counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -6,10 +6,14 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from ascend_ops import meta
+from ascend_ops.meta.multi_scale_roi_align import per_level
+from ascend_ops.meta.roi import is_rotated
+from ascend_ops.multi_scale_roi_align import MULTI_SCALE_ROI_ALIGN, MULTI_SCALE_ROI_ALIGN_BACKWARD
 from ascend_ops.multiclass_nms import MULTICLASS_NMS
 from ascend_ops.nms import NMS, PADDED_NMS
 from ascend_ops.nms_rotated import NMS_ROTATED
 from ascend_ops.roi_align import ROI_ALIGN, ROI_ALIGN_BACKWARD
+from ascend_ops.roi_align_rotated import ROI_ALIGN_ROTATED, ROI_ALIGN_ROTATED_BACKWARD
 from ascend_ops.roi_pool import ROI_POOL, ROI_POOL_BACKWARD, ROI_POOL_WITH_ARGMAX
 from ascend_ops.tuning.kinds import work_of
 from ascend_ops.var_mean import VAR_MEAN
@@ -21,6 +25,7 @@ def _pooling(map_size: Sequence[int], boxes: Tensor, bins: Sequence[int]) -> tup
 
 
 @work_of(ROI_ALIGN)
+@work_of(ROI_ALIGN_ROTATED)
 @work_of(ROI_POOL)
 @work_of(ROI_POOL_WITH_ARGMAX)
 def _forward(input: Tensor, boxes: Tensor, output_size: Sequence[int]) -> tuple[int, ...]:
@@ -28,9 +33,29 @@ def _forward(input: Tensor, boxes: Tensor, output_size: Sequence[int]) -> tuple[
 
 
 @work_of(ROI_ALIGN_BACKWARD)
+@work_of(ROI_ALIGN_ROTATED_BACKWARD)
 @work_of(ROI_POOL_BACKWARD)
 def _backward(grad: Tensor, boxes: Tensor, input_size: Sequence[int]) -> tuple[int, ...]:
     return _pooling(input_size, boxes, grad.shape[2:])
+
+
+def _pyramid(sizes: Sequence[Sequence[int]], boxes: Tensor, bins: Sequence[int]) -> tuple[int, ...]:
+    """The last measure keeps rotated boxes far from upright ones."""
+    count, channels, _, bin_count = _pooling(sizes[0], boxes, bins)
+    pixels = sum(images * height * width for images, _, height, width in sizes)
+    return count, channels, pixels, bin_count, 2**20 * is_rotated(boxes)
+
+
+@work_of(MULTI_SCALE_ROI_ALIGN)
+def _pyramid_forward(
+    features: Sequence[Tensor], boxes: Tensor, output_size: Sequence[int]
+) -> tuple[int, ...]:
+    return _pyramid([each.shape for each in features], boxes, output_size)
+
+
+@work_of(MULTI_SCALE_ROI_ALIGN_BACKWARD)
+def _pyramid_backward(grad: Tensor, boxes: Tensor, input_sizes: Sequence[int]) -> tuple[int, ...]:
+    return _pyramid(per_level(input_sizes, 4), boxes, grad.shape[2:])
 
 
 @work_of(NMS)

@@ -20,6 +20,7 @@ REGISTERED = {
     *("Max", "Min", "Mul", "NonMaxSuppression", "NonZero", "Not", "Pad", "Range", "ReduceMax"),
     *("ReduceProd", "ReduceSum", "Reshape", "ScatterElements", "Shape", "Sign", "Slice", "Split"),
     *("Squeeze", "Sub", "TopK", "Transpose", "Unsqueeze", "Where", "Exp", "Log", "Pow"),
+    *("Mod", "Round"),
 }
 
 

@@ -9,7 +9,8 @@ from torch import Tensor
 from ascend_ops.library import private
 from ascend_ops.patches.torchvision._patch import PATCH, replaces
 from ascend_ops.patches.torchvision._pooling import autocast_on_npu, exceeds_our_limits, run
-from ascend_ops.roi_align import ROI_ALIGN, ROI_ALIGN_BACKWARD, will_read_boxes_on_host
+from ascend_ops.roi_align import ROI_ALIGN, ROI_ALIGN_BACKWARD
+from ascend_ops.shared.roi_align_modes import will_read_boxes_on_host
 
 
 @replaces("roi_align")
@@ -37,7 +38,8 @@ def _save_boxes_on_the_host(undo: ExitStack) -> None:
     @private.never_trace
     def kernel(keys: Any, input: Tensor, rois: Tensor, *args: Any) -> Any:
         trains = input.requires_grad and torch.is_grad_enabled() and not input.is_cpu
-        if trains and will_read_boxes_on_host(rois) and not torch.compiler.is_exporting():
+        on_host = trains and will_read_boxes_on_host(ROI_ALIGN, rois)
+        if on_host and not torch.compiler.is_exporting():
             rois = rois.detach().cpu()
         return theirs.call_boxed(keys, input, rois, *args)
 

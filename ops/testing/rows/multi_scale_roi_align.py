@@ -86,7 +86,9 @@ def _samples() -> Iterator[Call]:
     squares = torch.nn.functional.pad(sides[:, None].expand(-1, 2), (3, 0))
     yield call("at and just below the thresholds", small, squares)
     yield call("another canonical scale", small, boxes, canonical_scale=56.0, canonical_level=5)
-    yield Call("the default rule", small, boxes / 4, 2, [1 / 8, 1 / 16, 1 / 32])
+    yield Call(
+        "the default rule", small, boxes / torch.tensor([1, 4, 4, 4, 4]), 2, [1 / 8, 1 / 16, 1 / 32]
+    )
     yield Call("pairs of scales", small, boxes, 2, [(s, s / 2) for s in _SCALES], **_RULE)
     yield Call("equal scales", small[:2], boxes, 2, [1 / 64] * 2, **_RULE)
     yield Call("NumPy numbers", small, boxes, np.int64(2), np.array(_SCALES), np.int32(2))
@@ -118,7 +120,7 @@ def _bad_calls() -> Iterator[BadCall]:
         yield bad(f"level {level}", IndexError, said, levels=torch.tensor([level]))
     yield bad("float levels", TypeError, "levels .*float32", levels=torch.zeros(1))
     yield bad("two levels", ValueError, r"levels .*got \[2\]", levels=torch.tensor([0, 0]))
-    yield bad("a tensor of features", TypeError, "features .*got Tensor", features=x)
+    yield bad("an array of features", TypeError, "features .*got ndarray", features=x.numpy())
     yield bad("no features", ValueError, "features .*got none", features=[])
     yield bad("None as a level", TypeError, r"features\[1\] .*NoneType", features=[x, None])
     yield bad("two dtypes", TypeError, r"features\[1\] .*float16", features=[x, y.half()])

@@ -10,6 +10,7 @@ from ascend_ops import onnx as onnx
 from ascend_ops.box_iou_rotated import box_iou_rotated
 from ascend_ops.complex import complex
 from ascend_ops.deform_conv2d import DeformConv2d, deform_conv2d
+from ascend_ops.detectors import static_detector
 from ascend_ops.library.blocks import empty_cache
 from ascend_ops.library.deferred import import_after
 from ascend_ops.ms_deform_attn import ms_deform_attn
@@ -63,6 +64,7 @@ __all__ = [
     "roi_pool",
     "sigmoid_focal_loss",
     "soft_nms",
+    "static_detector",
     "unpatch_complex",
     "unpatch_mmcv",
     "unpatch_torchvision",

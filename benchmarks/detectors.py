@@ -1,24 +1,33 @@
-"""torchvision's whole detectors, with and without patch_torchvision."""
+"""torchvision's whole detectors, as they are, with patch_torchvision, and as static_detector."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import torch
+from detector_models import set_threshold, threshold_for, untrained
 from inputs import random_boxes
 from measure import Case
 from torch import Tensor
-from torchvision.models import detection
 
 import ascend_ops
 
 HEIGHT, WIDTH = 800, 1216
 OBJECTS = 8
 CLASSES = 3  # so few that an untrained head's scores pass the usual threshold
+FEW = 10
+TARGET = {"stock": 5.0}
+LAYERS = (
+    *("transform", "backbone", "head", "rpn.head"),
+    *(f"roi_heads.{a}_{b}" for a in ("box", "mask", "keypoint") for b in ("head", "predictor")),
+)
 
 
 def detector_case(name: str, training: bool) -> Case:
     """One image through a model with random weights and its full counts of boxes."""
-    model = getattr(detection, name)(weights_backbone=None, num_classes=CLASSES)
     image = torch.rand(3, HEIGHT, WIDTH)
-    fit_batch_norm(model, image)
-    model.train(training)
+    model = untrained(name, image[None], num_classes=CLASSES).train(training)
     target = {
         "boxes": random_boxes(OBJECTS, HEIGHT, WIDTH, (32, 512)),
         "labels": torch.randint(1, CLASSES, (OBJECTS,)),
@@ -35,22 +44,65 @@ def detector_case(name: str, training: bool) -> Case:
         losses.sum().backward()
         return losses.detach()
 
-    def patched_step() -> Tensor:
+    mode = "training step" if training else "inference"
+    return Case(name, mode, while_patched(step), {"unpatched": step}, tolerance=1e-3)
+
+
+def static_cases(name: str) -> Iterator[Case]:
+    """The whole model, and then its pooling and post-processing alone."""
+    images = (
+        torch.rand(1, 3, 480, 640) if name.startswith("ssd") else torch.rand(1, 3, HEIGHT, WIDTH)
+    )
+    model = untrained(name, images)
+    static: Any = ascend_ops.static_detector(model, images.shape[2:])
+    set_threshold(model, 0.001)
+    with torch.no_grad():
+        scores = static(images)["scores"][0]
+        features = model.backbone(model.transform(images)[0].tensors)
+
+    def case(label: str, run: Callable[[], Any], targets: dict[str, float]) -> Case:
+        @torch.no_grad()
+        def ours() -> Tensor:
+            found = run()
+            return found["scores"][0, : found["count"][0]]
+
+        @torch.no_grad()
+        def stock() -> Tensor:
+            return model(images)[0]["scores"]
+
+        peers = {"stock": stock, "patched": while_patched(stock)}
+        return Case(name, label, ours, peers, {}, targets, tolerance=1e-3, must_win=bool(targets))
+
+    counts = FEW, len(scores) - 1
+    for count in counts:
+        set_threshold(model, threshold_for(count, scores))
+        yield case(f"{count} found, whole", partial(static, images), {})
+    for path in LAYERS:
+        with suppress(AttributeError):  # no model has all of them
+            remember_results(model.get_submodule(path))
+    for count in counts:
+        set_threshold(model, threshold_for(count, scores))
+        yield case(f"{count} found, without its layers", partial(static.detect, features), TARGET)
+
+
+def remember_results(layer: torch.nn.Module) -> None:
+    """From its second call with so many images or boxes, the layer costs nothing."""
+    forward, results = layer.forward, {}
+
+    def replay(x: Any, *rest: Any) -> Any:
+        if len(x) not in results:
+            results[len(x)] = forward(x, *rest)
+        return results[len(x)]
+
+    layer.forward = replay
+
+
+def while_patched(function: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    def run() -> Tensor:
         ascend_ops.patch_torchvision()
         try:
-            return step()
+            return function()
         finally:
             ascend_ops.unpatch_torchvision()
 
-    mode = "training step" if training else "inference"
-    return Case(name, mode, patched_step, {"unpatched": step}, tolerance=1e-3)
-
-
-def fit_batch_norm(model: torch.nn.Module, image: Tensor) -> None:
-    # With no trained weights, activations stay in range only if batch norm learns their scale.
-    for module in model.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.momentum = 1.0
-    with torch.no_grad():
-        images, _ = model.get_submodule("transform")([image])
-        model.get_submodule("backbone")(images.tensors)
+    return run

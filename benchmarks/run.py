@@ -19,7 +19,17 @@ from ascend_ops.library import cpu
 CALL_OVERHEAD = 15e-6  # the most that any call may take over its peer's time
 MOST_GROWTH = 12  # of time and memory, for ten times the work
 LIBRARIES = ("torch", "torchvision", "onnxruntime", "openvino")
-SECTIONS = ("headline", "tiny", "cliffs", "interfaces", "one-thread", "growth", "detector", "onnx")
+SECTIONS = (
+    "headline",
+    "tiny",
+    "cliffs",
+    "interfaces",
+    "one-thread",
+    "growth",
+    "detector",
+    "static",
+    "onnx",
+)
 
 
 def main() -> None:

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from detectors import detector_case
+from detector_models import MODELS
+from detectors import detector_case, static_cases
 from interfaces import interface_cases
 from measure import Case
 from onnx_files import onnx_cases
@@ -36,6 +37,11 @@ def detector(files: Sequence[str]) -> Iterator[Case]:
         yield detector_case(model, training=False)
         yield detector_case(model, training=True)
     yield from _gathered("detector", files)
+
+
+def static(_files: Sequence[str]) -> Iterator[Case]:
+    """static_detector, beside the model as it is and patched."""
+    return (case for name in MODELS for case in static_cases(name))
 
 
 def onnx(_files: Sequence[str]) -> Iterator[Case]:

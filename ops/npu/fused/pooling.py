@@ -2,24 +2,32 @@
 
 import math
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ascend_ops.library import Operator
+from ascend_ops.meta.multi_scale_roi_align import per_level
+from ascend_ops.meta.roi import is_rotated
+from ascend_ops.multi_scale_roi_align import MULTI_SCALE_ROI_ALIGN, MULTI_SCALE_ROI_ALIGN_BACKWARD
 from ascend_ops.npu.fused import channels_last
-from ascend_ops.npu.fused.channels_last import Regions, with_strides
+from ascend_ops.npu.fused.channels_last import with_strides
 from ascend_ops.npu.fused.launch import core_count, fused_route, launch, unspecialized
+from ascend_ops.npu.fused.pyramid import MOST_LEVELS, Regions, pyramid_of
 from ascend_ops.npu.transfers import upload
 from ascend_ops.roi_align import ROI_ALIGN, ROI_ALIGN_BACKWARD
+from ascend_ops.roi_align_rotated import ROI_ALIGN_ROTATED, ROI_ALIGN_ROTATED_BACKWARD
 from ascend_ops.roi_pool import ROI_POOL, ROI_POOL_BACKWARD, ROI_POOL_WITH_ARGMAX
-from ascend_ops.shared.roi_taps import image_indices
+from ascend_ops.shared.roi_taps import image_indices, level_indices
 
 # The constants of each variant of a kernel, by the channels that a program then holds.
 Tiles = dict[int, dict[str, int]]
 _WINDOWS: Tiles = {256: {"ROWS": 8}, 128: {"ROWS": 16}, 64: {"ROWS": 16}}
 _WINDOWS_WITH_ARGMAX: Tiles = {128: {"ROWS": 8}, 64: {"ROWS": 16}}
 _PATCHES: Tiles = {256: {"COLUMNS": 4}, 128: {"COLUMNS": 4}, 64: {"COLUMNS": 8}}
+_TAPS: Tiles = {256: {}, 64: {}}
 _FIXED_COST = 48  # of a block of channels, in channels
 _MOST_BIN_ROWS = 16  # of an item
 _MOST = 2**30  # pixels, and items of a launch: the kernels count them in 32 bits
@@ -41,6 +49,26 @@ def _declines_backward(grad: Tensor, boxes: Tensor, input_size: Sequence[int]) -
     return _too_large(input_size, boxes, grad.shape[2:])
 
 
+def _declines_pyramid_of(
+    sizes: Sequence[Sequence[int]], boxes: Tensor, bins: Sequence[int]
+) -> str | None:
+    if len(sizes) > MOST_LEVELS:
+        return f"it takes at most {MOST_LEVELS} feature maps, got {len(sizes)}"
+    return _too_large(max(sizes, key=math.prod), boxes, bins)
+
+
+def _declines_pyramid(
+    features: Sequence[Tensor], boxes: Tensor, output_size: Sequence[int]
+) -> str | None:
+    return _declines_pyramid_of([each.shape for each in features], boxes, output_size)
+
+
+def _declines_pyramid_backward(
+    grad: Tensor, boxes: Tensor, input_sizes: Sequence[int]
+) -> str | None:
+    return _declines_pyramid_of(per_level(input_sizes, 4), boxes, grad.shape[2:])
+
+
 def _declines_pool_backward(spatial_scale: Any, **rest: Any) -> str | None:
     if spatial_scale is None:
         return "it needs spatial_scale to find each bin's pixels"
@@ -52,7 +80,7 @@ def _pool(out: Tensor, input: Tensor, boxes: Tensor, spatial_scale: Sequence[flo
     from ascend_ops.npu.fused.kernels.roi_pool import forward
 
     regions = _regions("roi_pool", boxes, spatial_scale, input)
-    _forward(forward, _WINDOWS, [out], input, regions, None, None)
+    _forward(forward, _WINDOWS, [out], [input], regions, None, None)
 
 
 @fused_route(ROI_POOL_WITH_ARGMAX, declines=_declines)
@@ -62,7 +90,7 @@ def _pool_with_argmax(
     from ascend_ops.npu.fused.kernels.roi_pool import forward
 
     regions = _regions("roi_pool", boxes, spatial_scale, input)
-    _forward(forward, _WINDOWS_WITH_ARGMAX, outs, input, regions)
+    _forward(forward, _WINDOWS_WITH_ARGMAX, outs, [input], regions)
 
 
 @fused_route(ROI_POOL_BACKWARD, declines=_declines_pool_backward)
@@ -72,95 +100,162 @@ def _pool_backward(
     from ascend_ops.npu.fused.kernels.roi_pool import backward
 
     regions = _regions("roi_pool_backward", boxes, spatial_scale, out)
-    _backward(backward, _PATCHES, out, [grad, argmax], regions)
+    _backward(backward, _PATCHES, [out], [grad, argmax], regions)
 
 
-@fused_route(ROI_ALIGN, declines=_declines)
-def _align(
+def _fuse_alignment(name: str, forward: Operator, backward: Operator) -> None:
+    @fused_route(forward, declines=_declines)
+    def align(
+        out: Tensor,
+        input: Tensor,
+        boxes: Tensor,
+        spatial_scale: Sequence[float],
+        sampling_ratio: int,
+        aligned: bool,
+    ) -> None:
+        _align(out, [input], _regions(name, boxes, spatial_scale, input), sampling_ratio, aligned)
+
+    @fused_route(backward, declines=_declines_backward)
+    def spread(
+        out: Tensor,
+        grad: Tensor,
+        boxes: Tensor,
+        spatial_scale: Sequence[float],
+        sampling_ratio: int,
+        aligned: bool,
+    ) -> None:
+        regions = _regions(f"{name}_backward", boxes, spatial_scale, out)
+        _align_backward([out], grad, regions, sampling_ratio, aligned)
+
+
+_fuse_alignment("roi_align", ROI_ALIGN, ROI_ALIGN_BACKWARD)
+_fuse_alignment("roi_align_rotated", ROI_ALIGN_ROTATED, ROI_ALIGN_ROTATED_BACKWARD)
+
+
+@fused_route(MULTI_SCALE_ROI_ALIGN, declines=_declines_pyramid)
+def _align_in_pyramid(
     out: Tensor,
-    input: Tensor,
+    features: Sequence[Tensor],
     boxes: Tensor,
-    spatial_scale: Sequence[float],
+    levels: Tensor,
+    spatial_scales: Sequence[float],
     sampling_ratio: int,
     aligned: bool,
 ) -> None:
-    from ascend_ops.npu.fused.kernels.roi_align import forward
-
-    regions = _regions("roi_align", boxes, spatial_scale, input)
-    _forward(forward, _WINDOWS, [out], input, regions, max(sampling_ratio, 0), int(aligned))
+    regions = _regions("multi_scale_roi_align", boxes, spatial_scales, features[0], levels)
+    _align(out, features, regions, sampling_ratio, aligned)
 
 
-@fused_route(ROI_ALIGN_BACKWARD, declines=_declines_backward)
-def _align_backward(
-    out: Tensor,
+@fused_route(MULTI_SCALE_ROI_ALIGN_BACKWARD, declines=_declines_pyramid_backward)
+def _align_in_pyramid_backward(
+    outs: Sequence[Tensor],
     grad: Tensor,
     boxes: Tensor,
-    spatial_scale: Sequence[float],
+    levels: Tensor,
+    spatial_scales: Sequence[float],
     sampling_ratio: int,
     aligned: bool,
 ) -> None:
-    from ascend_ops.npu.fused.kernels.roi_align import backward
-
-    regions = _regions("roi_align_backward", boxes, spatial_scale, out)
-    _backward(backward, _WINDOWS, out, [grad], regions, max(sampling_ratio, 0), int(aligned))
+    regions = _regions("multi_scale_roi_align_backward", boxes, spatial_scales, outs[0], levels)
+    _align_backward(outs, grad, regions, sampling_ratio, aligned)
 
 
-def _regions(op: str, boxes: Tensor, scale: Sequence[float], feature_map: Tensor) -> Regions:
-    """A kernel cannot raise, so a bad image index is an error only in boxes on the host."""
+def _align(
+    out: Tensor, maps: Sequence[Tensor], regions: Regions, ratio: int, aligned: bool
+) -> None:
+    kernels, tiles = _alignment_kernels(regions)
+    _forward(kernels.forward, tiles, [out], maps, regions, max(ratio, 0), int(aligned))
+
+
+def _align_backward(
+    outs: Sequence[Tensor], grad: Tensor, regions: Regions, ratio: int, aligned: bool
+) -> None:
+    kernels, tiles = _alignment_kernels(regions)
+    _backward(kernels.backward, tiles, outs, [grad], regions, max(ratio, 0), int(aligned))
+
+
+def _alignment_kernels(regions: Regions) -> tuple[ModuleType, Tiles]:
+    from ascend_ops.npu.fused.kernels import roi_align, roi_align_rotated
+
+    return (roi_align_rotated, _TAPS) if is_rotated(regions.boxes) else (roi_align, _WINDOWS)
+
+
+def _regions(
+    op: str,
+    boxes: Tensor,
+    scales: Sequence[float],
+    feature_map: Tensor,
+    levels: Tensor | None = None,
+) -> Regions:
+    """A kernel cannot raise, so a bad image index or level is an error only on the host."""
     if boxes.is_cpu:
         image_indices(op, boxes, len(feature_map))
-    return Regions(upload(boxes.float().contiguous(), feature_map), scale)
+    if levels is not None:
+        if levels.is_cpu:
+            level_indices(op, levels, len(scales) // 2)
+        levels = upload(levels.contiguous(), feature_map)
+    return Regions(upload(boxes.float().contiguous(), feature_map), scales, levels)
 
 
 def _forward(
-    kernel: Any, tiles: Tiles, outs: Sequence[Tensor], input: Tensor, regions: Regions, *own: Any
+    kernel: Any,
+    tiles: Tiles,
+    outs: Sequence[Tensor],
+    maps: Sequence[Tensor],
+    regions: Regions,
+    *own: Any,
 ) -> None:
-    def pool(targets: list[Tensor], source: Tensor) -> None:
-        source = channels_last.readable(source, regions)
+    def pool(targets: list[Tensor], sources: list[Tensor]) -> None:
+        sources = channels_last.readable_maps(sources, regions)
         results = [channels_last.writable(target) for target in targets]
-        tile = _tile(tiles, source.shape[1])
-        items, sizes = _items(source, results[0], tile, core_count(source.device))
+        tile = _tile(tiles, sources[0].shape[1])
+        items, sizes = _items(sources[0], results[0], tile)
         launch(
             kernel,
             items,
-            *(*with_strides(results[0]), *with_strides(source), regions.boxes, items, sizes),
-            *(*regions.scale, *(with_strides(results[1]) if results[1:] else own)),
+            *(*with_strides(results[0]), pyramid_of(sources, regions.scales), *regions.arguments()),
+            *(items, sizes, *(with_strides(results[1]) if results[1:] else own)),
             **tile,
         )
         for target, result in zip(targets, results, strict=True):
             channels_last.write_back(target, result)
 
-    if len(regions.boxes) > 0:
-        for part in channels_last.channel_parts([input, *outs]):
-            pool([out[:, part] for out in outs], input[:, part])
+    if outs[0].numel() > 0:
+        for part in channels_last.channel_parts([*maps, *outs]):
+            pool([out[:, part] for out in outs], [each[:, part] for each in maps])
 
 
 def _backward(
-    kernel: Any, tiles: Tiles, out: Tensor, grads: Sequence[Tensor], regions: Regions, *own: Any
+    kernel: Any,
+    tiles: Tiles,
+    outs: Sequence[Tensor],
+    grads: Sequence[Tensor],
+    regions: Regions,
+    *own: Any,
 ) -> None:
     """`grads` are the gradient of the bins and, for roi_pool, their argmax."""
 
-    def spread(target: Tensor, sources: list[Tensor]) -> None:
+    def spread(targets: list[Tensor], sources: list[Tensor]) -> None:
         sources = [channels_last.readable(source) for source in sources]
-        sums = channels_last.zero_sums(target, regions)
-        tile = _tile(tiles, sums.shape[1])
-        items, sizes = _items(sums, sources[0], tile, core_count(sums.device))
-        teams, team, band_rows = _teams(sums, items, tile)
+        sums = channels_last.zero_sums(targets, regions)
+        tile = _tile(tiles, sums[0].shape[1])
+        items, sizes = _items(sums[0], sources[0], tile)
+        teams, team = _teams(sums[0], items, tile)
         launch(
             kernel,
             teams * team,
-            *(*with_strides(sums), *with_strides(sources[0]), regions.boxes, items, sizes),
-            *(*regions.scale, team, band_rows),
-            *(with_strides(sources[1]) if sources[1:] else own),
+            *(*with_strides(sources[0]), pyramid_of(sums, regions.scales), *regions.arguments()),
+            *(items, sizes, team, *(with_strides(sources[1]) if sources[1:] else own)),
             **tile,
         )
-        channels_last.write_back_sums(target, sums, regions)
+        channels_last.write_back_sums(targets, sums, regions)
 
     if len(regions.boxes) == 0:
-        out.zero_()
-    elif out.numel() > 0:
-        for part in channels_last.channel_parts(grads, out):
-            spread(out[:, part], [grad[:, part] for grad in grads])
+        for out in outs:
+            out.zero_()
+    elif any(out.numel() > 0 for out in outs):
+        for part in channels_last.channel_parts(grads, outs):
+            spread([out[:, part] for out in outs], [grad[:, part] for grad in grads])
 
 
 def _tile(tiles: Tiles, channels: int) -> dict[str, int]:
@@ -168,27 +263,23 @@ def _tile(tiles: Tiles, channels: int) -> dict[str, int]:
     return {**tiles[depth], "CHANNELS": depth}
 
 
-def _items(
-    feature_map: Tensor, bins: Tensor, tile: dict[str, int], cores: int
-) -> tuple[int, tuple[int, ...]]:
+def _items(feature_map: Tensor, bins: Tensor, tile: dict[str, int]) -> tuple[int, tuple[int, ...]]:
     """Their count, and the kernels' `sizes`. Few boxes are cut into rows, to occupy every core."""
     from ascend_ops.npu.fused.kernels.pooling import BINS
 
-    images, channels, height, width = feature_map.shape
-    boxes, _, high, wide = bins.shape
+    boxes, channels, high, wide = bins.shape
     strips = boxes * math.ceil(wide / BINS.value) * math.ceil(channels / tile["CHANNELS"])
-    rows = math.ceil(high / max(2 * cores // strips, math.ceil(high / _MOST_BIN_ROWS)))
-    sizes = images, height, width, channels, high, wide, rows
+    parts = max(2 * core_count(bins.device) // strips, math.ceil(high / _MOST_BIN_ROWS))
+    rows = math.ceil(high / parts)
+    sizes = len(feature_map), channels, high, wide, rows
     return strips * math.ceil(high / rows), unspecialized(sizes)
 
 
-def _teams(sums: Tensor, items: int, tile: dict[str, int]) -> tuple[int, int, int]:
-    """How many teams, of how many programs, with how many rows each: see the kernels' `band_of`."""
-    images, channels, height, _ = sums.shape
-    cores, rows = core_count(sums.device), images * height
+def _teams(sums: Tensor, items: int, tile: dict[str, int]) -> tuple[int, int]:
+    """How many teams, and of how many programs: see the kernels' `band_of`."""
+    cores = core_count(sums.device)
     if not torch.are_deterministic_algorithms_enabled():
-        return 1, min(items, cores), rows
-    blocks = math.ceil(channels / tile["CHANNELS"])
+        return 1, min(items, cores)
+    blocks = math.ceil(sums.shape[1] / tile["CHANNELS"])
     team = max(size for size in range(1, cores + 1) if blocks % size == 0)
-    band_rows = math.ceil(rows / (cores // team))
-    return math.ceil(rows / band_rows), team, band_rows
+    return cores // team, team

@@ -26,7 +26,13 @@ from triton.language.extra.cann.extension import (
 )
 
 from ascend_ops.npu.fused import bilinear
-from ascend_ops.npu.fused.kernels.common import integer_of, kernel, load_unpadded, uninitialized
+from ascend_ops.npu.fused.kernels.common import (
+    integer_of,
+    kept_for_scalars,
+    kernel,
+    load_unpadded,
+    uninitialized,
+)
 
 CHANNELS = tl.constexpr(bilinear.CHANNELS)
 ZEROS = tl.constexpr(bilinear.ZEROS)
@@ -133,13 +139,6 @@ def fold_table(
 
 
 @triton.jit
-def _kept_for_scalars(tile: tl.tensor) -> tl.tensor:
-    """The same values. To read one of `tile`, the compiler redoes by scalars all that led to it."""
-    room = uninitialized([tile.shape[0] + 1, tile.shape[1]], tile.dtype)
-    return insert_slice(room, tile, (0, 0), tile.shape, (1, 1))
-
-
-@triton.jit
 def locate(
     y: tl.tensor, x: tl.tensor, height: tl.tensor, width: tl.tensor, start: tl.tensor
 ) -> tl.tuple:
@@ -151,7 +150,7 @@ def locate(
     top, left = tl.floor(y), tl.floor(x)
     on_map = (top >= -1) & (top < height) & (left >= -1) & (left < width)
     entry = tl.where(on_map, (top + 1) * (width + 1) + left + start, 0.0)
-    return _kept_for_scalars(entry.to(tl.int32) * ENTRY), y - top, x - left
+    return kept_for_scalars(entry.to(tl.int32) * ENTRY), y - top, x - left
 
 
 @triton.jit

@@ -8,6 +8,7 @@ import triton
 import triton.extension.buffer.language as buffers
 import triton.language as tl
 from triton._C.libtriton import ir
+from triton.language.extra.cann.extension import insert_slice
 
 
 def kernel(function: Callable[..., None]) -> Any:
@@ -55,6 +56,17 @@ def once_if(condition: tl.tensor) -> tl.tensor:
 def uninitialized(SHAPE: tl.constexpr, DTYPE: tl.constexpr) -> tl.tensor:
     """Room on the chip. `tl.zeros` would keep a constant of this size, and copy it at each use."""
     return buffers.to_tensor(buffers.alloc(DTYPE, SHAPE))
+
+
+@triton.jit
+def kept_for_scalars(tile: tl.tensor) -> tl.tensor:
+    """The same values. To read one of `tile`, the compiler redoes by scalars all that led to it."""
+    if len(tile.shape) == 1:
+        room = uninitialized([tile.shape[0] + 8], tile.dtype)
+        return insert_slice(room, tile, (0,), tile.shape, (1,))
+    else:
+        room = uninitialized([tile.shape[0] + 1, tile.shape[1]], tile.dtype)
+        return insert_slice(room, tile, (0, 0), tile.shape, (1, 1))
 
 
 @tl.core.builtin

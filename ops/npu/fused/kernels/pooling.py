@@ -1,6 +1,7 @@
 """What the pooling kernels share: boxes, exact scalar arithmetic, and items of work.
 
 All tensors are [A, H, W, C] with dense channels, so that a transfer moves whole runs of them.
+A `pyramid` is the feature maps, and `regions` are the boxes: see `fused.pyramid`.
 An item is some rows of one box's bins, BINS bins wide and CHANNELS channels deep.
 """
 
@@ -67,20 +68,62 @@ def per_bin(length: tensor, bins: tensor) -> tensor:
 
 
 @triton.jit
-def load_box(
-    boxes: tensor, box: tensor, images: tensor, scale_y: tensor, scale_x: tensor
-) -> tl.tuple:
-    """Whether the box is sound, its image, and its top, bottom, left and right, or zeros."""
-    row = boxes + box.to(tl.int64) * 5
-    index, x1, y1 = tl.load(row), tl.load(row + 1), tl.load(row + 2)
-    x2, y2 = tl.load(row + 3), tl.load(row + 4)
-    sound = (index >= 0) & (index < images)
+def at_level(levels: tl.tuple, level: tensor) -> tl.tuple:
+    """`levels[level]`, for a tuple of tuples."""
+    chosen = levels[0]
+    for other in tl.static_range(1, len(levels)):
+        chosen = _either(level == other, levels[other], chosen)
+    return chosen
+
+
+@triton.jit
+def _either(is_first: tensor, first: tl.tuple, second: tl.tuple) -> tl.tuple:
+    chosen = ()
+    for k in tl.static_range(len(first)):
+        chosen += (tl.where(is_first, first[k], second[k]),)
+    return chosen
+
+
+@triton.jit
+def map_at(pyramid: tl.tuple, level: tensor) -> tl.tuple:
+    """A feature map's first element and strides, its height and width, and its two scales."""
+    base, offset, outer, middle, inner, height, width, scale_y, scale_x = at_level(pyramid, level)
+    size = integer_of(height).to(tl.int32), integer_of(width).to(tl.int32)
+    return base + integer_of(offset), strides_of((outer, middle, inner)), size, (scale_y, scale_x)
+
+
+@triton.jit
+def level_of(regions: tl.tuple, box: tensor) -> tensor:
+    """-1 for a level that is out of range."""
+    _, levels, count = regions
+    level = tl.cast(0, tl.int64)
+    if count > 0:
+        level = tl.load(levels + box)
+        level = tl.where((level >= 0) & (level < count), level, -1)
+    return level.to(tl.int32)
+
+
+@triton.jit
+def load_row(row: tensor, level: tensor, images: tensor) -> tl.tuple:
+    """Whether a box is sound, its image, and its first four coordinates, or zeros."""
+    index, a, b = tl.load(row), tl.load(row + 1), tl.load(row + 2)
+    c, d = tl.load(row + 3), tl.load(row + 4)
+    sound = (index >= 0) & (index < images) & (level >= 0)
     image = tl.where(sound, index, 0.0).to(tl.int32)
     sound &= image.to(tl.float32) == index
-    sound &= is_finite(x1) & is_finite(y1) & is_finite(x2) & is_finite(y2)
-    top, bottom = tl.where(sound, y1, 0.0) * scale_y, tl.where(sound, y2, 0.0) * scale_y
-    left, right = tl.where(sound, x1, 0.0) * scale_x, tl.where(sound, x2, 0.0) * scale_x
-    return sound, image, (top, bottom, left, right)
+    sound &= is_finite(a) & is_finite(b) & is_finite(c) & is_finite(d)
+    return sound, image, [tl.where(sound, value, 0.0) for value in (a, b, c, d)]
+
+
+@triton.jit
+def load_box(pyramid: tl.tuple, regions: tl.tuple, box: tensor, images: tensor) -> tl.tuple:
+    """Whether an upright box is sound, its image and feature map, and its four edges there."""
+    level = level_of(regions, box)
+    first, strides, size, scale = map_at(pyramid, level)
+    sound, image, corners = load_row(regions[0] + box.to(tl.int64) * 5, level, images)
+    x1, y1, x2, y2 = corners
+    edges = y1 * scale[0], y2 * scale[0], x1 * scale[1], x2 * scale[1]
+    return sound, image, (first, strides, size[0], size[1]), edges
 
 
 @triton.jit
@@ -90,14 +133,14 @@ def strides_of(strides: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def sizes_of(sizes: tl.tuple) -> tl.tuple:
-    """Images, height, width and channels; bins down and across; an item's rows of bins."""
+    """Images and channels; bins down and across; an item's rows of bins."""
     return [integer_of(size).to(tl.int32) for size in sizes]
 
 
 @triton.jit
 def split_item(item: tensor, sizes: tl.tuple, CHANNELS: constexpr) -> tl.tuple:
     """An item's box, and the start and end of its rows of bins, columns of bins and channels."""
-    _, _, _, channels, bins_high, bins_wide, item_rows = sizes
+    _, channels, bins_high, bins_wide, item_rows = sizes
     item, depth = _next_range(item, channels, CHANNELS)
     item, columns = _next_range(item, bins_wide, BINS)
     box, rows = _next_range(item, bins_high, item_rows)
@@ -112,13 +155,14 @@ def _next_range(item: tensor, size: tensor, step: tensor) -> tl.tuple:
 
 
 @triton.jit
-def band_of(image: tensor, height: tensor, team: tensor, band_rows: tensor) -> tl.tuple:
+def band_of(image: tensor, images: tensor, height: tensor, team: tensor) -> tl.tuple:
     """The rows of an image to which this program adds gradients: the start and the end.
 
     Programs form teams. Each team shares out all items, but adds only to its own band of
-    `band_rows` rows, counted through all images. Usually there is one team. To be repeatable, a
-    team has one program for each block of channels, so that a single core adds to each sum.
+    rows, counted through all images. Usually there is one team. To be repeatable, a team has one
+    program for each block of channels, so that a single core adds to each sum.
     """
+    band_rows = tl.cdiv(images * height, tl.num_programs(0) // team)
     first = tl.program_id(0) // team * band_rows - image * height
     return tl.maximum(first, 0), tl.minimum(first + band_rows, height)
 
@@ -183,6 +227,25 @@ def load_bins(bins: tl.tuple, i: tensor, CHANNELS: constexpr) -> tensor:
 def store_bins(bins: tl.tuple, i: tensor, values: tensor) -> None:
     pointers, mask = _bins_of(bins, i, values.shape[1])
     tl.store(pointers, dense_copy(values), mask)
+
+
+# A sum is a tuple: the total and, if it is long, what its additions rounded away.
+
+
+@triton.jit
+def new_sum(start: tensor, IS_LONG: constexpr) -> tl.tuple:
+    return (start, tl.zeros_like(start)) if IS_LONG else (start,)
+
+
+@triton.jit
+def plus(sum: tl.tuple, term: tensor) -> tl.tuple:
+    total = sum[0] + term
+    return (total, sum[1] + (term - (total - sum[0]))) if len(sum) > 1 else (total,)
+
+
+@triton.jit
+def value_of(sum: tl.tuple) -> tensor:
+    return tl.where(is_finite(sum[1]), sum[0] + sum[1], sum[0]) if len(sum) > 1 else sum[0]
 
 
 # A window is [BINS, ROWS, CHANNELS]: some rows of the feature map, each pooled across into bins.

@@ -20,15 +20,17 @@ from ascend_ops.npu.fused.kernels.pooling import (
     address,
     band_of,
     column_of,
-    is_finite,
     load_bins,
     load_box,
     load_column,
+    new_sum,
+    plus,
     sizes_of,
     split_item,
     store_bins,
     strides_of,
     strip_of,
+    value_of,
     window_column,
     window_row,
     with_column,
@@ -43,28 +45,29 @@ _PLAIN_SUM = constexpr(16)  # samples of a bin, along one axis, that are added w
 def forward(
     out: tensor,
     out_strides: tl.tuple,
-    input: tensor,
-    strides: tl.tuple,
+    pyramid: tl.tuple,
     boxes: tensor,
+    levels: tensor,
+    level_count: tl.int32,
     items: tl.int32,
     sizes: tl.tuple,
-    scale_y: tl.float32,
-    scale_x: tl.float32,
     ratio: tl.int32,
     aligned: tl.int32,
     ROWS: constexpr,
     CHANNELS: constexpr,
 ) -> None:
-    sizes, strides, out_strides = sizes_of(sizes), strides_of(strides), strides_of(out_strides)
-    images, height, width, _, bins_high, bins_wide, _ = sizes
+    sizes, out_strides = sizes_of(sizes), strides_of(out_strides)
+    images, _, bins_high, bins_wide, _ = sizes
+    regions = boxes, levels, level_count
     for item in range(tl.program_id(0), items, tl.num_programs(0)):
         box, rows, columns, depth = split_item(item, sizes, CHANNELS)
-        sound, image, edges = load_box(boxes, box, images, scale_y, scale_x)
+        sound, image, feature_map, edges = load_box(pyramid, regions, box, images)
+        pixels, strides, height, width = feature_map
         down = axis_of(edges[0], edges[1], bins_high, tl.where(sound, height, 0), ratio, aligned)
         across = axis_of(edges[2], edges[3], bins_wide, width, ratio, aligned)
         extent = columns[1] - columns[0], depth[1] - depth[0]
         target = address(out, out_strides, box, 0, columns[0], depth[0]), out_strides, extent
-        plane = address(input, strides, image, 0, 0, depth[0]), strides, extent[1]
+        plane = address(pixels, strides, image, 0, 0, depth[0]), strides, extent[1]
         source = plane, reach(down, rows)[1], across, columns
         start = tl.where(sound, 0.0, float("nan"))
         window = uninitialized([BINS, ROWS, CHANNELS], tl.float32)
@@ -86,9 +89,9 @@ def _pool_rows(
 ) -> None:
     top = -window.shape[1]
     for i in range(rows[0], rows[1]):
-        state = _new_sum(tl.full([BINS, window.shape[2]], start, tl.float32), IS_LONG), window, top
+        state = new_sum(tl.full([BINS, window.shape[2]], start, tl.float32), IS_LONG), window, top
         total, window, top = for_each_tap(down, i, (0, down[3]), _add_row, state, source)
-        store_bins(target, i, _value_of(total))
+        store_bins(target, i, value_of(total))
 
 
 @triton.jit
@@ -103,67 +106,48 @@ def _add_row(
     top = tl.where(moves, anchor, top)
     strip = strip_of(plane, top, bottom)
     for j in range(columns[0], tl.where(moves, columns[1], 0)):
-        column = _new_sum(tl.zeros([ROWS, window.shape[2]], tl.float32), len(total) > 1)
+        column = new_sum(tl.zeros([ROWS, window.shape[2]], tl.float32), len(total) > 1)
         column = for_each_tap(across, j, (0, across[3]), _add_column, column, strip)
-        window = with_column(window, j - columns[0], _value_of(column))
-    return _plus(total, window_row(window, y - top) * weight), window, top
+        window = with_column(window, j - columns[0], value_of(column))
+    return plus(total, window_row(window, y - top) * weight), window, top
 
 
 @triton.jit
 def _add_column(total: tl.tuple, strip: tl.tuple, x: tensor, weight: tensor, _: tensor) -> tl.tuple:
-    return _plus(total, load_column(strip, x, total[0].shape[0], total[0].shape[1]) * weight)
-
-
-# A sum is a tuple: the total and, if it is long, what its additions rounded away.
-
-
-@triton.jit
-def _new_sum(start: tensor, IS_LONG: constexpr) -> tl.tuple:
-    return (start, tl.zeros_like(start)) if IS_LONG else (start,)
-
-
-@triton.jit
-def _plus(sum: tl.tuple, term: tensor) -> tl.tuple:
-    total = sum[0] + term
-    return (total, sum[1] + (term - (total - sum[0]))) if len(sum) > 1 else (total,)
-
-
-@triton.jit
-def _value_of(sum: tl.tuple) -> tensor:
-    return tl.where(is_finite(sum[1]), sum[0] + sum[1], sum[0]) if len(sum) > 1 else sum[0]
+    return plus(total, load_column(strip, x, total[0].shape[0], total[0].shape[1]) * weight)
 
 
 @kernel
 def backward(
-    out: tensor,
-    strides: tl.tuple,
     grad: tensor,
     grad_strides: tl.tuple,
+    pyramid: tl.tuple,
     boxes: tensor,
+    levels: tensor,
+    level_count: tl.int32,
     items: tl.int32,
     sizes: tl.tuple,
-    scale_y: tl.float32,
-    scale_x: tl.float32,
     team: tl.int32,
-    band_rows: tl.int32,
     ratio: tl.int32,
     aligned: tl.int32,
     ROWS: constexpr,
     CHANNELS: constexpr,
 ) -> None:
     """out[y, x] += sum over j of across[j, x] * (sum over i of down[i, y] * grad[i, j])"""
-    sizes, strides, grad_strides = sizes_of(sizes), strides_of(strides), strides_of(grad_strides)
-    images, height, width, _, bins_high, bins_wide, _ = sizes
+    sizes, grad_strides = sizes_of(sizes), strides_of(grad_strides)
+    images, _, bins_high, bins_wide, _ = sizes
+    regions = boxes, levels, level_count
     for item in range(tl.program_id(0) % team, items, team):
         box, rows, columns, depth = split_item(item, sizes, CHANNELS)
-        sound, image, edges = load_box(boxes, box, images, scale_y, scale_x)
+        sound, image, feature_map, edges = load_box(pyramid, regions, box, images)
+        pixels, strides, height, width = feature_map
         down = axis_of(edges[0], edges[1], bins_high, tl.where(sound, height, 0), ratio, aligned)
         across = axis_of(edges[2], edges[3], bins_wide, width, ratio, aligned)
-        band, touched = band_of(image, height, team, band_rows), reach(down, rows)
+        band, touched = band_of(image, images, height, team), reach(down, rows)
         bottom = tl.minimum(band[1], touched[1])
         extent = columns[1] - columns[0], depth[1] - depth[0]
         grads = address(grad, grad_strides, box, 0, columns[0], depth[0]), grad_strides, extent
-        plane = address(out, strides, image, 0, 0, depth[0]), strides, extent[1]
+        plane = address(pixels, strides, image, 0, 0, depth[0]), strides, extent[1]
         window = uninitialized([BINS, ROWS, CHANNELS], tl.float32)
         for top in range(tl.maximum(band[0], touched[0]), bottom, ROWS):
             span = top, tl.minimum(top + ROWS, bottom)

@@ -73,24 +73,25 @@ def _end(axis: tl.tuple, bin: tensor) -> tensor:
 def forward(
     out: tensor,
     out_strides: tl.tuple,
-    input: tensor,
-    strides: tl.tuple,
+    pyramid: tl.tuple,
     boxes: tensor,
+    levels: tensor,
+    level_count: tl.int32,
     items: tl.int32,
     sizes: tl.tuple,
-    scale_y: tl.float32,
-    scale_x: tl.float32,
     argmax: tensor,
     argmax_strides: tl.tuple,
     ROWS: constexpr,
     CHANNELS: constexpr,
 ) -> None:
     """Pools an item quickly and, if it then finds rare values, once more exactly."""
-    sizes, strides, out_strides = sizes_of(sizes), strides_of(strides), strides_of(out_strides)
-    images, height, width, _, bins_high, bins_wide, _ = sizes
+    sizes, out_strides = sizes_of(sizes), strides_of(out_strides)
+    images, _, bins_high, bins_wide, _ = sizes
+    regions = boxes, levels, level_count
     for item in range(tl.program_id(0), items, tl.num_programs(0)):
         box, rows, columns, depth = split_item(item, sizes, CHANNELS)
-        sound, image, edges = load_box(boxes, box, images, scale_y, scale_x)
+        sound, image, feature_map, edges = load_box(pyramid, regions, box, images)
+        pixels, strides, height, width = feature_map
         down = _axis(edges[0], edges[1], bins_high, tl.where(sound, height, 0))
         across = _axis(edges[2], edges[3], bins_wide, width)
         extent = columns[1] - columns[0], depth[1] - depth[0]
@@ -101,7 +102,7 @@ def forward(
             steps = strides_of(argmax_strides)
             first = address(argmax, steps, box, 0, columns[0], depth[0])
             targets = [maxima, (first, steps, extent)]
-        plane = address(input, strides, image, 0, 0, depth[0]), strides, extent[1]
+        plane = address(pixels, strides, image, 0, 0, depth[0]), strides, extent[1]
         bins = down, rows, across, columns, tl.where(sound, 0.0, float("nan"))
         is_right = _pool_rows(targets, plane, bins, ROWS, CHANNELS, IS_EXACT=False)
         if ~is_right | (height * width > _MOST_QUICK_PIXELS):
@@ -209,17 +210,15 @@ def _all_negative(values: tensor, rows: tensor, channels: tensor) -> tensor:
 
 @kernel
 def backward(
-    out: tensor,
-    strides: tl.tuple,
     grad: tensor,
     grad_strides: tl.tuple,
+    pyramid: tl.tuple,
     boxes: tensor,
+    levels: tensor,
+    level_count: tl.int32,
     items: tl.int32,
     sizes: tl.tuple,
-    scale_y: tl.float32,
-    scale_x: tl.float32,
     team: tl.int32,
-    band_rows: tl.int32,
     argmax: tensor,
     argmax_strides: tl.tuple,
     COLUMNS: constexpr,
@@ -230,20 +229,22 @@ def backward(
     The chip cannot scatter. So a row of bins makes a patch, which is mostly zeros, for COLUMNS
     pixels of one row of each bin.
     """
-    sizes, strides = sizes_of(sizes), strides_of(strides)
+    sizes = sizes_of(sizes)
     grad_strides, argmax_strides = strides_of(grad_strides), strides_of(argmax_strides)
-    images, height, width, _, bins_high, bins_wide, _ = sizes
+    images, _, bins_high, bins_wide, _ = sizes
     steps = tl.broadcast_to(tl.arange(0, COLUMNS)[:, None], [COLUMNS, CHANNELS])
+    regions = boxes, levels, level_count
     for item in range(tl.program_id(0) % team, items, team):
         box, rows, columns, depth = split_item(item, sizes, CHANNELS)
-        sound, image, edges = load_box(boxes, box, images, scale_y, scale_x)
+        sound, image, feature_map, edges = load_box(pyramid, regions, box, images)
+        pixels, strides, height, width = feature_map
         down = _axis(edges[0], edges[1], bins_high, tl.where(sound, height, 0))
         across = _axis(edges[2], edges[3], bins_wide, width)
         extent = columns[1] - columns[0], depth[1] - depth[0]
         grads = address(grad, grad_strides, box, 0, columns[0], depth[0]), grad_strides, extent
         first = address(argmax, argmax_strides, box, 0, columns[0], depth[0])
         winners = first, argmax_strides, extent
-        band = band_of(image, height, team, band_rows)
+        band = band_of(image, images, height, team)
 
         xs, widest = uninitialized([BINS, COLUMNS, CHANNELS], tl.int32), 0
         for j in range(columns[0], columns[1]):
@@ -255,7 +256,7 @@ def backward(
                 values = load_bins(grads, i, CHANNELS).to(tl.float32)[:, None, :]
                 offsets = load_bins(winners, i, CHANNELS)[:, None, :] - xs
                 for y in range(top, bottom):
-                    row = address(out, strides, image, y, 0, depth[0]), strides[2], extent[1]
+                    row = address(pixels, strides, image, y, 0, depth[0]), strides[2], extent[1]
                     for dx in range(0, widest, COLUMNS):
                         patch = _where_zero(offsets - (y * width + dx), values)
                         for j in range(columns[0], columns[1]):

@@ -19,10 +19,17 @@ _MOST_MERGED = constexpr(8)  # samples, so that a weight is a short sum
 def axis_of(
     low: tensor, high: tensor, bins: tensor, size: tensor, ratio: tensor, aligned: tensor
 ) -> tl.tuple:
-    """On a feature map of size 0, or for a length that overflows, there are no samples."""
     shift = tl.where(aligned != 0, 0.5, 0.0)
     low, high = low - shift, high - shift
-    step = per_bin(tl.where((aligned == 0) & (high - low < 1), 1.0, high - low), bins)
+    return axis_from(low, high - low, bins, size, ratio, aligned)
+
+
+@triton.jit
+def axis_from(
+    low: tensor, length: tensor, bins: tensor, size: tensor, ratio: tensor, aligned: tensor
+) -> tl.tuple:
+    """On a feature map of size 0, or for a length that overflows, there are no samples."""
+    step = per_bin(tl.where((aligned == 0) & (length < 1), 1.0, length), bins)
     adaptive = tl.where(step < _WHOLE, ceil(clamp(step, 0.0, _WHOLE)).to(tl.float32), step)
     samples = tl.where(ratio > 0, ratio.to(tl.float32), adaptive)
     samples = tl.where(is_finite(step) & (size > 0), samples, 0.0)

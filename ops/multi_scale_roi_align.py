@@ -7,7 +7,7 @@ from typing import Any, SupportsFloat, SupportsIndex
 import torch
 from torch import Tensor
 
-from ascend_ops.library import Operator, check_tensor, fx_node, has_proxy, widened
+from ascend_ops.library import Operator, check_tensor, cpu, fx_node, has_proxy, widened
 from ascend_ops.library.arguments import Integers, Numbers, as_bool, as_float, as_int, is_sequence
 from ascend_ops.meta import multi_scale_roi_align as rules
 from ascend_ops.meta.checks import INTEGERS, check_dtype
@@ -15,7 +15,7 @@ from ascend_ops.meta.multi_scale_roi_align import per_level
 from ascend_ops.meta.roi import ROTATED, UPRIGHT, is_rotated
 from ascend_ops.shared.roi_align_modes import register_modes
 from ascend_ops.shared.roi_align_reference import boxes_by_level, pool, spread
-from ascend_ops.shared.roi_arguments import Boxes, as_bins, as_boxes, as_scale
+from ascend_ops.shared.roi_arguments import Boxes, as_bins, as_boxes, as_scale, with_flat_planes
 
 _OP = "multi_scale_roi_align"
 
@@ -229,3 +229,39 @@ MULTI_SCALE_ROI_ALIGN_BACKWARD = Operator(
 )
 ROI_LEVELS.derivatives([])
 register_modes(MULTI_SCALE_ROI_ALIGN, MULTI_SCALE_ROI_ALIGN_BACKWARD)
+MULTI_SCALE_ROI_ALIGN.reuses_memory = MULTI_SCALE_ROI_ALIGN_BACKWARD.reuses_memory = True
+
+
+@ROI_LEVELS.cpu_kernel
+def _levels_on_cpu(out: Tensor, boxes: Tensor, least_areas: Sequence[float]) -> None:
+    cpu.kernels.roi_levels(out, widened(boxes), least_areas)
+
+
+@MULTI_SCALE_ROI_ALIGN.cpu_kernel
+def _on_cpu(
+    out: Tensor,
+    features: Sequence[Tensor],
+    boxes: Tensor,
+    levels: Tensor,
+    spatial_scales: Sequence[float],
+    sampling_ratio: int,
+    aligned: bool,
+) -> None:
+    places = widened(boxes), levels, spatial_scales
+    cpu.kernels.multi_scale_roi_align(cpu.width, out, features, *places, sampling_ratio, aligned)
+
+
+@MULTI_SCALE_ROI_ALIGN_BACKWARD.cpu_kernel
+def _backward_on_cpu(
+    out: Sequence[Tensor],
+    grad: Tensor,
+    boxes: Tensor,
+    levels: Tensor,
+    spatial_scales: Sequence[float],
+    sampling_ratio: int,
+    aligned: bool,
+) -> None:
+    places = widened(boxes), levels, spatial_scales
+    cpu.kernels.multi_scale_roi_align_backward(
+        cpu.width, out, with_flat_planes(grad), *places, sampling_ratio, aligned
+    )

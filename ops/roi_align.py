@@ -1,15 +1,14 @@
 """roi_align: the mean of bilinear samples in each bin of each box."""
 
-from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
 import torch
 from torch import Tensor
 
 from ascend_ops import meta
-from ascend_ops.library import Operator, cpu, fx_node, has_proxy
+from ascend_ops.library import Operator, fx_node, has_proxy
 from ascend_ops.library.arguments import Integers, Numbers, as_bool, as_int
-from ascend_ops.library.precision import widened
+from ascend_ops.shared.roi_align_cpu import register_cpu_kernels
 from ascend_ops.shared.roi_align_modes import register_modes
 from ascend_ops.shared.roi_align_reference import pool, spread
 from ascend_ops.shared.roi_arguments import (
@@ -17,7 +16,6 @@ from ascend_ops.shared.roi_arguments import (
     as_bins,
     as_scale,
     schema_arguments,
-    with_flat_planes,
 )
 
 
@@ -110,41 +108,7 @@ ROI_ALIGN_BACKWARD = Operator(
         "torchair": "GE graph mode has no gradient for roi_align, so it needs torch.no_grad()"
     },
 )
-ROI_ALIGN.reuses_memory = ROI_ALIGN_BACKWARD.reuses_memory = True
-
-
-@ROI_ALIGN.cpu_kernel
-def _on_cpu(
-    out: Tensor,
-    input: Tensor,
-    boxes: Tensor,
-    spatial_scale: Sequence[float],
-    sampling_ratio: int,
-    aligned: bool,
-) -> None:
-    cpu.kernels.roi_align(
-        cpu.width, out, input, widened(boxes), *spatial_scale, sampling_ratio, aligned
-    )
-
-
-@ROI_ALIGN_BACKWARD.cpu_kernel
-def _backward_on_cpu(
-    out: Tensor,
-    grad: Tensor,
-    boxes: Tensor,
-    spatial_scale: Sequence[float],
-    sampling_ratio: int,
-    aligned: bool,
-) -> None:
-    cpu.kernels.roi_align_backward(
-        cpu.width,
-        out,
-        with_flat_planes(grad),
-        widened(boxes),
-        *spatial_scale,
-        sampling_ratio,
-        aligned,
-    )
+register_cpu_kernels(ROI_ALIGN, ROI_ALIGN_BACKWARD)
 
 
 register_modes(ROI_ALIGN, ROI_ALIGN_BACKWARD)

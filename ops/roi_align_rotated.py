@@ -9,6 +9,7 @@ from ascend_ops import meta
 from ascend_ops.library import Operator, fx_node, has_proxy
 from ascend_ops.library.arguments import Integers, as_bool, as_float, as_int
 from ascend_ops.meta.roi import ROTATED
+from ascend_ops.shared.roi_align_cpu import register_cpu_kernels
 from ascend_ops.shared.roi_align_modes import register_modes
 from ascend_ops.shared.roi_align_reference import pool, spread
 from ascend_ops.shared.roi_arguments import Boxes, as_bins, schema_arguments
@@ -106,3 +107,4 @@ ROI_ALIGN_ROTATED_BACKWARD = Operator(
     refuses=_REFUSES,
 )
 register_modes(ROI_ALIGN_ROTATED, ROI_ALIGN_ROTATED_BACKWARD)
+register_cpu_kernels(ROI_ALIGN_ROTATED, ROI_ALIGN_ROTATED_BACKWARD)

@@ -37,6 +37,7 @@ struct Grid {
 
 // What scheduling needs to know about a box.
 struct Footprint {
+  int64_t row = 0;  // of the call's boxes, and of its result
   int64_t image = 0;
   bool finite = true;
   std::array<Span, 2> cells;  // bounds all that the box reads
@@ -44,6 +45,8 @@ struct Footprint {
 
   bool empty() const { return cells[0].empty() || cells[1].empty(); }
 };
+
+inline bool are_rotated(const Array& boxes) { return boxes.sizes[1] == 6; }
 
 inline double box_entry(const Array& boxes, int64_t box, int64_t column) {
   const int64_t at = box * boxes.strides[0] + column * boxes.strides[1];
@@ -80,6 +83,7 @@ struct Corners {
 inline std::vector<Footprint> locate_images(const Array& boxes, const Grid& grid) {
   std::vector<Footprint> footprints(boxes.sizes[0]);
   for (int64_t box = 0; box < boxes.sizes[0]; ++box) {
+    footprints[box].row = box;
     footprints[box].image = image_of(boxes, box, grid.op, grid.images);
   }
   return footprints;
@@ -177,14 +181,13 @@ class AlignGeometry {
     size_t longest = 0;          // the most taps of a bin along an axis
   };
 
-  AlignGeometry(const Array& boxes, const Grid& grid, Sampling sampling)
-      : grid(grid),
-        footprints(locate_images(boxes, grid)),
-        sampling_(sampling),
-        boxes_(boxes.sizes[0]) {
+  AlignGeometry(const Array& boxes, std::vector<Footprint> located, const Grid& grid,
+                Sampling sampling)
+      : grid(grid), footprints(std::move(located)), sampling_(sampling), boxes_(footprints.size()) {
     const double cost = 64.0 * (grid.bins[0] + grid.bins[1]);
-    parallel_ranges(boxes.sizes[0], cost, [&](int64_t begin, int64_t end) {
-      for (int64_t box = begin; box < end; ++box) divide(Corners<F>(boxes, box, grid), box);
+    parallel_ranges(footprints.size(), cost, [&](int64_t begin, int64_t end) {
+      for (int64_t box = begin; box < end; ++box)
+        divide(Corners<F>(boxes, footprints[box].row, grid), box);
     });
   }
 

@@ -1,6 +1,7 @@
 #include "families/roi.h"
 
 #include "core/roi_carry_plan.h"
+#include "core/roi_rotation.h"
 #include "core/roi_schedule.h"
 
 // clang-format off: each file builds on those above it.
@@ -14,6 +15,8 @@ namespace {
 #include "simd/roi_maxima.h"
 #include "simd/roi_pool.h"
 #include "simd/roi_align.h"
+#include "simd/roi_align_rotated.h"
+#include "simd/roi_levels.h"
 }  // namespace
 }  // namespace ascend_ops
 #include "simd/end.h"

@@ -1,8 +1,9 @@
-// The kernels of roi_pool and roi_align.
+// The kernels of roi_pool and of each kind of RoI align.
 #pragma once
 
 #include "core/array.h"
 #include "core/roi_geometry.h"
+#include "core/roi_pyramid.h"
 
 namespace ascend_ops {
 
@@ -13,10 +14,9 @@ struct RoiKernels {
                    const Grid& grid);
   void (*roi_pool_backward)(const Array& grad_input, const Array& grad, const Array& argmax,
                             const Array& boxes, const Grid& grid);
-  void (*roi_align)(const Array& out, const Array& input, const Array& boxes, const Grid& grid,
-                    Sampling sampling);
-  void (*roi_align_backward)(const Array& grad_input, const Array& grad, const Array& boxes,
-                             const Grid& grid, Sampling sampling);
+  // Boxes of 5 columns are upright, and those of 6 rotated.
+  void (*roi_align)(const Array& out, const Pyramid& inputs, Sampling sampling);
+  void (*roi_align_backward)(const Pyramid& grad_inputs, const Array& grad, Sampling sampling);
 
   static const RoiKernels k16, k32, k64;
 };

@@ -30,6 +30,7 @@ def cases() -> Iterator[tuple[Row, Call]]:
             chosen.append((name, Call(f"{case}, NCHW", map, rois, 7, scale, *sampling)))
             if case == "vgg":
                 chosen.append((name, Call("vgg, channels_last", last, rois, 7, scale, *sampling)))
+    chosen += _pyramids_and_rotated_boxes()
     boxes, scores, idxs = proposals(6000), torch.rand(6000), torch.randint(80, [6000])
     chosen += [
         ("nms", Call("6000 boxes", boxes, scores, 0.7)),
@@ -44,6 +45,18 @@ def cases() -> Iterator[tuple[Row, Call]]:
     for row in TABLE:  # any other operator, on the middle one of its workloads
         if row.name not in dict(chosen) and (workloads := list(row.workloads())):
             yield row, workloads[len(workloads) // 2]
+
+
+def _pyramids_and_rotated_boxes() -> Iterator[tuple[str, Call]]:
+    strides = 4, 8, 16, 32
+    planes = [torch.randn(1, 256, 800 // stride, 1344 // stride) for stride in strides]
+    pixels = [each.contiguous(memory_format=torch.channels_last) for each in planes]
+    corners, scales = proposals(1000), [1 / stride for stride in strides]
+    low, high = corners.split(2, dim=1)
+    rotated = torch.cat([(low + high) / 2, high - low, torch.rand(1000, 1) * 180], 1)
+    for layout, maps in ("NCHW", planes), ("channels_last", pixels):
+        yield "multi_scale_roi_align", Call(f"1000 boxes, {layout}", maps, [corners], 7, scales, 2)
+        yield "roi_align_rotated", Call(f"1000 boxes, {layout}", maps[1], [rotated], 7, 1 / 8, 2)
 
 
 def other_sizes() -> Iterator[tuple[Row, Call]]:

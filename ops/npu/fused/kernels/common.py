@@ -47,7 +47,8 @@ def dense_copy(values: tl.tensor) -> tl.tensor:
 def once_if(condition: tl.tensor) -> tl.tensor:
     """A loop's length, in place of an `if`. Both of its branches would copy each changed tensor.
 
-    It cannot guard a slice's offset: the compiler may move that slice out of the loop.
+    It cannot guard a slice's offset: the compiler may move that slice out of the loop. Nor can it
+    reset a tensor: the compiler drops a loop that only assigns a constant, and keeps the constant.
     """
     return condition.to(tl.int32)
 

@@ -35,6 +35,10 @@ def replaces(file: str, *names: str, wraps: bool = False) -> Callable[[Function]
     return register
 
 
+def replaced_files() -> set[str]:
+    return {file for file, *_ in _replacements}
+
+
 def patch_mmcv() -> None:
     """Make MMCV 2, and so MMDetection and MMRotate, run our operators.
 

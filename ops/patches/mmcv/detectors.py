@@ -57,9 +57,7 @@ def _focal_loss(
         return theirs(self, pred, target, weight, avg_factor, reduction_override)
     by_operator = sys.modules[theirs.__module__].sigmoid_focal_loss
     reduction = reduction_override or self.reduction
-    # In float32, since the losses are added up afterwards, and autocast does not widen every sum.
-    logits = pred.to(compute_dtype(pred.dtype))
-    loss = by_operator(logits, target, weight, self.gamma, self.alpha, reduction, avg_factor)
+    loss = by_operator(pred, target, weight, self.gamma, self.alpha, reduction, avg_factor)
     return self.loss_weight * loss
 
 

@@ -77,7 +77,8 @@ def box_iou_rotated(
 def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
     check_shape("diff_iou_rotated_2d", "box1", box1, ["B", "N", 5])
     check_shape("diff_iou_rotated_2d", "box2", box2, box1.shape)
-    return _paired(box1, box2, "iou").to(torch.promote_types(box1.dtype, box2.dtype))
+    # A copy, which the caller may change in place: our backward needs the result.
+    return _paired(box1, box2, "iou").to(torch.promote_types(box1.dtype, box2.dtype), copy=True)
 
 
 @replaces("diff_iou_rotated", "diff_iou_rotated_3d")

@@ -19,7 +19,7 @@ SOURCES := pyproject.toml $(KERNEL_SOURCES) \
 	$(shell find ops meta emulator csrc/npu csrc/builder -type f ! -name '*.pyc' ! -name '*.so')
 
 .PHONY: demo demo-npu test test-slow test-op lint test-cpu test-torchair test-torchvision-export \
-	test-torchvision test-oldest test-versions sanitize bench arm-tools clean
+	test-openmmlab test-torchvision test-oldest test-versions sanitize bench arm-tools clean
 
 WITH_TORCH_NPU := PYTHONPATH=.venv/torch-npu$${PYTHONPATH:+:$$PYTHONPATH}
 EMULATE := PYTHONPATH=.venv/torch-npu:.venv/triton-ascend $(BIN)/ascend-emulate
@@ -42,7 +42,7 @@ LIST_MACHINES := PYTHONPATH=tests $(PYTHON) -m support.machines
 MACHINES := $(addprefix test-on-,$(shell $(LIST_MACHINES)))
 QUICK_MACHINES := $(addprefix test-on-,$(shell $(LIST_MACHINES) --quick))
 # test-cpu comes last, since it alone can keep both cores busy to the end.
-SUITES := test-torchair test-torchvision-export test-cpu
+SUITES := test-openmmlab test-torchair test-torchvision-export test-cpu
 
 test:
 	+$(PARTS) lint $(QUICK_MACHINES) $(SUITES) SELECT='-m "not slow"'
@@ -88,6 +88,9 @@ $(MACHINES): test-on-%: $(INSTALLED)
 
 test-torchair: $(INSTALLED)
 	$(BIN)/pytest tests/graphs/ge $(OPTIONS)
+
+test-openmmlab: $(INSTALLED) .venv/has-openmmlab
+	PYTHONPATH=tests $(BIN)/python -m support.machines a2 tests/openmmlab --maxfail=20 $(OPTIONS)
 
 test-torchvision-export: $(INSTALLED)
 	PYTHONPATH=.venv/torchvision $(BIN)/pytest tests/graphs/with_torchvision $(OPTIONS)
@@ -174,6 +177,15 @@ demo: OR_ANY_BUILD = || $(BIN)/pip install -q torch==$(TORCH)
 .venv/has-ultralytics: .venv/has-torch
 	$(BIN)/pip install -q --no-deps --upgrade --target .venv/ultralytics \
 		ultralytics==8.4.190 opencv-python-headless
+	touch $@
+
+# So is OpenMMLab, with what it imports besides the test extra.
+OPENMMLAB := mmcv-lite==2.2.0 onedl-mmengine==0.10.12 onedl-mmdetection==3.5.1 onedl-mmrotate==1.2.1
+.venv/has-openmmlab: .venv/has-torch
+	$(BIN)/pip install -q --no-deps --upgrade --target .venv/openmmlab $(OPENMMLAB) \
+		addict==2.4.0 faster-coco-eval==1.8.1 imaug==0.4.3 opencv-python-headless==5.1.0.95 \
+		platformdirs pycocotools==2.0.11 six termcolor terminaltables==3.1.10 yapf==0.43.0 \
+		matplotlib==3.11.2 contourpy cycler fonttools kiwisolver pyparsing python-dateutil
 	touch $@
 
 # One wheel, built against one torch, serves the other environments. It takes the kernels that are

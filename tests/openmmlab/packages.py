@@ -1,0 +1,15 @@
+"""Where `make` installs OpenMMLab's packages, and the helpers that shrink their configs."""
+
+import sys
+from pathlib import Path
+
+from support.documentation import ROOT
+from support.emulation import TORCHVISION
+
+OPENMMLAB = Path(sys.prefix) / "openmmlab"
+SEARCH_PATH = [str(OPENMMLAB), str(TORCHVISION), str(ROOT / "benchmarks")]
+
+
+def config_file(name):
+    (path,) = OPENMMLAB.glob(f"mm*/.mim/configs/{name}.py")
+    return path

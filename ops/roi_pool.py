@@ -22,6 +22,7 @@ from ascend_ops.shared.roi_arguments import (
 )
 from ascend_ops.shared.roi_batching import register_vmap
 from ascend_ops.shared.roi_taps import (
+    Origins,
     Reads,
     Taps,
     as_rows,
@@ -90,7 +91,9 @@ def reference(
     pixels = widened(as_rows(input))
 
     def reads() -> Iterator[tuple[Reads, Tensor, Tensor]]:
-        for read in pair_taps(rows, columns, images, input.shape, bins, input.device):
+        origins = Origins.of(images, input.shape, bins)
+        for on_host in pair_taps(rows, columns, origins, input.shape, bins):
+            read = on_host.to(input.device)
             yield read, read.bin[:, None].expand(-1, channels), pixels[read.pixel]
 
     maximum = pixels.new_full((len(boxes) * math.prod(bins), channels), -math.inf)

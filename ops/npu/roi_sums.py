@@ -5,6 +5,7 @@ feature maps make one table with a row for each pixel, and the device adds weigh
 table for the bins, or of the bins' gradients for the pixels.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,78 +14,100 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ascend_ops.library import Aclnn
 from ascend_ops.library.chips import current_chip
 from ascend_ops.library.precision import compute_dtype, widened
 from ascend_ops.npu.gather_plan import GATHER_BYTES, fill_with_nan
 from ascend_ops.npu.transfers import upload
 from ascend_ops.shared.long_sums import add_at
 from ascend_ops.shared.roi_align_reference import boxes_by_level, reads_on_host
-from ascend_ops.shared.roi_taps import Reads, as_rows, finite_boxes, from_rows
+from ascend_ops.shared.roi_taps import Origins, Reads, as_rows, finite_boxes, from_rows
 
 _MOST_READS = 2**22  # that go to the device at once
-_RUN = 64  # terms of one running sum
+_RUN = 64  # the most terms of one running sum
 _CHIPS_WITH_BAGS = ("A2", "A3", "950")
+_SPLIT = Aclnn("aclnnSplitWithSize", "Tensor self, int[] sizes, int64 dim, Tensor[] out")
 
 
-def gather(op: str, out: Tensor, maps: Sequence[Tensor], boxes: Tensor, **sampling: Any) -> None:
-    """`boxes` are on the host. `sampling` has their levels and scales."""
-    dtype, bins = compute_dtype(out.dtype), out.shape[2:]
-    sums = out.new_zeros(len(out) * math.prod(bins), out.shape[1], dtype=dtype)
-    table = None
-    for reads in _reads(op, [each.shape for each in maps], bins, dtype, boxes, **sampling):
-        if table is None:
-            planes = [each.flatten(2).mT for each in maps if each.numel()]
-            table = widened(torch.cat(planes, dim=1)).flatten(0, 1).contiguous()
-        _add_rows(sums, reads.bin, table, reads.pixel, reads.weight)
-    if out.numel():
-        out.copy_(from_rows(sums, len(out), bins))
-        fill_with_nan(out, finite_boxes(boxes, dtype))
+class _Pyramid:
+    """What a call's bins read in the table, which holds each image's levels in turn."""
 
+    def __init__(
+        self,
+        op: str,
+        sizes: Sequence[Sequence[int]],
+        pooled: Tensor,
+        boxes: Tensor,
+        levels: Tensor,
+        scales: Sequence[Sequence[float]],
+        **sampling: Any,
+    ) -> None:
+        """`boxes` and `levels` are on the host."""
+        self.dtype, bins = compute_dtype(pooled.dtype), pooled.shape[2:]
+        self.planes = [height * width for *_, height, width in sizes]
+        self.finite = finite_boxes(boxes, self.dtype)
+        self.samples = torch.ones(len(boxes), 1, 1, dtype=self.dtype, device="cpu")
+        self._reads: list[Iterator[Reads]] = []
+        for level, members in enumerate(boxes_by_level(op, sizes[0][0], boxes, levels, len(sizes))):
+            if len(members) and 0 not in sizes[level]:
+                own = boxes[members]
+                first_pixels = own[:, 0].long() * sum(self.planes) + sum(self.planes[:level])
+                origins = Origins(members * math.prod(bins), first_pixels)
+                size = sizes[level][0], 1, *sizes[level][2:]  # the lists serve all channels
+                reads, self.samples[members, 0] = reads_on_host(
+                    own, origins, size, bins, self.dtype, spatial_scale=scales[level], **sampling
+                )
+                self._reads.append(reads)
+        self.samples = self.samples.expand(-1, *bins).reshape(-1, 1)
 
-def scatter(op: str, outs: Sequence[Tensor], grad: Tensor, boxes: Tensor, **sampling: Any) -> None:
-    """The transpose of `gather`."""
-    sizes, dtype = [out.shape for out in outs], compute_dtype(grad.dtype)
-    outs = [out.flatten(2) for out in outs if out.numel()]
-    (images, channels, *_), pixels = sizes[0], [out.shape[2] for out in outs]
-    sums = grad.new_zeros(images, sum(pixels), channels, dtype=dtype)
-    shares = widened(as_rows(grad)).contiguous()
-    for reads in _reads(op, sizes, grad.shape[2:], dtype, boxes, **sampling):
-        _add_rows(sums.flatten(0, 1), reads.pixel, shares, reads.bin, reads.weight)
-    if outs:
-        torch.split_with_sizes_copy(sums.to(grad.dtype).mT, pixels, 2, out=outs)
-
-
-def _reads(
-    op: str,
-    sizes: Sequence[Sequence[int]],
-    bins: Sequence[int],
-    dtype: torch.dtype,
-    boxes: Tensor,
-    levels: Tensor,
-    scales: Sequence[Sequence[float]],
-    **sampling: Any,
-) -> Iterator[Reads]:
-    """Of all levels, in as few pieces as can be. The table holds each image's levels in turn."""
-    planes, per_box = [height * width for *_, height, width in sizes], math.prod(bins)
-    waiting: list[Reads] = []
-    for level, members in enumerate(boxes_by_level(op, sizes[0][0], boxes, levels, len(sizes))):
-        if 0 in sizes[level] or len(members) == 0:
-            continue
-        size = sizes[level][0], 1, *sizes[level][2:]  # the host's lists do not grow with channels
-        reads, samples = reads_on_host(
-            op, boxes[members], size, bins, dtype, spatial_scale=scales[level], **sampling
-        )
-        for bin, pixel, weight in reads:
-            box, image = bin // per_box, pixel // planes[level]
+    def reads(self) -> Iterator[Reads]:
+        """Of all levels, in as few pieces as can be, with the weights of means."""
+        waiting: list[Reads] = []
+        for bin, pixel, weight in itertools.chain(*self._reads):
             if sum(len(each.bin) for each in waiting) + len(bin) > _MOST_READS:
                 yield Reads(*map(torch.cat, zip(*waiting, strict=True)))
                 waiting = []
             if len(bin):
-                bin = bin + (members[box] - box) * per_box
-                pixel = pixel + image * (sum(planes) - planes[level]) + sum(planes[:level])
-                waiting.append(Reads(bin, pixel, weight / samples[box]))
-    if waiting:
-        yield Reads(*map(torch.cat, zip(*waiting, strict=True)))
+                shares = weight / self.samples.view(-1).index_select(0, bin)[:, None]
+                waiting.append(Reads(bin, pixel, shares))
+        if waiting:
+            yield Reads(*map(torch.cat, zip(*waiting, strict=True)))
+
+
+def gather(op: str, out: Tensor, maps: Sequence[Tensor], **arguments: Any) -> None:
+    pyramid, bins = _Pyramid(op, [each.shape for each in maps], out, **arguments), out.shape[2:]
+    if out.numel() == 0:
+        return
+    sums = out.new_zeros(len(out) * math.prod(bins), out.shape[1], dtype=pyramid.dtype)
+    if planes := [each.flatten(2).mT for each in maps if each.numel()]:
+        table = widened(torch.cat(planes, dim=1)).flatten(0, 1).contiguous()
+        for reads in pyramid.reads():
+            _add_rows(sums, reads.bin, table, reads.pixel, reads.weight)
+    out.copy_(from_rows(sums, len(out), bins))
+    fill_with_nan(out, pyramid.finite)
+
+
+def scatter(op: str, outs: Sequence[Tensor], grad: Tensor, **arguments: Any) -> None:
+    """The transpose of `gather`."""
+    pyramid = _Pyramid(op, [out.shape for out in outs], grad, **arguments)
+    sums = grad.new_zeros(len(outs[0]), sum(pyramid.planes), grad.shape[1], dtype=pyramid.dtype)
+    if sums.numel() == 0:
+        return
+    shares = widened(as_rows(grad)).contiguous()
+    for reads in pyramid.reads():
+        _add_rows(sums.flatten(0, 1), reads.pixel, shares, reads.bin, reads.weight)
+    _split(sums.to(grad.dtype), [out.flatten(2) for out in outs if out.numel()])
+
+
+def _split(table: Tensor, outs: Sequence[Tensor]) -> None:
+    """[N, pixels, C] into [N, C, pixels] for each level. torch_npu would copy one at a time."""
+    sizes = [out.shape[2] for out in outs]
+    if len(outs) == 1 or table.dtype is torch.float64 or _SPLIT.unavailable():
+        torch.split_with_sizes_copy(table.mT, sizes, 2, out=list(outs))
+    elif outs[0].is_contiguous():
+        _SPLIT(table.mT, sizes, 2, outs)
+    else:
+        _SPLIT(table, sizes, 1, [out.mT for out in outs])
 
 
 def _add_rows(sums: Tensor, targets: Tensor, table: Tensor, rows: Tensor, weights: Tensor) -> None:
@@ -96,15 +119,17 @@ def _add_rows(sums: Tensor, targets: Tensor, table: Tensor, rows: Tensor, weight
 
     if table.dtype is torch.float32 and current_chip().name in _CHIPS_WITH_BAGS:
         # An embedding bag stores no product, so one launch serves any number of them.
-        targets, order = targets.sort(stable=True)
-        place = torch.arange(len(targets), device="cpu") - torch.searchsorted(targets, targets)
-        starts = (place % _RUN == 0).nonzero().view(-1)
+        targets, order = targets.to(narrow).sort(stable=True)
+        begins = torch.ones_like(targets, dtype=torch.bool)
+        torch.ne(targets[1:], targets[:-1], out=begins[1:])
+        begins[::_RUN] = True
+        starts = begins.nonzero().view(-1)
         runs = F.embedding_bag(
-            indices(rows[order]),
+            indices(rows.index_select(0, order)),
             table.detach(),
             indices(starts),
             mode="sum",
-            per_sample_weights=upload(weights.view(-1)[order], table),
+            per_sample_weights=upload(weights.view(-1).index_select(0, order), table),
         )
         add_at(sums, indices(targets[starts]), runs)
         return

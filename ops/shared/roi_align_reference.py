@@ -13,6 +13,7 @@ from ascend_ops.shared.long_sums import add_at
 from ascend_ops.shared.roi_rotation import rotated_reads
 from ascend_ops.shared.roi_sampling import Bins, corners_in_pixels, divide_into_bins, neighbours
 from ascend_ops.shared.roi_taps import (
+    Origins,
     Reads,
     Taps,
     as_rows,
@@ -65,26 +66,17 @@ def _reads(
     bins: Sequence[int],
     **sampling: Any,
 ) -> tuple[Iterator[Reads], Tensor]:
-    dtype = compute_dtype(like.dtype)
-    reads, samples = reads_on_host(op, boxes.cpu(), input_size, bins, dtype, **sampling)
-    on_device = (Reads(*(field.to(like.device) for field in read)) for read in reads)
-    return on_device, samples.to(like.device)[:, :, None, None]
-
-
-def reads_on_host(
-    op: str,
-    boxes: Tensor,
-    input_size: Sequence[int],
-    bins: Sequence[int],
-    dtype: torch.dtype,
-    **sampling: Any,
-) -> tuple[Iterator[Reads], Tensor]:
-    """What the bins read, and as [K, 1] how many samples each box's bins have."""
-    images = image_indices(op, boxes, input_size[0])
+    boxes, dtype = boxes.cpu(), compute_dtype(like.dtype)
+    origins = Origins.of(image_indices(op, boxes, input_size[0]), input_size, bins)
     if 0 in input_size:
-        return iter(()), boxes.new_ones(len(boxes), 1, dtype=dtype)
-    plan = rotated_reads if is_rotated(boxes) else _upright_reads
-    return plan(boxes, images, input_size, bins, dtype, **sampling)
+        return iter(()), like.new_ones((), dtype=dtype)
+    reads, samples = reads_on_host(boxes, origins, input_size, bins, dtype, **sampling)
+    return (read.to(like.device) for read in reads), samples.to(like.device)[:, :, None, None]
+
+
+def reads_on_host(boxes: Tensor, *args: Any, **sampling: Any) -> tuple[Iterator[Reads], Tensor]:
+    """What the bins read, and as [K, 1] how many samples each box's bins have."""
+    return (rotated_reads if is_rotated(boxes) else _upright_reads)(boxes, *args, **sampling)
 
 
 def boxes_by_level(op: str, images: int, boxes: Tensor, levels: Tensor, count: int) -> list[Tensor]:
@@ -96,7 +88,7 @@ def boxes_by_level(op: str, images: int, boxes: Tensor, levels: Tensor, count: i
 
 def _upright_reads(
     boxes: Tensor,
-    images: Tensor,
+    origins: Origins,
     input_size: Sequence[int],
     bins: Sequence[int],
     dtype: torch.dtype,
@@ -108,7 +100,7 @@ def _upright_reads(
     y, x = corners[:, 1::2], corners[:, ::2]
     rows, down = axis_taps(y, bins[0], input_size[2], sampling_ratio, aligned)
     columns, across = axis_taps(x, bins[1], input_size[3], sampling_ratio, aligned)
-    return pair_taps(rows, columns, images, input_size, bins, boxes.device), down * across
+    return pair_taps(rows, columns, origins, input_size, bins), down * across
 
 
 def axis_taps(

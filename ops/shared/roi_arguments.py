@@ -60,7 +60,6 @@ def as_boxes(op: str, input: Tensor, boxes: Boxes, columns: int) -> Tensor:
         raise ValueError(
             f"{op}: boxes must hold one tensor per image, {input.shape[0]}, got {len(boxes)}"
         )
-    rows = []
     for image, corners in enumerate(boxes):
         name = f"boxes[{image}]"
         check_tensor(op, name, corners)
@@ -75,9 +74,21 @@ def as_boxes(op: str, input: Tensor, boxes: Boxes, columns: int) -> Tensor:
                 f"{op}: {name} must be on the device of boxes[0], {boxes[0].device}, "
                 f"got {corners.device}"
             )
-        # Widened first: bfloat16 cannot count images past 256.
-        rows.append(torch.nn.functional.pad(widened(corners), (1, 0), value=image))
-    return torch.cat(rows) if rows else torch.empty(0, columns, device="cpu")
+    if not boxes:
+        return torch.empty(0, columns, device="cpu")
+    # Widened first: bfloat16 cannot count images past 256.
+    if boxes[0].is_cpu:
+        pad = torch.nn.functional.pad
+        return torch.cat([pad(widened(own), (1, 0), value=i) for i, own in enumerate(boxes)])
+    is_uniform = all(own.dtype == boxes[0].dtype for own in boxes)
+    values = widened(torch.cat(list(boxes if is_uniform else map(widened, boxes))))
+    return torch.cat([image_column(boxes, values.dtype), values], dim=1)
+
+
+def image_column(boxes: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
+    """[K, 1]: the image of each box in per-image lists, in two launches however many they are."""
+    images = torch.arange(len(boxes), dtype=dtype, device=boxes[0].device)
+    return torch.cat([images[i].expand(own.shape[0], 1) for i, own in enumerate(boxes)])
 
 
 def layout_of(maps: Tensor | Sequence[Tensor]) -> dict[str, Any]:

@@ -11,8 +11,14 @@ import torch
 from torch import Tensor
 
 from ascend_ops.library.precision import widened
-from ascend_ops.shared.roi_sampling import Bins, bins_from, most_visited, neighbours
-from ascend_ops.shared.roi_taps import Reads, enumerate_counts, finite_boxes, pairs_within_boxes
+from ascend_ops.shared.roi_sampling import Bins, bins_from, is_on_axis, most_visited, neighbours
+from ascend_ops.shared.roi_taps import (
+    Origins,
+    Reads,
+    enumerate_counts,
+    finite_boxes,
+    pairs_within_boxes,
+)
 
 # Enough of the Taylor series for angles up to 45 degrees.
 _TERMS = {torch.float32: 6, torch.float64: 9}
@@ -62,17 +68,8 @@ class Frames(NamedTuple):
         )
         return down, across
 
-    def place(self, v: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
-        """(y, x) of what lies `v` down and `u` across from the centre."""
-        return (
-            (self.y - u * self.sine) + v * self.cosine,
-            (self.x + u * self.cosine) + v * self.sine,
-        )
 
-
-def frames_in_pixels(
-    boxes: Tensor, scale: float | Tensor, aligned: bool, dtype: torch.dtype
-) -> Frames:
+def frames_in_pixels(boxes: Tensor, scale: float, aligned: bool, dtype: torch.dtype) -> Frames:
     values = widened(boxes[:, 1:]).to(dtype)
     values = torch.where(finite_boxes(boxes, dtype).view(-1, 1), values, math.nan)
     centre, sides = (values[:, :4] * scale).split(2, dim=1)
@@ -84,7 +81,7 @@ def frames_in_pixels(
 
 def rotated_reads(
     boxes: Tensor,
-    images: Tensor,
+    origins: Origins,
     input_size: Sequence[int],
     bins: Sequence[int],
     dtype: torch.dtype,
@@ -103,33 +100,41 @@ def rotated_reads(
     rows = _samples(down, dx * frames.sine + dy * frames.cosine, *near)
     columns = _samples(across, dx * frames.cosine - dy * frames.sine, *near)
 
+    owners = Frames(*(field[columns.box, 0] for field in frames))
+    # A sample's y, x and bin are each the sum of its row's part and its column's.
+    by_row = (
+        rows.offset * frames.cosine[rows.box, 0],
+        rows.offset * frames.sine[rows.box, 0],
+        origins.bin[rows.box] + rows.bin * bins[1],
+    )
+    by_column = (
+        owners.y - columns.offset * owners.sine,
+        owners.x + columns.offset * owners.cosine,
+        columns.bin,
+    )
+    first_pixels = origins.pixel[rows.box]
+
     def reads() -> Iterator[Reads]:
-        for box, i, j in pairs_within_boxes(rows.box, columns.box, len(boxes), 4 * channels):
-            owners = Frames(*(field[box, 0] for field in frames))
-            y, x = owners.place(rows.offset[i], columns.offset[j])
-            on_map, pixels, weights = four_taps(y, x, height, width)
-            bin = (box * bins[0] + rows.bin[i]) * bins[1] + columns.bin[j]
-            pixels = pixels + images[box, None] * (height * width)
-            yield Reads(
-                bin[on_map].repeat_interleave(4),
-                pixels[on_map].flatten(),
-                weights[on_map].view(-1, 1),
-            )
+        for i, j in pairs_within_boxes(rows.box, columns.box, len(boxes), 4 * channels):
+            parts = zip(by_row, by_column, strict=True)
+            y, x, bin = (a.index_select(0, i) + b.index_select(0, j) for a, b in parts)
+            kept = (is_on_axis(y, height) & is_on_axis(x, width)).nonzero().view(-1)
+            y, x, bin, i = (each.index_select(0, kept) for each in (y, x, bin, i))
+            pixels, weights = _four_taps(y, x, height, width)
+            pixels += first_pixels.index_select(0, i)
+            yield Reads(bin.repeat(4), pixels.flatten(), weights.view(-1, 1))
 
     has_samples = (down.samples > 0) & (across.samples > 0)
     return reads(), torch.where(has_samples, down.samples * across.samples, 1)
 
 
-def four_taps(y: Tensor, x: Tensor, height: int, width: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Whether each sample counts, and its [..., 4] pixels of the flattened plane and weights."""
-    row, column = neighbours(y, height), neighbours(x, width)
+def _four_taps(y: Tensor, x: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
+    """[2, 2, samples]: the pixels of the flattened plane, and their weights."""
     (ys, down), (xs, across) = (
-        (torch.stack([n.below, n.above], -1), torch.stack([1 - n.fraction, n.fraction], -1))
-        for n in (row, column)
+        (torch.stack([n.below, n.above]), torch.stack([1 - n.fraction, n.fraction]))
+        for n in (neighbours(y, height), neighbours(x, width))
     )
-    pixels = ys[..., :, None] * width + xs[..., None, :]
-    weights = down[..., :, None] * across[..., None, :]
-    return row.on_map & column.on_map, pixels.flatten(-2), weights.flatten(-2)
+    return ys[:, None] * width + xs, down[:, None] * across
 
 
 class _Samples(NamedTuple):

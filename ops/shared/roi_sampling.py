@@ -75,9 +75,13 @@ class Neighbours(NamedTuple):
     fraction: Tensor  # the weight of `above`
 
 
+def is_on_axis(position: Tensor, size: int) -> Tensor:
+    return (position >= -1) & (position <= size)
+
+
 def neighbours(position: Tensor, size: int) -> Neighbours:
     """Up to a pixel beyond the axis, a position reads the pixel at the edge."""
-    on_map = (position >= -1) & (position <= size)
+    on_map = is_on_axis(position, size)
     position = torch.where(on_map, position.clamp(min=0), 0)
     below = position.long().clamp(max=size - 1)
     above = (below + 1).clamp(max=size - 1)

@@ -4,6 +4,7 @@ Both are separable: along each axis a bin has a list of taps, and it reads every
 and a column tap. Geometry is worked out on the host, where division is correctly rounded.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -30,6 +31,9 @@ class Reads(NamedTuple):
     bin: Tensor
     pixel: Tensor
     weight: Tensor
+
+    def to(self, device: torch.device) -> "Reads":
+        return Reads(*(field.to(device) for field in self))
 
 
 def image_indices(op: str, boxes: Tensor, images: int) -> Tensor:
@@ -76,43 +80,53 @@ def enumerate_counts(counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return owner // counts.shape[1], owner % counts.shape[1], position
 
 
+class Origins(NamedTuple):
+    """For each box, the numbers that `Reads` gives its first bin and its plane's first pixel."""
+
+    bin: Tensor
+    pixel: Tensor
+
+    @staticmethod
+    def of(images: Tensor, input_size: Sequence[int], bins: Sequence[int]) -> "Origins":
+        boxes = torch.arange(len(images), device="cpu")
+        return Origins(boxes * math.prod(bins), images * math.prod(input_size[2:]))
+
+
 def pairs_within_boxes(
     row_boxes: Tensor, column_boxes: Tensor, boxes: int, channels: int
-) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """(box, row, column) for each row and column of one box. Both lists are ordered by box.
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """The indices of each row and column that share a box. Both lists are ordered by box.
 
     They come in chunks that bound the memory of one value per pair and channel.
     """
-    row_counts = torch.bincount(row_boxes, minlength=boxes)
-    column_counts = torch.bincount(column_boxes, minlength=boxes)
-    first_row, first_column = (n.cumsum(0) - n for n in (row_counts, column_counts))
-    pairs = row_counts * column_counts
-    ends, total = pairs.cumsum(0), int(pairs.sum())
+    per_box = torch.bincount(column_boxes, minlength=boxes)
+    counts, first_columns = per_box[row_boxes], (per_box.cumsum(0) - per_box)[row_boxes]
+    ends, total = counts.cumsum(0), int(counts.sum())
     chunk = max(_CHUNK_ELEMENTS // max(channels, 8), 1)
     for first in range(0, total, chunk):
-        pair = torch.arange(first, min(first + chunk, total), device="cpu")
-        box = torch.searchsorted(ends, pair, right=True)
-        within = pair - (ends - pairs)[box]
-        row = first_row[box] + within // column_counts[box]
-        yield box, row, first_column[box] + within % column_counts[box]
+        last = min(first + chunk, total)
+        low, high = torch.searchsorted(ends, ends.new_tensor([first, last - 1]), right=True)
+        own = slice(int(low), int(high) + 1)
+        starts = ends[own] - counts[own]
+        row = torch.repeat_interleave(ends[own].clamp(max=last) - starts.clamp(min=first))
+        shifts = (first_columns[own] - starts).index_select(0, row)
+        yield row.add_(low), shifts.add_(torch.arange(first, last, device="cpu"))
 
 
 def pair_taps(
-    rows: Taps,
-    columns: Taps,
-    images: Tensor,
-    input_size: Sequence[int],
-    bins: Sequence[int],
-    device: torch.device,
+    rows: Taps, columns: Taps, origins: Origins, input_size: Sequence[int], bins: Sequence[int]
 ) -> Iterator[Reads]:
     """Every read, in chunks."""
-    _, channels, height, width = input_size
-    for box, row, column in pairs_within_boxes(rows.box, columns.box, len(images), channels):
-        yield Reads(
-            ((box * bins[0] + rows.bin[row]) * bins[1] + columns.bin[column]).to(device),
-            ((images[box] * height + rows.pixel[row]) * width + columns.pixel[column]).to(device),
-            (rows.weight[row] * columns.weight[column]).to(device)[:, None],
-        )
+    _, channels, _, width = input_size
+    down = (
+        origins.bin[rows.box] + rows.bin * bins[1],
+        origins.pixel[rows.box] + rows.pixel * width,
+        rows.weight,
+    )
+    for row, column in pairs_within_boxes(rows.box, columns.box, len(origins.bin), channels):
+        bin, pixel, weight = (field.index_select(0, row) for field in down)
+        across = [field.index_select(0, column) for field in columns[1:]]
+        yield Reads(bin.add_(across[0]), pixel.add_(across[1]), weight.mul_(across[2])[:, None])
 
 
 def as_rows(tensor: Tensor) -> Tensor:

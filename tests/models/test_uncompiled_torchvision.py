@@ -59,8 +59,19 @@ class Pool(torch.nn.Module):
 if "export" in CASE:
     program = torch.export.export(Pool(), (ramp,)).run_decompositions()
     assert "ascend_ops" not in str(program.graph) and "torchvision.roi_pool" in str(program.graph)
-with pytest.raises(NotImplementedError, match="ps_roi_pool has no kernel.*does not load"):
-    ops.ps_roi_pool(ramp, rois, 1)
+for sensitive in ops.ps_roi_pool, ops.ps_roi_align:
+    mean = sensitive(ramp, rois, 1)
+    (slopes,) = torch.autograd.grad(mean, ramp)
+    assert mean.item() == 7.5 and slopes[0, 0, 1:3, 1:3].tolist() == [[0.25, 0.25]] * 2
+
+pyramid, sides = {"fine": ramp, "coarse": torch.ones(1, 1, 2, 2)}, torch.tensor([[8.0], [32]])
+pooler = ops.MultiScaleRoIAlign(list(pyramid), 1, 1, canonical_scale=32)
+arguments = pyramid, [sides * torch.tensor([0, 0, 1, 1])], [(32, 32)]
+with ascend_ops.testing.recorded_kernels() as ran:
+    assert pooler(*arguments).flatten().tolist() == [2.5, 1]
+assert [operator.name for operator, _ in ran] == ["multi_scale_roi_align"]
+with pytest.raises(NotImplementedError, match="qnms has no kernel.*does not load"):
+    torch.ops.torchvision.qnms(boxes, scores, 0.5)
 
 ascend_ops.unpatch_torchvision()
 with pytest.raises(NotImplementedError, match="nms has no kernel.*patch_torchvision"):

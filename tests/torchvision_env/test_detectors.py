@@ -40,8 +40,9 @@ def test_the_patch_leaves_a_detectors_results_as_they_were(model, step, compiled
     finally:
         ascend_ops.unpatch_torchvision()
     torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3)
-    kernels = {"nms", "roi_align", *(["roi_align_backward"] if step is training_step else [])}
-    assert {f"ascend_ops_cpu::{name}" for name in kernels} <= {e.name for e in profile.events()}
+    ours = {"ascend_ops_cpu::nms", "ascend_ops::multi_scale_roi_align"}
+    ours |= {"ascend_ops::multi_scale_roi_align_backward"} if step is training_step else set()
+    assert ours <= {event.name for event in profile.events()}
 
 
 def test_the_documented_example_runs(tmp_path):

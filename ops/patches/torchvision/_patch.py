@@ -23,13 +23,13 @@ def replaces(
     """Decorates the kernel that the operator ``torchvision::name`` runs while patched."""
 
     def register(kernel: Function) -> Function:
-        _kernels.extend((name, _failing_as_theirs(kernel), key) for key in dispatch_keys)
+        _kernels.extend((name, failing_as_theirs(kernel), key) for key in dispatch_keys)
         return kernel
 
     return register
 
 
-def _failing_as_theirs(kernel: Callable[..., Any]) -> Callable[..., Any]:
+def failing_as_theirs(kernel: Callable[..., Any]) -> Callable[..., Any]:
     """torchvision's kernels raise RuntimeError for any bad call, so its callers catch that."""
 
     @functools.wraps(kernel)
@@ -67,7 +67,7 @@ def _replace_kernels(undo: ExitStack) -> None:
         if not hasattr(torch.ops.torchvision, name):  # a later release's
             continue
         library.impl(name, kernel, dispatch_key, allow_override=True)
-        if dispatch_key == "CPU" and not _has_derivative(name):
+        if dispatch_key == "CPU" and not has_derivative(name):
             library.impl(name, _with_our_derivative(name, kernel), "Autograd")
 
 
@@ -81,7 +81,7 @@ def _with_our_derivative(name: str, kernel: Callable[..., Any]) -> Callable[...,
     return never_trace(run)
 
 
-def _has_derivative(name: str) -> bool:
+def has_derivative(name: str) -> bool:
     """Older releases keep the derivatives in their compiled part."""
     op = getattr(torch.ops.torchvision, name).default
     differentiable = hasattr(torch.ops.torchvision, f"_{name}_backward")

@@ -66,6 +66,10 @@ def import_torchvision() -> None:
         raise
 
 
+def lacks_compiled_part() -> bool:
+    return bool(_declarations)
+
+
 def _stand_in_for_compiled_part() -> None:
     extension = importlib.import_module("torchvision.extension")
     if extension._has_ops():
@@ -90,6 +94,6 @@ def _refuse(name: str, tensor: torch.Tensor, *_: Any) -> NoReturn:
     raise NotImplementedError(
         f"torchvision::{name} has no kernel for {tensor.device.type} tensors: torchvision's "
         f"compiled part does not load with torch {torch.__version__}. Until it is undone, "
-        "ascend_ops.patch_torchvision() supplies the operators that ascend_ops has too, for CPU "
-        "and NPU tensors that are not quantized"
+        "ascend_ops.patch_torchvision() supplies its operators for CPU and NPU tensors that are "
+        "not quantized"
     )

@@ -86,7 +86,7 @@ class BuildKernels(build_ext):
             objects = list(pool.map(lambda job: self.object_of(extension, *job), jobs))
         linked = copy.copy(extension)
         linked.sources, linked.extra_objects, linked.language = [], objects, "c++"
-        self.force = True
+        self.force = self.compiler.force = True  # an object that is new here may be an old file
         super().build_extension(linked)
 
     def object_of(self, extension: Extension, source: str, width: int) -> str:

@@ -51,6 +51,7 @@ class RotatedGeometry {
     std::vector<int32_t> bins;   // of each sample
     std::vector<size_t> starts;  // of each bin's samples, and the end
     size_t longest = 0;          // the most samples of a bin
+    F gap = 0;                   // between neighbours
   };
 
   struct Box {
@@ -64,6 +65,27 @@ class RotatedGeometry {
     __attribute__((always_inline)) void place(F v, const V& u, V& y, V& x) const {
       y = (centre[0] - u * sine) + v * cosine;
       x = (centre[1] + u * cosine) + v * sine;
+    }
+
+    // Bounds the cells that the samples between two offsets down and two across read. Rounding
+    // keeps order, so no sample lies beyond those four corners.
+    std::array<Span, 2> cells_within(const Grid& grid, std::array<F, 2> v,
+                                     std::array<F, 2> u) const {
+      F corners[2][4];
+      for (int i = 0; i < 4; ++i) place(v[i / 2], u[i % 2], corners[0][i], corners[1][i]);
+      std::array<Span, 2> cells;
+      for (int axis : {0, 1}) {
+        const auto [a, b, c, d] = corners[axis];
+        const F low = std::min(std::min(a, b), std::min(c, d));
+        const F high = std::max(std::max(a, b), std::max(c, d));
+        const int32_t size = grid.map[axis];
+        const auto cell = [&](F position) {
+          return std::min<int32_t>(std::clamp<F>(position, 0, kFarthestCell), size - 1);
+        };
+        if (high < -1 || low > size) return {};
+        cells[axis] = {cell(low), std::min(cell(high) + 1, size - 1) + 1};
+      }
+      return cells;
     }
   };
 
@@ -98,7 +120,11 @@ class RotatedGeometry {
       sample_side(box, axis, sampling_.aligned ? length : std::max<F>(length, 1));
       if (box.sides[axis].offsets.empty()) return;
     }
-    bound(box, footprint);
+    const auto [top, bottom] = std::ranges::minmax(box.sides[0].offsets);
+    const auto [left, right] = std::ranges::minmax(box.sides[1].offsets);
+    footprint.cells = box.cells_within(grid, {top, bottom}, {left, right});
+    if (footprint.empty()) return;
+    footprint.reads = 4.0 * box.sides[0].offsets.size() * box.sides[1].offsets.size();
     box.sides[1].offsets.resize(box.sides[1].offsets.size() + kPadding);
   }
 
@@ -109,6 +135,7 @@ class RotatedGeometry {
     const F samples = sampling_.ratio > 0 ? static_cast<F>(sampling_.ratio) : std::ceil(step);
     if (!std::isfinite(step) || !(samples > 0)) return;
     box.samples *= samples;
+    const F gap = side.gap = step / samples;
 
     const auto [nearest, farthest] = map_along(box, axis);
     const F most = 2 * (grid.map[0] + grid.map[1] + 2) + 8;
@@ -120,7 +147,6 @@ class RotatedGeometry {
       const F start = length * F(-0.5) + bin * step;
       F skipped = 0, visited = samples;
       if (sampling_.ratio <= 0) {  // they are about a cell apart, so the map bounds the work
-        const F gap = step / samples;
         skipped = std::clamp<F>(std::floor((nearest - start) / gap) - 2, 0, samples);
         const F end = std::min(std::ceil((farthest - start) / gap) + 2, samples);
         visited = std::min(end - skipped, most);
@@ -143,25 +169,6 @@ class RotatedGeometry {
     const F height = grid.map[0], width = grid.map[1];
     return std::minmax(
         {offset(-1, -1), offset(-1, width), offset(height, -1), offset(height, width)});
-  }
-
-  // Rounding keeps order, so no sample lies beyond the lattice's corners.
-  void bound(const Box& box, Footprint& footprint) const {
-    const auto [top, bottom] = std::ranges::minmax(box.sides[0].offsets);
-    const auto [left, right] = std::ranges::minmax(box.sides[1].offsets);
-    std::array<std::array<F, 4>, 2> corners;
-    for (int i = 0; i < 4; ++i)
-      box.place(i & 2 ? bottom : top, i & 1 ? right : left, corners[0][i], corners[1][i]);
-    for (int axis : {0, 1}) {
-      const auto [low, high] = std::ranges::minmax(corners[axis]);
-      const int32_t size = grid.map[axis];
-      const auto cell = [&](F position) {
-        return std::min<int32_t>(std::clamp<F>(position, 0, kFarthestCell), size - 1);
-      };
-      if (high < -1 || low > size) return;
-      footprint.cells[axis] = {cell(low), std::min(cell(high) + 1, size - 1) + 1};
-    }
-    footprint.reads = 4.0 * box.sides[0].offsets.size() * box.sides[1].offsets.size();
   }
 
   const Sampling sampling_;

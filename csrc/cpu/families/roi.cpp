@@ -15,6 +15,7 @@ namespace {
 #include "simd/roi_maxima.h"
 #include "simd/roi_pool.h"
 #include "simd/roi_align.h"
+#include "simd/roi_rotated_taps.h"
 #include "simd/roi_align_rotated.h"
 #include "simd/roi_levels.h"
 }  // namespace

@@ -1,116 +1,104 @@
-// RoI align of one rotated box, and its transpose. The samples are not separable, and their taps
-// would outweigh the result. So each block of channels works them out anew, a line at a time.
+// RoI align of one rotated box, and its transpose.
 
-// The four taps of some samples in a line across a box.
 template <class F>
-struct LineTaps {
-  static constexpr int kSamples = 32, N = kLanes<F>;
-  static_assert(N <= RotatedGeometry<F>::kPadding);
+struct RotatedBoxes : RotatedGeometry<F> {
+  const MergedTaps<F> merged;
 
-  int32_t cells[2][2][kSamples];  // by axis, and then the cell before the sample and the one after
-  F weights[2][2][kSamples];      // by row and column
+  RotatedBoxes(const Array& boxes, std::vector<Footprint> located, const Level& level,
+               Sampling sampling, int64_t item_size)
+      : RotatedGeometry<F>(boxes, std::move(located), level.grid, sampling),
+        merged(*this, level.map.sizes[1], room_for_taps(level.map, item_size)) {}
 
-  // From sample `first` on. Gives a bit for each that is on the map.
-  ALWAYS_INLINE uint32_t find(const typename RotatedGeometry<F>::Box& box, const Grid& grid, F v,
-                              size_t first, int count) {
-    using V = Vec<F>;
-    using Cells = Vec<int32_t, N>;
-    uint32_t on_map = 0;
-    for (int at = 0; at < count; at += N) {
-      V position[2], shares[2][2];
-      box.place(v, load<N>(&box.sides[1].offsets[first + at]), position[0], position[1]);
-      const F height = grid.map[0], width = grid.map[1];
-      on_map |= lane_bits((position[0] >= -1) & (position[0] <= height) & (position[1] >= -1) &
-                          (position[1] <= width))
-                << at;
-      UNROLL for (int axis = 0; axis < 2; ++axis) {
-        const V inside = smaller(larger(position[axis], V{}), splat<V>(kFarthestCell));
-        const Cells last = splat<Cells>(grid.map[axis] - 1);
-        const Cells low = smaller(__builtin_convertvector(inside, Cells), last);
-        const Cells high = smaller(low + 1, last);
-        store_bits(&cells[axis][0][at], low), store_bits(&cells[axis][1][at], high);
-        shares[axis][1] =
-            (inside - __builtin_convertvector(low, V)) * __builtin_convertvector(high - low, V);
-        shares[axis][0] = 1 - shares[axis][1];
-      }
-      UNROLL for (int tap = 0; tap < 4; ++tap) {
-        store(&weights[tap / 2][tap % 2][at], shares[0][tap / 2] * shares[1][tap % 2]);
-      }
-    }
-    return on_map & (~uint32_t{0} >> (kSamples - count));
+ private:
+  // Half of what the threads' rings leave of the size of the input and the output.
+  int64_t room_for_taps(const Array& map, int64_t item_size) const {
+    int64_t tallest = 0;
+    for (const Footprint& each : this->footprints)
+      tallest = std::max(tallest, each.cells[0].size());
+    const double results = 1.0 * this->footprints.size() * map.sizes[1] * this->grid.bin_count();
+    const double rings = 2.0 * thread_count() * tallest * map.sizes[3] * sizeof(WideBlock<F>);
+    return std::clamp(((map.numel() + results) * item_size - rings) / 2, 0.0, 0x1p40);
   }
 };
 
-// For `count` bins from the `first` in row-major order: calls `visit(slot, taps, i)` for each
-// sample on the map, and `after(slot, slots)` each time that those slots have taken up to
-// `kSamples` more.
-template <class F, class Visit, class After>
-ALWAYS_INLINE inline void for_samples(const typename RotatedGeometry<F>::Box& box, const Grid& grid,
-                                      int64_t first, int64_t count, Visit visit, After after) {
-  const auto& [down, across] = box.sides;
-  const int64_t width = grid.bins[1];
-  LineTaps<F> taps;
-  int64_t row = first ? first / width : 0, column = first - row * width;
-  for (int64_t slot = 0, slots; slot < count; slot += slots, column = 0, ++row) {
-    slots = std::min(width - column, count - slot);
-    const size_t begin = across.starts[column], end = across.starts[column + slots];
-    for (size_t line = down.starts[row]; line < down.starts[row + 1]; ++line) {
-      for (size_t piece = begin; piece < end; piece += taps.kSamples) {
-        const int samples = std::min<size_t>(taps.kSamples, end - piece);
-        const int32_t* const bins = &across.bins[piece];
-        uint32_t on_map = taps.find(box, grid, down.offsets[line], piece, samples);
-        if (!on_map) continue;
-        for (; on_map; on_map &= on_map - 1) {
-          const int i = std::countr_zero(on_map);
-          visit(slot - column + bins[i], taps, i);
-        }
-        after(slot - column + bins[0], bins[samples - 1] - bins[0] + 1);
-      }
-    }
+template <class Block>
+ALWAYS_INLINE inline void divide_all(Block* blocks, int64_t count, typename Block::Scalar divisor) {
+  for (Block& block : std::span(blocks, count)) {
+    UNROLL for (int v = 0; v < Block::kVectors; ++v) block[v] /= divisor;
   }
 }
 
+// The sums of `count` bins from the `first`, a sample at a time.
+template <class F, class Reader, class Block>
+ALWAYS_INLINE inline void sum_samples(Block* sums, const typename RotatedGeometry<F>::Box& box,
+                                      const Grid& grid, const Reader& map, int64_t first,
+                                      int64_t count) {
+  // A sample is itself a sum, so it counts for more than one term of a run.
+  const bool is_long = box.sides[0].longest * box.sides[1].longest > kRunLength / 2;
+  Block long_runs[kStagedBins];
+  Block* const runs = is_long ? long_runs : sums;
+  if (is_long) std::fill_n(runs, count, Block{});
+  const auto add = [&](int64_t slot, const LineTaps<F>& taps, int i) ALWAYS_INLINE {
+    const int64_t left = taps.cells[1][0][i], right = taps.cells[1][1][i];
+    Block rows[2];
+    UNROLL for (int r = 0; r < 2; ++r) {
+      const auto row = map.row(taps.cells[0][r][i]);
+      const auto &before = row[left], &after = row[right];
+      UNROLL for (int v = 0; v < Block::kVectors; ++v) {
+        rows[r][v] = before[v] * taps.weights[r][0][i] + after[v] * taps.weights[r][1][i];
+      }
+    }
+    UNROLL for (int v = 0; v < Block::kVectors; ++v) runs[slot][v] += rows[0][v] + rows[1][v];
+  };
+
+  for_samples<F>(box, grid, first, count, add, [&](int64_t slot, int64_t slots) ALWAYS_INLINE {
+    if (is_long)
+      carry_all(channels_of(sums + slot).data, channels_of(runs + slot).data,
+                slots * Block::kChannels);
+  });
+}
+
+template <class F, class Reader, class Block>
+ALWAYS_INLINE inline void sum_merged(Block* sums, typename MergedTaps<F>::Reader& merged,
+                                     const Grid& grid, const Reader& map, int64_t first,
+                                     int64_t count) {
+  for_bins(grid, first, count, [&](int64_t slot, int64_t i, int64_t j) ALWAYS_INLINE {
+    Block total{}, run{};
+    size_t terms = 0;
+    merged.read(i, j, [&](auto taps) ALWAYS_INLINE {
+      for (const auto& [cell, weight] : taps) {
+        const auto& values = map.row(cell.y)[cell.x];
+        UNROLL for (int v = 0; v < Block::kVectors; ++v) run[v] += values[v] * weight;
+        if (++terms % kRunLength == 0) [[unlikely]] {
+          UNROLL for (int v = 0; v < Block::kVectors; ++v) carry(total[v], run[v]);
+        }
+      }
+    });
+    UNROLL for (int v = 0; v < Block::kVectors; ++v) sums[slot][v] = total[v] + run[v];
+  });
+}
+
 template <class T, class Reader>
-void align_box(const Array& out, const RotatedGeometry<Compute<T>>& geometry, const Reader& map,
+void align_box(const Array& out, const RotatedBoxes<Compute<T>>& boxes, const Reader& map,
                int64_t index, int64_t channel, int64_t channels) {
   using F = Compute<T>;
   using Block = typename Reader::Block;
-  const Grid& grid = geometry.grid;
-  const Footprint& footprint = geometry.footprints[index];
-  const auto& box = geometry.box(index);
-  // A sample is itself a sum, so it counts for more than one term of a run.
-  const bool is_long = box.sides[0].longest * box.sides[1].longest > kRunLength / 2;
-  Block sums[kStagedBins], totals[kStagedBins];
+  const Grid& grid = boxes.grid;
+  const Footprint& footprint = boxes.footprints[index];
+  const auto& box = boxes.box(index);
+  typename MergedTaps<F>::Reader merged(boxes.merged, index);
+  Block sums[kStagedBins];
   for (int64_t first = 0; first < grid.bin_count(); first += kStagedBins) {
     const int64_t count = std::min(kStagedBins, grid.bin_count() - first);
     const BinRun<T> results(out, footprint.row, channel, channels, first, count);
     for (int64_t slot = 0; slot < count; ++slot) {
       results.prefetch(slot);
       sums[slot] = blank_bin<Block>(footprint);
-      if (is_long) totals[slot] = Block{};
     }
     if (!footprint.empty()) {
-      const auto add = [&](int64_t slot, const LineTaps<F>& taps, int i) ALWAYS_INLINE {
-        const int64_t left = taps.cells[1][0][i], right = taps.cells[1][1][i];
-        Block rows[2];
-        UNROLL for (int r = 0; r < 2; ++r) {
-          const auto row = map.row(taps.cells[0][r][i]);
-          const auto &before = row[left], &after = row[right];
-          UNROLL for (int v = 0; v < Block::kVectors; ++v) {
-            rows[r][v] = before[v] * taps.weights[r][0][i] + after[v] * taps.weights[r][1][i];
-          }
-        }
-        UNROLL for (int v = 0; v < Block::kVectors; ++v) sums[slot][v] += rows[0][v] + rows[1][v];
-      };
-      for_samples<F>(box, grid, first, count, add, [&](int64_t slot, int64_t slots) ALWAYS_INLINE {
-        if (is_long)
-          carry_all(channels_of(totals + slot).data, channels_of(sums + slot).data,
-                    slots * Block::kChannels);
-      });
-      for (int64_t slot = 0; slot < count; ++slot) {
-        const Block& sum = is_long ? totals[slot] : sums[slot];
-        UNROLL for (int v = 0; v < Block::kVectors; ++v) sums[slot][v] = sum[v] / box.samples;
-      }
+      boxes.merged.is_merged(index) ? sum_merged<F>(sums, merged, grid, map, first, count)
+                                    : sum_samples<F>(sums, box, grid, map, first, count);
+      divide_all(sums, count, box.samples);
     }
     results.write(sums);
   }
@@ -119,33 +107,42 @@ void align_box(const Array& out, const RotatedGeometry<Compute<T>>& geometry, co
 // Adds one box's gradient to the rows of `band`.
 template <class T, class Block>
 void spread_box(const RowRing<Block>& sums, RowCarries<Compute<T>>& carries, Span band,
-                const Array& grad, const RotatedGeometry<Compute<T>>& geometry, int64_t index,
+                const Array& grad, const RotatedBoxes<Compute<T>>& boxes, int64_t index,
                 int64_t channel, int64_t channels) {
   using F = Compute<T>;
-  const Grid& grid = geometry.grid;
-  const auto& box = geometry.box(index);
+  const Grid& grid = boxes.grid;
+  const auto& box = boxes.box(index);
+  typename MergedTaps<F>::Reader merged(boxes.merged, index);
   Block shares[kStagedBins];
-  const auto add = [&](int64_t slot, const LineTaps<F>& taps, int i) ALWAYS_INLINE {
+  const auto in_band = [band](int32_t y) ALWAYS_INLINE { return y >= band.start && y < band.end; };
+  const auto add = [&carries, ring = sums.blocks()](Block& sum, const Block& share,
+                                                    F weight) ALWAYS_INLINE {
+    UNROLL for (int v = 0; v < Block::kVectors; ++v) sum[v] += share[v] * weight;
+    carries.count_term(&sum - ring);
+  };
+  const auto add_sample = [&](int64_t slot, const LineTaps<F>& taps, int i) ALWAYS_INLINE {
     const Block share = shares[slot];
     UNROLL for (int r = 0; r < 2; ++r) {
-      const int32_t y = taps.cells[0][r][i];
-      if (y < band.start || y >= band.end) continue;
-      const auto row = sums.row(y);
-      UNROLL for (int c = 0; c < 2; ++c) {
-        Block& sum = row[taps.cells[1][c][i]];
-        const F weight = taps.weights[r][c][i];
-        UNROLL for (int v = 0; v < Block::kVectors; ++v) sum[v] += share[v] * weight;
-        carries.count_term(&sum - sums.blocks());
-      }
+      if (!in_band(taps.cells[0][r][i])) continue;
+      const auto row = sums.row(taps.cells[0][r][i]);
+      UNROLL for (int c = 0; c < 2; ++c)
+          add(row[taps.cells[1][c][i]], share, taps.weights[r][c][i]);
     }
+  };
+  const auto add_merged = [&](int64_t slot, int64_t i, int64_t j) ALWAYS_INLINE {
+    merged.read(i, j, [&](auto taps) ALWAYS_INLINE {
+      const Block share = shares[slot];
+      for (const auto [cell, weight] : taps) {
+        if (in_band(cell.y)) add(sums.row(cell.y)[cell.x], share, weight);
+      }
+    });
   };
   for (int64_t first = 0; first < grid.bin_count(); first += kStagedBins) {
     const int64_t count = std::min(kStagedBins, grid.bin_count() - first);
-    stage_gradients<T>(shares, grad, geometry.footprints[index].row, channel, channels, first,
-                       count);
-    for (Block& share : std::span(shares, count)) {
-      UNROLL for (int v = 0; v < Block::kVectors; ++v) share[v] /= box.samples;
-    }
-    for_samples<F>(box, grid, first, count, add, [](int64_t, int64_t) {});
+    stage_gradients<T>(shares, grad, boxes.footprints[index].row, channel, channels, first, count);
+    divide_all(shares, count, box.samples);
+    boxes.merged.is_merged(index)
+        ? for_bins(grid, first, count, add_merged)
+        : for_samples<F>(box, grid, first, count, add_sample, [](int64_t, int64_t) {});
   }
 }

@@ -1,17 +1,19 @@
 // RoI align of all the boxes of a call, upright or rotated, a level at a time.
 
 // Either kind of geometry. Both go through one sweep, which is then compiled once.
-template <class F>
+template <class T>
 struct LevelGeometry {
-  std::optional<AlignGeometry<F>> upright;
-  std::optional<RotatedGeometry<F>> rotated;
+  using F = Compute<T>;
 
-  LevelGeometry(const Array& boxes, std::vector<Footprint> located, const Grid& grid,
+  std::optional<AlignGeometry<F>> upright;
+  std::optional<RotatedBoxes<F>> rotated;
+
+  LevelGeometry(const Array& boxes, std::vector<Footprint> located, const Level& level,
                 Sampling sampling) {
     if (are_rotated(boxes)) {
-      rotated.emplace(boxes, std::move(located), grid, sampling);
+      rotated.emplace(boxes, std::move(located), level, sampling, sizeof(T));
     } else {
-      upright.emplace(boxes, std::move(located), grid, sampling);
+      upright.emplace(boxes, std::move(located), level.grid, sampling);
     }
   }
 
@@ -28,8 +30,8 @@ void roi_align(const Array& out, const Pyramid& inputs, Sampling sampling) {
     for (size_t level = 0; level < located.size(); ++level) {
       if (located[level].empty()) continue;
       const auto& [input, grid] = inputs.levels[level];
-      const LevelGeometry<Compute<T>> geometry(inputs.boxes, std::move(located[level]), grid,
-                                               sampling);
+      const LevelGeometry<T> geometry(inputs.boxes, std::move(located[level]), inputs.levels[level],
+                                      sampling);
       sweep_boxes<T, RingReader<T>>(
           input, grid, geometry.footprints(), [&](const auto& map, auto... place) {
             geometry.upright ? align_box<T>(out, *geometry.upright, map, place...)
@@ -43,7 +45,7 @@ void roi_align(const Array& out, const Pyramid& inputs, Sampling sampling) {
 // So each cell's sum is the same however the work is split.
 template <class T, class Block>
 void spread_boxes(const Array& grad_input, const Array& grad, const Grid& grid,
-                  const LevelGeometry<Compute<T>>& geometry) {
+                  const LevelGeometry<T>& geometry) {
   const std::vector<Footprint>& footprints = geometry.footprints();
   const int64_t height = grid.map[0], width = grid.map[1];
   const int64_t channels = grad.sizes[1], blocks = ceil_div(channels, Block::kChannels);
@@ -121,7 +123,8 @@ void roi_align_backward(const Pyramid& grad_inputs, const Array& grad, Sampling 
     for (size_t level = 0; level < located.size(); ++level) {
       const auto& [grad_input, grid] = grad_inputs.levels[level];
       if (grad_input.numel() == 0) continue;
-      const LevelGeometry<F> geometry(grad_inputs.boxes, std::move(located[level]), grid, sampling);
+      const LevelGeometry<T> geometry(grad_inputs.boxes, std::move(located[level]),
+                                      grad_inputs.levels[level], sampling);
       if (grad.sizes[1] < NarrowBlock<F>::kChannels) {
         spread_boxes<T, BlockOf<F, 1, 1>>(grad_input, grad, grid, geometry);
       } else if (grad.sizes[1] <= 2 * NarrowBlock<F>::kChannels) {

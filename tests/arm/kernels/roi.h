@@ -49,7 +49,7 @@ void run_aligning(Dtype dtype, int64_t channels, Buffer boxes, const std::string
 }
 
 const bool roi_runs = add([](Dtype dtype, const std::string& name) {
-  for (int64_t channels : {3, 37}) {
+  for (int64_t channels : {3, 69}) {
     run_pooling(dtype, channels, name);
     run_aligning(dtype, channels, random_boxes(40, 5), name);
     run_aligning(dtype, channels, random_rotated_rois(40), "_rotated" + name);

@@ -14,6 +14,7 @@ def turned(draw, boxes):
 
 def _pooling(draw):
     size, boxes, bins, scale = draw.pooling()
+    size[1] += draw.choice([0, 0, 64])  # from which taps are merged
     return size, turned(draw, boxes), bins, scale[:1] * 2
 
 

@@ -33,3 +33,15 @@ def roi_inputs(
 
 def proposals(count: int) -> Tensor:
     return random_boxes(count, 800, 1344, (32, 512))
+
+
+def detector_output(count: int, classes: int) -> tuple[Tensor, Tensor]:
+    """[1, count, 4] boxes that crowd on 40 objects, and their [1, count, classes] scores.
+
+    Boxes of one object like the same classes. About 1 in 1,000 scores is above 0.25, and 1 in 3 is
+    above 0.001.
+    """
+    objects = torch.randint(40, (count,))
+    boxes = random_boxes(40, 640, 640, (30, 200))[objects] + 3 * torch.randn(count, 4)
+    logits = 1.5 * torch.randn(count, 1) + 1.5 * torch.randn(40, classes)[objects] - 7.8
+    return boxes[None], logits.sigmoid()[None]

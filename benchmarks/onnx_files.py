@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import onnx
 import torch
 from detectors import CLASSES, fit_batch_norm
-from inputs import random_boxes
+from inputs import detector_output, random_boxes
 from measure import Case
 from onnx_peer import onnx_session
 from torch import Tensor
@@ -16,8 +16,9 @@ from torchvision import models
 import ascend_ops
 
 _NMS = """<ir_version: 8, opset_import: ["" : 18]>
-    graph (float[] boxes, float[] scores) => (int64[] kept) <int64 most={100}, float iou={0.5}> {
-        kept = NonMaxSuppression(boxes, scores, most, iou) }"""
+    graph (float[] boxes, float[] scores) => (int64[] kept)
+    <int64 most={100}, float iou={0.5}, float least={%f}> {
+        kept = NonMaxSuppression(boxes, scores, most, iou, least) }"""
 
 
 def onnx_cases() -> Iterator[Case]:
@@ -37,7 +38,10 @@ def onnx_cases() -> Iterator[Case]:
 
     inputs = [random_boxes(25_200, 640, 640, (16, 256))[None], torch.rand(1, 80, 25_200)]
     name = "NonMaxSuppression: 25,200 boxes, 80 classes, a limit of 100"
-    yield _case(name, onnx.parser.parse_model(_NMS), inputs, must_win=True)
+    yield _case(name, onnx.parser.parse_model(_NMS % 0), inputs, must_win=True)
+    boxes, scores = detector_output(25_200, 80)
+    inputs, name = [boxes, scores.mT.contiguous()], f"{name}, few scores pass"
+    yield _case(name, onnx.parser.parse_model(_NMS % 0.25), inputs, must_win=True)
 
 
 def _with_a_random_head(model: models.VisionTransformer) -> models.VisionTransformer:

@@ -1,15 +1,26 @@
 """multiclass_nms: a detector's last step, from scores for each class to padded detections."""
 
+import math
 from typing import Any, NamedTuple, SupportsFloat, SupportsIndex
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import _register_namedtuple
 
 from ascend_ops import meta
-from ascend_ops.library import Operator, as_float, as_int, check_tensor, fx_node, has_proxy, widened
+from ascend_ops.library import (
+    Operator,
+    as_float,
+    as_int,
+    check_tensor,
+    cpu,
+    fx_node,
+    has_proxy,
+    widened,
+)
 from ascend_ops.nms import PADDED_NMS
 from ascend_ops.nms import reference as nms_reference
-from ascend_ops.shared.nms import passing_rows
+from ascend_ops.shared.nms import as_more_images, passing_rows
 
 
 class Detections(NamedTuple):
@@ -20,6 +31,10 @@ class Detections(NamedTuple):
     labels: Tensor  # [B, M] indices along C, padded with -1
     indices: Tensor  # [B, M] indices along N, padded with -1
     count: Tensor  # type: ignore[assignment]  # [B]; it hides tuple.count
+
+
+# Without a name, torch.export cannot save a program that returns it.
+_register_namedtuple(Detections, serialized_type_name="ascend_ops.Detections")
 
 
 def multiclass_nms(
@@ -93,25 +108,51 @@ def reference(
 def _looked_up(
     boxes: Tensor, scores: Tensor, labels: Tensor, indices: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The detections' boxes and scores. Padding reads a row of zeros, put before the others."""
-    pairs = (indices * scores.shape[2] + labels).clamp(min=-1)
-    chosen = _rows_of(boxes.flatten(1, -2), indices if boxes.dim() == 3 else pairs)
-    return chosen, _rows_of(scores.flatten(1), pairs)
+    """The detections' boxes and scores."""
+
+    def rows_of(table: Tensor, places: Tensor) -> Tensor:
+        wide = table if table.is_floating_point() else table.long()  # gather lacks some integers
+        zeros = wide.new_zeros(table.shape[0], 1, *table.shape[2:])
+        return torch.cat([zeros, wide], 1).gather(1, places).to(table.dtype)
+
+    of_boxes, of_scores = _places(boxes.dim(), scores.shape[2], labels, indices)
+    return rows_of(boxes.flatten(1, -2), of_boxes), rows_of(scores.flatten(1), of_scores)
 
 
-def _rows_of(table: Tensor, rows: Tensor) -> Tensor:
-    # A box that several classes keep adds up their gradients, which 16 bits would round.
-    wide = widened(table) if table.is_floating_point() else table.long()
-    wide = torch.cat([wide.new_zeros(table.shape[0], 1, *table.shape[2:]), wide], 1)
-    starts = torch.arange(table.shape[0], device=table.device)[:, None] * wide.shape[1] + 1
-    # Not gather: in torch_npu, its backward silently has no forward derivative.
-    found = wide.flatten(0, 1).index_select(0, (starts + rows).flatten())
-    return found.view(*rows.shape, *table.shape[2:]).to(table.dtype)
+def _places(box_dims: int, classes: int, labels: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
+    """Where each detection's box and score are in its image, counted from 1. Padding has 0."""
+    pairs = (indices * classes + labels + 1).clamp(min=0)
+    rows = indices + 1 if box_dims == 3 else pairs
+    return rows[..., None].expand(-1, -1, 4), pairs
 
 
-def _differentiable(boxes: Tensor, scores: Tensor, **settings: Any) -> tuple[Tensor, ...]:
-    *_, labels, indices, count = MULTICLASS_NMS.op(boxes.detach(), scores.detach(), **settings)
-    return *_looked_up(boxes, scores, labels, indices), labels, indices, count
+def _save(results: tuple[Tensor, ...], boxes: Tensor, scores: Tensor) -> dict[str, Any]:
+    shapes = {"box_shape": list(boxes.shape), "score_shape": list(scores.shape)}
+    return shapes | {"labels": results[2], "indices": results[3]}
+
+
+def _backward(
+    grads: tuple[Tensor | None, ...],
+    needs_grad: tuple[bool, bool],
+    box_shape: list[int],
+    score_shape: list[int],
+    labels: Tensor,
+    indices: Tensor,
+) -> tuple[Tensor | None, ...]:
+    def spread(grad: Tensor, places: Tensor, shape: list[int]) -> Tensor:
+        # A box that several classes keep adds up their gradients, which 16 bits would round.
+        wide, tail = widened(grad), grad.shape[2:]
+        zeros = wide.new_zeros(shape[0], 1 + math.prod(shape[1 : len(shape) - len(tail)]), *tail)
+        return zeros.scatter_add(1, places, wide)[:, 1:].reshape(shape).to(grad.dtype)
+
+    places = _places(len(box_shape), score_shape[2], labels, indices)
+    parts = zip(grads[:2], needs_grad, places, (box_shape, score_shape), strict=True)
+    return tuple(spread(g, *rest) if g is not None and need else None for g, need, *rest in parts)
+
+
+def _jvp(tangents: tuple[Tensor, Tensor], results: tuple[Tensor, ...]) -> tuple[Tensor | None, ...]:
+    boxes, scores = _looked_up(*tangents, results[2], results[3])
+    return boxes if boxes.is_floating_point() else None, scores, None, None, None
 
 
 MULTICLASS_NMS = Operator(
@@ -122,4 +163,32 @@ MULTICLASS_NMS = Operator(
     reference,
     refuses=PADDED_NMS.refuses,
 )
-MULTICLASS_NMS.differentiate_as(_differentiable)
+MULTICLASS_NMS.derivatives(["boxes", "scores"], backward=_backward, jvp=_jvp, save=_save)
+
+
+@MULTICLASS_NMS.vmap
+def _vmap(
+    size: int, batched: set[str], boxes: Tensor, scores: Tensor, **settings: Any
+) -> tuple[Tensor, ...]:
+    named = {"boxes": boxes, "scores": scores}
+    tensors = [t if name in batched else t.expand(size, *t.shape) for name, t in named.items()]
+    return as_more_images(MULTICLASS_NMS.op, size, tensors, *settings.values())
+
+
+@MULTICLASS_NMS.cpu_kernel
+def _on_cpu(
+    out: tuple[Tensor, ...],
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    score_threshold: float | None,
+    max_candidates: int | None,
+    max_class_candidates: int | None,
+) -> None:
+    corners = widened(boxes)
+    kept = out[0] if corners.dtype is boxes.dtype else torch.empty_like(out[0], dtype=corners.dtype)
+    settings = iou_threshold, score_threshold, max_candidates, max_class_candidates
+    cpu.run_interruptibly(cpu.kernels.multiclass_nms, kept, *out[1:], corners, scores, *settings)
+    if kept is not out[0]:  # float32 would round large integers
+        is_exact = boxes.is_floating_point()
+        out[0].copy_(kept if is_exact else _looked_up(boxes, scores, *out[2:4])[0])

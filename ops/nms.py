@@ -19,6 +19,8 @@ from ascend_ops.library import (
 )
 from ascend_ops.shared.nms import (
     ARGUMENTS,
+    as_int64,
+    as_more_images,
     data_dependent_fake,
     greedy_nms,
     passing_rows,
@@ -158,6 +160,28 @@ NMS.derivatives(of=[])
 PADDED_NMS.derivatives(of=[])
 
 
+@PADDED_NMS.vmap
+def _padded_vmap(
+    size: int,
+    batched: set[str],
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor | None,
+    iou_threshold: float,
+    max_output: int,
+    score_threshold: float | None,
+) -> tuple[Tensor, ...]:
+    boxes = boxes if "boxes" in batched else boxes.expand(size, *boxes.shape)
+    scores = scores.expand(boxes.shape[:-1])
+    if idxs is not None:
+        is_shared = "idxs" in batched and idxs.dim() < scores.dim()
+        idxs = (idxs[:, None] if is_shared else idxs).expand_as(scores)
+    settings = iou_threshold, max_output, score_threshold
+    if scores.dim() == 2:
+        return tuple(PADDED_NMS.op(boxes, scores, idxs, *settings))
+    return as_more_images(PADDED_NMS.op, size, (boxes, scores, idxs), *settings)
+
+
 @NMS.cpu_kernel
 def _on_cpu(
     out: Tensor,
@@ -180,12 +204,8 @@ def _padded_on_cpu(
     score_threshold: float | None,
 ) -> None:
     indices, count = out
-    indices.fill_(-1)
-    for image in np.ndindex(count.shape):
-        rows = passing_rows(scores[image], score_threshold)
-        categories = None if idxs is None else idxs.expand_as(scores)[image][rows]
-        candidates = widened(boxes[image])[rows], scores[image][rows], categories
-        count[image] = n = run_nms_kernel(
-            cpu.kernels.nms, indices[image], *candidates, iou_threshold
-        )
-        indices[image][:n] = rows[indices[image][:n]]
+    if scores.dim() == 1:
+        indices, count, boxes, scores = indices[None], count[None], boxes[None], scores[None]
+    categories = None if idxs is None else as_int64(idxs).expand_as(scores)
+    arguments = widened(boxes), scores, categories, iou_threshold, score_threshold
+    cpu.run_interruptibly(cpu.kernels.padded_nms, indices, count, *arguments)

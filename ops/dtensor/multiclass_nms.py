@@ -1,6 +1,12 @@
-"""multiclass_nms."""
+"""multiclass_nms, whose images are independent."""
 
-from ascend_ops.dtensor._rules import DISPATCHER, OPS
-from ascend_ops.dtensor.nms import on_every_rank
+from typing import Any
 
-DISPATCHER._custom_op_handlers[OPS.multiclass_nms.default] = on_every_rank
+from torch.distributed.tensor import Shard
+
+from ascend_ops.dtensor._rules import OPS, WHOLE, Choices, rule
+
+
+@rule(OPS.multiclass_nms.default)
+def _multiclass_nms(*_: Any) -> Choices:
+    return [([each] * 5, [each] * 2) for each in (WHOLE, Shard(0))]

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from torch.distributed.tensor import DTensor
+from torch.distributed.tensor import DTensor, Shard
 
-from ascend_ops.dtensor._rules import DISPATCHER, OPS, WHOLE
+from ascend_ops.dtensor._rules import DISPATCHER, OPS, WHOLE, Choices, rule
 from ascend_ops.library.nested import map_tensors
 
 
@@ -22,4 +22,13 @@ def on_every_rank(op_call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 
 
 DISPATCHER._custom_op_handlers[OPS.nms.default] = on_every_rank
-DISPATCHER._custom_op_handlers[OPS.padded_nms.default] = on_every_rank
+
+
+@rule(OPS.padded_nms.default)
+def _padded_nms(boxes: Any, scores: Any, idxs: Any, *_: Any) -> Choices:
+    """The images of a batch are independent."""
+    given = [tensor for tensor in (boxes, scores, idxs) if tensor is not None]
+    choices: Choices = [([WHOLE] * 2, [WHOLE] * len(given))]
+    if scores.ndim == 2:
+        choices.append(([Shard(0)] * 2, [Shard(0) if each.ndim > 1 else WHOLE for each in given]))
+    return choices

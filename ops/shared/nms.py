@@ -1,6 +1,6 @@
 """What non-maximum suppression needs for boxes of any shape."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -60,7 +60,7 @@ def greedy_nms(
 ) -> Tensor:
     """The indices kept. `iou` gives the matrix for two lists of indices, the better boxes first."""
     order = scores.sort(descending=True, stable=True).indices
-    categories = torch.zeros_like(order) if idxs is None else _as_int64(idxs)
+    categories = torch.zeros_like(order) if idxs is None else as_int64(idxs)
 
     def overlaps(a: Tensor, b: Tensor) -> Tensor:
         return (iou(a, b).double() > iou_threshold) & (categories[a, None] == categories[b])
@@ -79,16 +79,25 @@ def greedy_nms(
     return kept[:max_output]
 
 
+def as_more_images(
+    operator: Callable[..., Any], size: int, tensors: Sequence[Tensor | None], *settings: Any
+) -> tuple[Tensor, ...]:
+    """Runs vmap's `size` batches as one. Each of `tensors` starts with [size, B]."""
+    images = next(tensor.shape[1] for tensor in tensors if tensor is not None)
+    results = operator(*(t if t is None else t.flatten(0, 1) for t in tensors), *settings)
+    return tuple(result.unflatten(0, (size, images)) for result in results)
+
+
 def run_nms_kernel(
     kernel: Any, room: Tensor, boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float
 ) -> int:
     """Has a C++ kernel keep boxes until `room` is full, and says how many."""
-    categories = None if idxs is None else _as_int64(idxs)
+    categories = None if idxs is None else as_int64(idxs)
     arguments = room, widened(boxes), scores, categories, threshold
     return int(cpu.run_interruptibly(kernel, *arguments))
 
 
-def _as_int64(idxs: Tensor) -> Tensor:
+def as_int64(idxs: Tensor) -> Tensor:
     """Integers that are equal where the categories are."""
     if idxs.is_floating_point():  # as in a column cut from a table of detections
         return (idxs.double() + 0.0).view(torch.int64)

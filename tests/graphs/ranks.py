@@ -150,6 +150,25 @@ def nms(mesh):
 
 
 @on_each_rank
+def padded_nms(mesh):
+    inputs = random_corners(33, 10).view(3, 11, 4), torch.rand(3, 11), torch.arange(11.0) % 2
+    free = {(Shard(0), Shard(0), WHOLE): Shard(0)}
+    check(
+        mesh, lambda b, s, idxs: ascend_ops.padded_nms(b, s, 0.2, 9, idxs), inputs, free, list(free)
+    )
+
+
+@on_each_rank
+def multiclass_nms(mesh):
+    boxes, scores = random_corners(21, 10).view(3, 7, 4), torch.rand(3, 7, 2)
+    inputs, free = (
+        (boxes.requires_grad_(), scores.requires_grad_()),
+        {(Shard(0), Shard(0)): Shard(0)},
+    )
+    check(mesh, lambda *args: ascend_ops.multiclass_nms(*args, 0.2, 12), inputs, free, list(free))
+
+
+@on_each_rank
 def complex_(mesh):
     inputs = torch.randn(3, 1, 5, requires_grad=True), torch.randn(4, 5, requires_grad=True)
     free = {

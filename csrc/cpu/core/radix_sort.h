@@ -13,13 +13,14 @@ struct Keyed {
   int64_t index;
 };
 
-// By key. The indices must rise to begin with, and then do so among equal keys.
+// By key and then by index. It does not branch, since sorting would mispredict.
+inline constexpr auto precedes = [](const Keyed& a, const Keyed& b) -> bool {
+  return (a.key < b.key) | ((a.key == b.key) & (a.index < b.index));
+};
+
+// By key. If the indices rise to begin with, they then do so among equal keys.
 inline void radix_sort(std::vector<Keyed>& items) {
-  if (items.size() < 64) {
-    return std::sort(items.begin(), items.end(), [](const Keyed& a, const Keyed& b) {
-      return a.key != b.key ? a.key < b.key : a.index < b.index;
-    });
-  }
+  if (items.size() < 64) return std::sort(items.begin(), items.end(), precedes);
   uint64_t varying = 0;
   for (const Keyed& item : items) varying |= item.key ^ items[0].key;
   std::vector<Keyed> sorted(items.size());

@@ -1,5 +1,8 @@
 #include "families/boxes.h"
 
+#include <mutex>
+#include <unordered_map>
+
 #include "core/box_buckets.h"
 #include "core/box_index.h"
 #include "core/oriented_tree.h"
@@ -12,6 +15,9 @@ namespace {
 #include "simd/box_tree.h"
 #include "simd/greedy_sweep.h"
 #include "simd/nms.h"
+#include "simd/best_scores.h"
+#include "simd/kept_lists.h"
+#include "simd/padded_nms.h"
 #include "simd/box_iou_rotated.h"
 #include "simd/nms_rotated.h"
 }  // namespace
@@ -23,6 +29,7 @@ namespace ascend_ops {
 
 const BoxKernels BoxKernels::THIS_WIDTH = {
     .nms = ascend_ops::nms,
+    .padded_nms = ascend_ops::padded_nms,
     .nms_rotated = ascend_ops::nms_rotated,
     .box_iou_rotated = ascend_ops::box_iou_rotated,
 };

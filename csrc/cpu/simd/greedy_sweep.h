@@ -11,6 +11,11 @@ struct Shapes {
   std::function<std::unique_ptr<BoxIndex>(int64_t begin, int64_t end)> index = nullptr;
 };
 
+// Gives the category of a row of the input. It is empty if there are none.
+using Categories = std::function<int64_t(int64_t row)>;
+// Is called often, and throws to end the call.
+using Check = std::function<void()>;
+
 // The largest F that is not above `threshold`: comparing with either gives the same.
 template <class F>
 F rounded_down(double threshold) {
@@ -89,18 +94,18 @@ class GreedySweep {
       : boxes_(boxes), shapes_(shapes), threshold_(threshold), limit_(limit) {}
 
   // Category i lies from `starts[i]` to `starts[i + 1]`. Each keeps at most about `limit`.
-  std::vector<char> run(std::span<const int64_t> starts, Interruptions& interruptions) {
+  std::vector<char> run(std::span<const int64_t> starts, const Check& check) {
     stays_.resize(boxes_.size());
     const int64_t cores = thread_count();
     // Threads share a large category, and take small ones each for itself, a wave at a time.
-    for (size_t next = 0; next + 1 < starts.size(); interruptions.check()) {
+    for (size_t next = 0; next + 1 < starts.size(); check()) {
       const size_t first = next;
       while (next + 1 < starts.size() && starts[next + 1] - starts[next] < kLargeCategory &&
              starts[next] - starts[first] < kLargeCategory * cores)
         ++next;
       if (next == first) {
         ++next;
-        sweep_together(starts[first], starts[next], interruptions);
+        sweep_together(starts[first], starts[next], check);
         continue;
       }
       const int64_t threads = threads_for(kSearchCost * (starts[next] - starts[first]));
@@ -128,7 +133,7 @@ class GreedySweep {
   }
 
   // A batch meets the boxes kept before it in parallel; only the order within it is serial.
-  void sweep_together(int64_t begin, int64_t end, Interruptions& interruptions) {
+  void sweep_together(int64_t begin, int64_t end, const Check& check) {
     KeptBoxes<F> kept(shapes_, boxes_, begin, end, threshold_);
     // On a busy machine, each batch would wait milliseconds for a thread that has no core. So
     // threads help only while such waits are a small part of the time, and not at all in a short
@@ -136,7 +141,7 @@ class GreedySweep {
     using Clock = std::chrono::steady_clock;
     const Clock::time_point started = Clock::now();
     Clock::duration waited = std::chrono::milliseconds(2);
-    for (; begin < end && kept.size() < limit_; begin += kBatch, interruptions.check()) {
+    for (; begin < end && kept.size() < limit_; begin += kBatch, check()) {
       const int64_t size = std::min(kBatch, end - begin);
       const int64_t cost = std::min(kept.size(), 4 * kSearchCost);
       const bool is_shared = threads_for(size * cost) > 1 && 3 * waited < Clock::now() - started;
@@ -165,18 +170,17 @@ class GreedySweep {
   std::vector<char> stays_;
 };
 
-// Fills `kept` as far as it can from the `count` best boxes, and returns how far.
+// Fills `kept` as far as it can from the rows `best`, which fall in score, and returns how far.
 template <class F>
-int64_t suppress_among_best(int64_t count, const Array& kept, const Array& scores,
-                            const Array* categories, F threshold, const Shapes<F>& shapes,
-                            Interruptions& interruptions) {
-  const std::vector<Keyed> best = best_rows(scores, count);
+int64_t suppress_ranked(std::span<const Keyed> best, std::span<int64_t> kept,
+                        const Categories& categories, F threshold, const Shapes<F>& shapes,
+                        const Check& check) {
+  const int64_t count = best.size();
   std::vector<int64_t> rows(count), place_of(count), starts;
   std::vector<Keyed> order(count);
   for (int64_t i = 0; i < count; ++i) {
     order[i].index = i;
-    if (categories)
-      order[i].key = categories->as<int64_t>()[best[i].index * categories->strides[0]];
+    if (categories) order[i].key = categories(best[i].index);
   }
   if (categories) radix_sort(order);
   for (int64_t i = 0; i < count; ++i) {
@@ -186,18 +190,17 @@ int64_t suppress_among_best(int64_t count, const Array& kept, const Array& score
   }
   starts.push_back(count);
   order = std::vector<Keyed>();
-  interruptions.check();
+  check();
 
   Scratch<Bounds<F>> bounds(count);
   shapes.arrange(rows, bounds.get());
-  const int64_t limit = kept.sizes[0];
+  const int64_t limit = kept.size();
   const std::vector<char> stays =
-      GreedySweep<F>({bounds.get(), rows.size()}, shapes, threshold, limit)
-          .run(starts, interruptions);
+      GreedySweep<F>({bounds.get(), rows.size()}, shapes, threshold, limit).run(starts, check);
 
   int64_t filled = 0;
   for (int64_t i = 0; i < count && filled < limit; ++i) {
-    if (stays[place_of[i]]) kept.as<int64_t>()[filled++] = best[i].index;
+    if (stays[place_of[i]]) kept[filled++] = best[i].index;
   }
   return filled;
 }
@@ -209,10 +212,16 @@ int64_t suppress(const Array& kept, const Array& scores, const Array* categories
   const int64_t total = scores.sizes[0], limit = kept.sizes[0];
   if (total == 0 || limit == 0) return 0;
   Interruptions interruptions;
+  Categories category_of;
+  if (categories)
+    category_of = [&](int64_t row) {
+      return categories->as<int64_t>()[row * categories->strides[0]];
+    };
   for (int64_t count = 2 * std::min(limit, total) + 64;; count *= 8) {
     if (2 * count > total) count = total;
     const int64_t filled =
-        suppress_among_best(count, kept, scores, categories, threshold, shapes, interruptions);
+        suppress_ranked(best_rows(scores, count), {kept.as<int64_t>(), size_t(limit)}, category_of,
+                        threshold, shapes, [&] { interruptions.check(); });
     if (filled == limit || count == total) return filled;
   }
 }

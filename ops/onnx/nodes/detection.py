@@ -9,8 +9,10 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 import ascend_ops
+from ascend_ops.library.shortcut import can_skip_dispatcher
 from ascend_ops.onnx.nodes.roi_align_max import roi_align_max
 from ascend_ops.onnx.signature import Constraint, Converter, Flag, NoGradTensor, Number
+from ascend_ops.onnx.suppression import select
 
 Scale = Annotated[float, Constraint("finite and positive", lambda scale: 0 < scale < math.inf)]
 Bins = Annotated[int, Constraint("positive", lambda bins: bins > 0)]
@@ -67,15 +69,19 @@ def non_max_suppression(
             f"[images, classes, boxes], got {list(boxes.shape)} and {list(scores.shape)}"
         )
 
+    limit = 0 if max_output_boxes_per_class is None else max_output_boxes_per_class
+    threshold = 0.0 if iou_threshold is None else iou_threshold
+    if can_skip_dispatcher(boxes) and can_skip_dispatcher(scores) and not boxes.is_meta:
+        return select(boxes, scores, limit, threshold, score_threshold, center_point_box)
+
     def on_host(number: Any, dtype: torch.dtype) -> Tensor | None:
         return None if number is None else torch.ones((), dtype=dtype, device="cpu") * number
 
-    limit = 0 if max_output_boxes_per_class is None else max_output_boxes_per_class
     return torch.ops.ascend_ops_onnx.non_max_suppression(
         boxes,
         scores,
         on_host(limit, torch.int64),
-        on_host(0.0 if iou_threshold is None else iou_threshold, torch.float32),
+        on_host(threshold, torch.float32),
         on_host(score_threshold, torch.float32),
         center_point_box,
     )

@@ -12,4 +12,9 @@ def nms(draw):
 
 
 def padded_nms(draw):
-    return *nms(draw)[:-1], draw.size()
+    boxes, scores, idxs, threshold, _ = nms(draw)
+    if draw.choice([False, True]):
+        images, count = draw.size(4), len(boxes)
+        boxes = draw.scattered(draw.corners(images * count, 20).view(images, count, 4))
+        scores = draw.values([images, count])
+    return boxes, scores, idxs, threshold, draw.size(), draw.choice([None, 0.0, -1.0, 0.5])

@@ -46,29 +46,30 @@ class _Pyramid:
         self.dtype, bins = compute_dtype(pooled.dtype), pooled.shape[2:]
         self.planes = [height * width for *_, height, width in sizes]
         self.finite = finite_boxes(boxes, self.dtype)
-        self.samples = torch.ones(len(boxes), 1, 1, dtype=self.dtype, device="cpu")
+        self._per_box = math.prod(bins)
+        self._samples = torch.ones(len(boxes), 1, dtype=self.dtype, device="cpu")
         self._reads: list[Iterator[Reads]] = []
         for level, members in enumerate(boxes_by_level(op, sizes[0][0], boxes, levels, len(sizes))):
             if len(members) and 0 not in sizes[level]:
                 own = boxes[members]
                 first_pixels = own[:, 0].long() * sum(self.planes) + sum(self.planes[:level])
-                origins = Origins(members * math.prod(bins), first_pixels)
+                origins = Origins(members * self._per_box, first_pixels)
                 size = sizes[level][0], 1, *sizes[level][2:]  # the lists serve all channels
-                reads, self.samples[members, 0] = reads_on_host(
+                reads, self._samples[members] = reads_on_host(
                     own, origins, size, bins, self.dtype, spatial_scale=scales[level], **sampling
                 )
                 self._reads.append(reads)
-        self.samples = self.samples.expand(-1, *bins).reshape(-1, 1)
 
     def reads(self) -> Iterator[Reads]:
         """Of all levels, in as few pieces as can be, with the weights of means."""
         waiting: list[Reads] = []
+        samples = self._samples.repeat_interleave(self._per_box)
         for bin, pixel, weight in itertools.chain(*self._reads):
             if sum(len(each.bin) for each in waiting) + len(bin) > _MOST_READS:
                 yield Reads(*map(torch.cat, zip(*waiting, strict=True)))
                 waiting = []
             if len(bin):
-                shares = weight / self.samples.view(-1).index_select(0, bin)[:, None]
+                shares = weight / samples.index_select(0, bin)[:, None]
                 waiting.append(Reads(bin, pixel, shares))
         if waiting:
             yield Reads(*map(torch.cat, zip(*waiting, strict=True)))

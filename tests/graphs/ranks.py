@@ -143,6 +143,25 @@ def roi_align(mesh):
 
 
 @on_each_rank
+def multi_scale_roi_align(mesh):
+    def pool(x, boxes):
+        features, scales = [x, x[:, :, :4].tanh()], [0.5, 0.25]
+        return ascend_ops.multi_scale_roi_align(features, boxes, 2, scales, canonical_scale=20)
+
+    free = {(Shard(1), WHOLE): Shard(1), (WHOLE, Shard(0)): Shard(0)}
+    x = torch.randn(2, 5, 8, 9, requires_grad=True)  # 5 channels and 7 boxes make uneven shards
+    for count in (7, 1):
+        check(mesh, pool, (x, random_boxes(count, 2, 16)), free, free)
+
+    boxes = random_boxes(7, 2, 16)
+    (expected,) = torch.autograd.grad(pool(x, boxes).square().sum(), x)
+    for placements in free:  # gradients then arrive sharded
+        spread, spread_boxes = map(distribute, (x, boxes), [mesh] * 2, placements)
+        pool(spread, spread_boxes).square().sum().backward()
+        assert_close(spread.grad.full_tensor(), expected)
+
+
+@on_each_rank
 def nms(mesh):
     inputs = random_corners(31, 10), torch.rand(31), torch.randint(3, (31,)).float()
     check(mesh, lambda *args: ascend_ops.nms(*args, 0.2), inputs[:2], {(WHOLE, WHOLE): WHOLE})

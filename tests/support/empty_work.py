@@ -24,6 +24,12 @@ CASES = {
     "roi_align, no rows": lambda empty: ascend_ops.roi_align(
         empty(1, 1, 0, 999), _boxes(300), (1, 4096), 1, 256
     ),
+    "roi_align_rotated, no channels": lambda empty: ascend_ops.roi_align_rotated(
+        empty(1, 0, 999, 999), torch.zeros(20_000, 6), 4096, 1, 256
+    ),
+    "multi_scale_roi_align, no channels": lambda empty: ascend_ops.multi_scale_roi_align(
+        [empty(1, 0, 999, 999), empty(1, 0, 9, 9)], _boxes(20_000), 4096, [1, 0.5], 256
+    ),
     "roi_pool, no channels": lambda empty: ascend_ops.roi_pool(
         empty(1, 0, 999, 999), _boxes(1_000_000), 4096
     ),

@@ -6,6 +6,7 @@ import torch
 
 from ascend_ops.library import Operator
 from ascend_ops.testing import MODES, BadCall, Call, Row, checks, normal
+from ascend_ops.testing.table import of_magnitudes
 
 
 def rule(parts, bias, gate, power):
@@ -87,3 +88,52 @@ def test_a_misspelt_argument_or_mode_is_named():
         Row(BLEND.op, samples, list, oracle, exact=False, differentiable=["bais"])
     with pytest.raises(ValueError, match=r"checks: modes .* got \['vamp'\]"):
         checks(ROW, modes=["vamp"])
+
+
+SQUARES = Operator(
+    "any_schema::squares(Tensor[] parts) -> Tensor[]",
+    lambda parts: [part.new_empty(part.shape) for part in parts],
+    lambda parts: [part * part for part in parts],
+)
+SQUARES.derivatives(
+    ["parts"],
+    backward=lambda grads, parts: [
+        grad if grad is None else 2 * grad * part for grad, part in zip(grads, parts, strict=True)
+    ],
+)
+
+
+def squares_oracle(parts):
+    def pull_back(*grads):
+        return [[2 * grad * part for grad, part in zip(grads, parts, strict=True)]]
+
+    return [[part**2 for part in parts]], pull_back
+
+
+LISTS = Row(
+    SQUARES.op,
+    lambda: [Call("two shapes", [normal(2, 3), normal(4)]), Call("float64", [normal(2).double()])],
+    list,
+    squares_oracle,
+    exact=False,
+    magnitudes=of_magnitudes(squares_oracle),
+)
+
+
+@pytest.mark.parametrize(
+    "check", checks(LISTS, modes=["values", "backward", "vmap", "gradcheck"]), ids=str
+)
+def test_a_list_of_results(check):
+    check()
+
+
+def test_lists_pass_through_nested_levels_of_torchs_older_vmap():
+    rows, columns = torch.arange(6.0).view(2, 3), torch.arange(4.0)
+    vmap = torch._vmap_internals._vmap
+
+    def total(row, column):
+        first, second = SQUARES.op([row, column])
+        return first + 10 * second
+
+    result = vmap(lambda row: vmap(lambda column: total(row, column))(columns))(rows)
+    assert torch.equal(result, rows[:, None] ** 2 + 10 * columns[:, None] ** 2)

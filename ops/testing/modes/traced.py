@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ascend_ops.library.nested import tensors_in
 from ascend_ops.testing.compare import assert_alike, assert_near, to_numpy
 from ascend_ops.testing.modes.mode import examples, mode
 from ascend_ops.testing.table import BadCall, Call, Device, Row, copy_to
@@ -100,7 +101,11 @@ def _unusual(row: Row) -> list[Call]:
     """The first sample of each kind that tracing treats apart."""
 
     def kinds(call: Call) -> Iterator[Any]:
-        for name, arg in row.named(call).items():
+        named = row.named(call)
+        firsts = {
+            f"{name}[0]": tensors[0] for name in named if (tensors := tensors_in(named[name]))
+        }
+        for name, arg in (named | firsts).items():  # a list's first tensor stands for them all
             if isinstance(arg, Tensor):
                 yield name, "0-d" if arg.dim() == 0 else "empty" if arg.numel() == 0 else "full"
                 yield name, arg.is_contiguous()

@@ -21,7 +21,7 @@ def is_channels_last(input: Tensor) -> bool:
 
 
 def is_rotated(boxes: Tensor) -> bool:
-    return boxes.dim() == 2 and known(boxes.shape[1] == ROTATED)
+    return boxes.dim() == 2 and bool(boxes.shape[1] == ROTATED)
 
 
 def roi_pool(

@@ -206,13 +206,6 @@ def _by_level(
 
 _SAMPLING = "float[] spatial_scales, int sampling_ratio, bool aligned"
 _REFUSES = {"torchair": "no GE node is known to choose the levels and place the samples as we do"}
-ROI_LEVELS = Operator(
-    "ascend_ops::roi_levels(Tensor boxes, float[] least_areas) -> Tensor",
-    rules.roi_levels,
-    levels_reference,
-    known_as=[_OP],
-    refuses=_REFUSES,
-)
 MULTI_SCALE_ROI_ALIGN = Operator(
     "ascend_ops::multi_scale_roi_align(Tensor[] features, Tensor boxes, Tensor levels,"
     f" SymInt[] output_size, {_SAMPLING}) -> Tensor",
@@ -225,6 +218,13 @@ MULTI_SCALE_ROI_ALIGN_BACKWARD = Operator(
     f" SymInt[] input_sizes, bool channels_last, {_SAMPLING}) -> Tensor[]",
     rules.multi_scale_roi_align_backward,
     backward_reference,
+    refuses=_REFUSES,
+)
+ROI_LEVELS = Operator(
+    "ascend_ops::roi_levels(Tensor boxes, float[] least_areas) -> Tensor",
+    rules.roi_levels,
+    levels_reference,
+    known_as=[_OP],
     refuses=_REFUSES,
 )
 ROI_LEVELS.derivatives([])

@@ -150,10 +150,10 @@ def multi_scale_roi_align(mesh):
 
     free = {(Shard(1), WHOLE): Shard(1), (WHOLE, Shard(0)): Shard(0)}
     x = torch.randn(2, 5, 8, 9, requires_grad=True)  # 5 channels and 7 boxes make uneven shards
-    for count in (7, 1):
-        check(mesh, pool, (x, random_boxes(count, 2, 16)), free, free)
-
     boxes = random_boxes(7, 2, 16)
+    check(mesh, pool, (x, boxes), free, free)
+    check(mesh, pool, (x, boxes[:1]), {}, free)  # fewer boxes than ranks
+
     (expected,) = torch.autograd.grad(pool(x, boxes).square().sum(), x)
     for placements in free:  # gradients then arrive sharded
         spread, spread_boxes = map(distribute, (x, boxes), [mesh] * 2, placements)

@@ -30,10 +30,15 @@ class Boxes(NamedTuple):
     nan_if_bad: Value  # [K, 1, 1, 1]: NaN for a bad box, and else 0
 
 
+def is_rotated(boxes: Value) -> bool:
+    """A size that was dynamic until the shape rule fixed it has its number for a name."""
+    return str(boxes.shape[1]) == str(ROTATED)
+
+
 def factors_of(boxes: Value, scale: Sequence[float]) -> list[float]:
     """What brings each column after the image's index into pixels."""
     height, width = scale
-    return [width, height] * 2 + [1.0] * (boxes.shape[1] == ROTATED)
+    return [width, height] * 2 + [1.0] * is_rotated(boxes)
 
 
 def safe_boxes(input: Value, boxes: Value, scale: Sequence[float], dtype: DataType) -> Boxes:

@@ -60,6 +60,8 @@ def multi_scale_roi_align(
         return fx_node(multi_scale_roi_align, *arguments, **rule, levels=levels)
     features = _as_features(features)
     boxes = as_boxes(_OP, features[0], boxes, _columns_of(boxes))
+    if torch.compiler.is_compiling() and is_rotated(boxes):
+        boxes = boxes.expand(-1, ROTATED)  # or ONNX's exporter keeps a dynamic size's symbol
     scales = _as_scales(spatial_scales)
     if levels is None:
         rules.check_scales(_OP, scales, len(features))

@@ -65,7 +65,7 @@ class _Pyramid:
         waiting: list[Reads] = []
         samples = self._samples.repeat_interleave(self._per_box)
         for bin, pixel, weight in itertools.chain(*self._reads):
-            if sum(len(each.bin) for each in waiting) + len(bin) > _MOST_READS:
+            if waiting and sum(len(each.bin) for each in waiting) + len(bin) > _MOST_READS:
                 yield Reads(*map(torch.cat, zip(*waiting, strict=True)))
                 waiting = []
             if len(bin):

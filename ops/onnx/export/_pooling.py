@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ascend_ops.meta.roi import ROTATED
 from ascend_ops.onnx.export._nodes import (
     END,
     DataType,
@@ -30,20 +29,17 @@ class Boxes(NamedTuple):
     nan_if_bad: Value  # [K, 1, 1, 1]: NaN for a bad box, and else 0
 
 
-def is_rotated(boxes: Value) -> bool:
-    """A size that was dynamic until the shape rule fixed it has its number for a name."""
-    return str(boxes.shape[1]) == str(ROTATED)
-
-
-def factors_of(boxes: Value, scale: Sequence[float]) -> list[float]:
+def factors_of(scale: Sequence[float], rotated: bool) -> list[float]:
     """What brings each column after the image's index into pixels."""
     height, width = scale
-    return [width, height] * 2 + [1.0] * is_rotated(boxes)
+    return [width, height] * 2 + [1.0] * rotated
 
 
-def safe_boxes(input: Value, boxes: Value, scale: Sequence[float], dtype: DataType) -> Boxes:
+def safe_boxes(
+    input: Value, boxes: Value, scale: Sequence[float], dtype: DataType, rotated: bool = False
+) -> Boxes:
     """Images and corners come in ``dtype``, and ``nan_if_bad`` in the input's compute dtype."""
-    return chosen_boxes(input, boxes, constant(factors_of(boxes, scale), dtype), dtype, None)
+    return chosen_boxes(input, boxes, constant(factors_of(scale, rotated), dtype), dtype, None)
 
 
 def chosen_boxes(

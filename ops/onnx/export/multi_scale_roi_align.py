@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ascend_ops.meta.multi_scale_roi_align import per_level
+from ascend_ops.meta.roi import ROTATED
 from ascend_ops.onnx.export._nodes import (
     Value,
     axes,
@@ -18,7 +19,7 @@ from ascend_ops.onnx.export._nodes import (
     constant,
     op,
 )
-from ascend_ops.onnx.export._pooling import bins, chosen_boxes, factors_of, is_rotated
+from ascend_ops.onnx.export._pooling import bins, chosen_boxes, factors_of
 from ascend_ops.onnx.export._samples import Maps, Sampling
 from ascend_ops.onnx.export._table import translates
 from ascend_ops.onnx.export._target import TARGET
@@ -37,9 +38,9 @@ def _multi_scale_roi_align(
     sampling_ratio: int,
     aligned: bool,
 ) -> Value:
-    first, counts, rotated = features[0], bins(_OP, output_size), is_rotated(boxes)
+    first, counts, rotated = features[0], bins(_OP, output_size), boxes.shape[1] == ROTATED
     dtype, levels = compute_dtype(first), op.Unsqueeze(levels, axes(1))
-    factors = [factors_of(boxes, scale) for scale in per_level(spatial_scales, 2)]
+    factors = [factors_of(scale, rotated) for scale in per_level(spatial_scales, 2)]
     if rotated or TARGET.get().cann:
         nearest = clamp(levels, constant(0), constant(len(features) - 1))
         own_factors = op.Gather(constant(factors, dtype), op.Squeeze(nearest, axes(1)))
@@ -61,7 +62,7 @@ def _roi_levels(boxes: Value, least_areas: Any) -> Value:
     dtype = compute_dtype(boxes)
     values = cast(boxes, boxes.dtype, dtype)
     sides = columns(values, 3, 4)
-    if not is_rotated(boxes):
+    if boxes.shape[1] != ROTATED:
         sides = op.Sub(sides, columns(values, 1, 2))
     area = op.Mul(columns(sides, 0), columns(sides, 1))
     least = constant([0, *least_areas], dtype)

@@ -21,5 +21,6 @@ def _roi_align_rotated(
 ) -> Value:
     dtype = compute_dtype(input)
     sampling = Sampling(_OP, bins(_OP, output_size), sampling_ratio, aligned, dtype)
-    means = sampling.rotated_means(Maps.of(input), safe_boxes(input, boxes, spatial_scale, dtype))
+    safe = safe_boxes(input, boxes, spatial_scale, dtype, rotated=True)
+    means = sampling.rotated_means(Maps.of(input), safe)
     return cast(means, dtype, input.dtype)

@@ -10,7 +10,9 @@ from ascend_ops.testing.rows.roi import random_boxes
 from ascend_ops.testing.table import normal
 
 
-@pytest.mark.parametrize(("route", "waits"), [("stock", 1), ("fused", 0)])
+@pytest.mark.parametrize(
+    ("route", "waits"), [("stock", 1), pytest.param("fused", 0, marks=pytest.mark.slow)]
+)
 def test_multi_scale_roi_align_trains_with_few_waits(route, waits):
     pooler, seed = ops.MultiScaleRoIAlign(list("012"), 2, 2), normal(20, 8, 2, 2)
 

@@ -45,7 +45,7 @@ def test_the_backward_of_roi_align_rotated_is_the_cpus(ratio):
     with ascend_emulator.costs() as used:
         actual = with_gradients(pool, maps, "npu")
     torch.testing.assert_close(actual, with_gradients(pool, maps, "cpu"), check_device=False)
-    assert (used.to_host, used.on_ai_cpu) == (1, 0)
+    assert (used.to_host, used.on_ai_cpu) == (boxes.nbytes, 0)
 
 
 @pytest.mark.parametrize("chips", [roi_sums._CHIPS_WITH_BAGS, ()], ids=["bags", "gathers"])

@@ -100,16 +100,28 @@ def _taps(
     return along(1, rows, height), along(0, columns, width), nan_or_zero.to(dtype)
 
 
-def _resized(cells: Tensor, taps: _Taps) -> Tensor:
-    """[N, cells, K] to [N, pixels, K]. Whole rows are gathered, which every device does well."""
-    table, share = cells.flatten(0, 1), taps.share.reshape(-1, 1)
-    values = table.index_select(0, taps.low.flatten()).mul_(1 - share)
-    values.addcmul_(table.index_select(0, taps.high.flatten()), share)
-    return values.unflatten(0, taps.low.shape)
+def blend_rows(
+    table: Tensor, low: Tensor, high: Tensor, share: Tensor, out: Tensor | None = None
+) -> Tensor:
+    """A row for each tap. Whole rows are gathered, which every device does well."""
+    share = share.reshape(-1, 1)
+    values = torch.index_select(table, 0, low.flatten(), out=out).mul_(1 - share)
+    return values.addcmul_(table.index_select(0, high.flatten()), share)
+
+
+def resized_across(
+    masks: Tensor, boxes: Tensor, image_size: Sequence[int], padding: int
+) -> tuple[Tensor, _Taps]:
+    """All padded masks' rows at the image's width, and the taps that make its rows from those."""
+    dtype = compute_dtype(masks.dtype)
+    down, across, nan_or_zero = _taps(boxes, masks.shape[2:], image_size, padding, dtype)
+    padded = F.pad(masks[:, 0].to(dtype), (padding, padding + 1) * 2) + nan_or_zero[..., None]
+    columns = blend_rows(padded.mT.flatten(0, 1), *across)
+    return columns.unflatten(0, across.low.shape).mT.flatten(0, 1), down
 
 
 def _collected(pixels: Tensor, taps: _Taps, cells: int) -> Tensor:
-    """The transpose of `_resized`."""
+    """[N, pixels, K] to [N, cells, K]: the transpose of `blend_rows`."""
     count, _, depth = pixels.shape
     sums = pixels.new_zeros(count * cells, depth, dtype=sum_dtype(pixels))
     for cell, share in (taps.low, 1 - taps.share), (taps.high, taps.share):
@@ -120,10 +132,8 @@ def _collected(pixels: Tensor, taps: _Taps, cells: int) -> Tensor:
 def reference(masks: Tensor, boxes: Tensor, image_size: Sequence[int], padding: int) -> Tensor:
     if masks.shape[0] == 0 or 0 in image_size:
         return masks.new_zeros(masks.shape[0], 1, *image_size)
-    dtype = compute_dtype(masks.dtype)
-    down, across, nan_or_zero = _taps(boxes, masks.shape[2:], image_size, padding, dtype)
-    padded = F.pad(masks[:, 0].to(dtype), (padding, padding + 1) * 2) + nan_or_zero[..., None]
-    return _resized(_resized(padded.mT, across).mT, down)[:, None]
+    table, down = resized_across(masks, boxes, image_size, padding)
+    return blend_rows(table, *down).unflatten(0, down.low.shape)[:, None]
 
 
 def backward_reference(

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "bindings/arguments.h"
+#include "bindings/errors.h"
 
 namespace ascend_ops {
 namespace {
@@ -54,8 +55,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(ascend_ops_cpu, m) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(ascend_ops_cpu, CPU, m) {
-  m.impl("paste_masks", TORCH_BOX(&paste_masks));
-  m.impl("paste_masks_backward", TORCH_BOX(&paste_masks_backward));
+  m.impl("paste_masks", boxed<&paste_masks>);
+  m.impl("paste_masks_backward", boxed<&paste_masks_backward>);
 }
 
 }  // namespace ascend_ops

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "bindings/arguments.h"
+#include "bindings/errors.h"
 
 namespace ascend_ops {
 namespace {
@@ -73,8 +74,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(ascend_ops_cpu, m) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(ascend_ops_cpu, CPU, m) {
-  m.impl("sigmoid_focal_loss", TORCH_BOX(&sigmoid_focal_loss));
-  m.impl("sigmoid_focal_loss_backward", TORCH_BOX(&sigmoid_focal_loss_backward));
+  m.impl("sigmoid_focal_loss", boxed<&sigmoid_focal_loss>);
+  m.impl("sigmoid_focal_loss_backward", boxed<&sigmoid_focal_loss_backward>);
 }
 
 }  // namespace ascend_ops

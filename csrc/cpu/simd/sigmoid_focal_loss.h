@@ -65,100 +65,27 @@ class Block {
   alignas(64) F copy_[kBlock<F>];
 };
 
-// The formula, in terms of the logit's size and of the side that it takes. No probability is then
-// a difference from 1, which would lose the small ones.
-template <class F>
-class FocalFormula {
- public:
-  using V = Vec<F>;
-
-  explicit FocalFormula(const FocalLoss& loss)
-      : negative_weight_(loss.negative_weight),
-        positive_weight_(loss.positive_weight),
-        gamma_(loss.gamma),
-        power_of_minus_one_(std::pow(-1.0, loss.gamma)) {}
-
-  ALWAYS_INLINE V loss(V logit, V target) const {
-    const Terms t = terms(logit, target);
-    const V scale = t.weight * t.focus, slope = scale * t.wrong;
-    return multiply_add(slope, slope == 0 ? V{} : t.size, scale * t.log1p);  // size may be inf
-  }
-
-  ALWAYS_INLINE V by_logit(V logit, V target) const {
-    const Terms t = terms(logit, target);
-    const V by_entropy = t.focus * (t.wrong * t.likely - t.right * t.unlikely);
-    const V by_miss = t.focus_slope * (t.likely * t.unlikely) * (t.wrong - t.right);
-    const V by_size = t.weight * multiply_add(by_miss, entropy(t), by_entropy);
-    return logit > 0 ? by_size : -by_size;
-  }
-
-  ALWAYS_INLINE V by_target(V logit, V target) const {
-    const Terms t = terms(logit, target);
-    const V by_wrong = t.weight * (t.focus_slope * (t.likely - t.unlikely) * entropy(t) +
-                                   t.focus * finite_size(t));
-    return (positive_weight_ - negative_weight_) * t.focus * entropy(t) +
-           (logit > 0 ? -by_wrong : by_wrong);
-  }
-
- private:
-  struct Terms {
-    V size, log1p;         // |logit|, and softplus(-size)
-    V likely, unlikely;    // the probabilities of the logit's side and of the other
-    V right, wrong;        // the target's shares on those sides
-    V weight;              // alpha_t
-    V focus, focus_slope;  // (1 - p_t)^gamma, and its slope by 1 - p_t
-  };
-
-  ALWAYS_INLINE static V finite_size(const Terms& t) {
-    return smaller(splat<V>(std::numeric_limits<F>::max()), t.size);
-  }
-
-  ALWAYS_INLINE static V entropy(const Terms& t) {
-    return multiply_add(t.wrong, finite_size(t), t.log1p);
-  }
-
-  ALWAYS_INLINE Terms terms(V logit, V target) const {
-    Terms t;
-    t.size = magnitude(logit);
-    // One division serves both 1 / (1 + odds) and odds / (2 + odds).
-    const V odds = exponential(-t.size), one_more = odds + 1, two_more = odds + 2;
-    const V inverse = 1 / (one_more * two_more);
-    t.likely = inverse * two_more;
-    t.unlikely = odds * t.likely;
-    t.log1p = log_of_ratio(odds * one_more * inverse);
-    const V negative = 1 - target;
-    t.right = logit > 0 ? target : negative;
-    t.wrong = logit > 0 ? negative : target;
-    t.weight = multiply_add(target, splat<V>(positive_weight_), negative * negative_weight_);
-    V miss = multiply_add(t.wrong, t.likely, t.right * t.unlikely);
-    if (gamma_ == 2) {
-      t.focus = miss * miss;
-      t.focus_slope = miss + miss;
-      return t;
-    }
-    constexpr F kLeastMiss = sizeof(F) == 4 ? 0x1p-63 : 0x1p-511;
-    miss = magnitude(miss) < kLeastMiss ? splat<V>(kLeastMiss) : miss;
-    const V exponent = gamma_ * logarithm(magnitude(miss));
-    const V power = exponent > kLargestExponent<F> ? splat<V>(INFINITY) : exponential(exponent);
-    t.focus = miss < 0 ? power * power_of_minus_one_ : power;  // for targets past 0 and 1
-    t.focus_slope = gamma_ * t.focus / miss;
-    return t;
-  }
-
-  F negative_weight_, positive_weight_, gamma_, power_of_minus_one_;
-};
-
-// One thread's share of the blocks.
+// One thread's share of the blocks, and the formula on each. It is in terms of a logit's size and
+// of the side that it takes. No probability is then a difference from 1, which would lose small
+// ones.
 template <class F>
 class FocalBlocks {
  public:
+  using V = Vec<F>;
+
   FocalBlocks(const FocalLoss& loss, int64_t begin, int64_t end)
       : loss_(loss),
         logits_(loss.inputs),
         targets_(loss.targets),
         next_(begin * kBlock<F>),
-        end_(std::min(end * kBlock<F>, loss.inputs.numel())) {}
+        end_(std::min(end * kBlock<F>, loss.inputs.numel())),
+        negative_weight_(loss.negative_weight),
+        positive_weight_(loss.positive_weight),
+        gamma_(loss.gamma),
+        power_of_minus_one_(std::pow(-1.0, loss.gamma)) {}
 
+  // Works out the costly terms of the next block. Each has a loop of its own: as one chain of
+  // dependent operations, they would be too long for a core to overlap several vectors.
   bool advance() {
     first = next_, count = std::min(kBlock<F>, end_ - first), next_ += kBlock<F>;
     if (count <= 0) return false;
@@ -166,26 +93,104 @@ class FocalBlocks {
     target_ = loss_.targets.dtype == Dtype::kInt64
                   ? targets_.read_labels(first, count, loss_.inputs.sizes.back())
                   : targets_.read(first, count);
+    for_each_vector([&](int64_t v) ALWAYS_INLINE {
+      prefetch_ahead(logit_, N, v * N);
+      odds_[v] = exponential(-magnitude(logit(v)));
+    });
+    for_each_vector([&](int64_t v) ALWAYS_INLINE {
+      prefetch_ahead(target_, N, v * N);
+      // One division serves both 1 / (1 + odds) and odds / (2 + odds).
+      const V one_more = odds_[v] + 1, two_more = odds_[v] + 2, inverse = 1 / (one_more * two_more);
+      likely_[v] = inverse * two_more;
+      log1p_[v] = odds_[v] * one_more * inverse;
+    });
+    for_each_vector([&](int64_t v) ALWAYS_INLINE { log1p_[v] = log_of_ratio(log1p_[v]); });
+    if (gamma_ == 2) return true;
+    for_each_vector([&](int64_t v)
+                        ALWAYS_INLINE { focus_[v] = magnitude(nonzero(terms(v).miss)); });
+    for_each_vector([&](int64_t v) ALWAYS_INLINE { focus_[v] = gamma_ * logarithm(focus_[v]); });
+    for_each_vector([&](int64_t v) ALWAYS_INLINE {
+      focus_[v] = focus_[v] > kLargestExponent<F> ? splat<V>(INFINITY) : exponential(focus_[v]);
+    });
     return true;
   }
 
-  // Calls `body(i, logits, targets)` for each vector of the block.
   ALWAYS_INLINE void for_each_vector(auto body) const {
-    const F *const logit = logit_, *const target = target_;
-    for (int64_t i = 0, end = count; i < end; i += kLanes<F>) {
-      prefetch_ahead(logit, kLanes<F>, i);
-      prefetch_ahead(target, kLanes<F>, i);
-      body(i, load_bits<Vec<F>>(logit + i), load_bits<Vec<F>>(target + i));
-    }
+    for (int64_t v = 0, end = ceil_div(count, N); v < end; ++v) body(v);
+  }
+
+  ALWAYS_INLINE V loss(int64_t v) const {
+    const Terms t = terms(v);
+    const V scale = t.weight * focus(v, t.miss), slope = scale * t.wrong;
+    return multiply_add(slope, slope == 0 ? V{} : magnitude(logit(v)), scale * log1p_[v]);
+  }
+
+  ALWAYS_INLINE V by_logit(int64_t v) const {
+    const Terms t = terms(v);
+    const V by_entropy = focus(v, t.miss) * (t.wrong * t.likely - t.right * t.unlikely);
+    const V by_miss = focus_slope(v, t.miss) * (t.likely * t.unlikely) * (t.wrong - t.right);
+    const V by_size = t.weight * multiply_add(by_miss, t.entropy, by_entropy);
+    return logit(v) > 0 ? by_size : -by_size;
+  }
+
+  ALWAYS_INLINE V by_target(int64_t v) const {
+    const Terms t = terms(v);
+    const V by_miss = focus_slope(v, t.miss) * (t.likely - t.unlikely);
+    const V by_wrong = t.weight * (by_miss * t.entropy + focus(v, t.miss) * t.size);
+    const V by_weight = (positive_weight_ - negative_weight_) * focus(v, t.miss) * t.entropy;
+    return by_weight + (logit(v) > 0 ? -by_wrong : by_wrong);
   }
 
   int64_t first = 0, count = 0;
 
  private:
+  static constexpr int N = kLanes<F>;
+
+  struct Terms {
+    V size;              // |logit|, but finite
+    V likely, unlikely;  // the probabilities of the logit's side and of the other
+    V right, wrong;      // the target's shares on those sides
+    V weight, miss;      // alpha_t, and 1 - p_t
+    V entropy;           // the cross-entropy
+  };
+
+  ALWAYS_INLINE V logit(int64_t v) const { return load_bits<V>(logit_ + v * N); }
+
+  ALWAYS_INLINE Terms terms(int64_t v) const {
+    const V positive = load_bits<V>(target_ + v * N), negative = 1 - positive;
+    Terms t;
+    t.size = smaller(splat<V>(std::numeric_limits<F>::max()), magnitude(logit(v)));
+    t.likely = likely_[v];
+    t.unlikely = odds_[v] * t.likely;
+    t.right = logit(v) > 0 ? positive : negative;
+    t.wrong = logit(v) > 0 ? negative : positive;
+    t.weight = multiply_add(positive, splat<V>(positive_weight_), negative * negative_weight_);
+    t.miss = multiply_add(t.wrong, t.likely, t.right * t.unlikely);
+    t.entropy = multiply_add(t.wrong, t.size, log1p_[v]);
+    return t;
+  }
+
+  ALWAYS_INLINE static V nonzero(V miss) {
+    constexpr F kLeast = sizeof(F) == 4 ? 0x1p-63 : 0x1p-511;
+    return magnitude(miss) < kLeast ? splat<V>(kLeast) : miss;
+  }
+
+  // miss^gamma. Only a target past 0 or 1 makes `miss` negative.
+  ALWAYS_INLINE V focus(int64_t v, V miss) const {
+    if (gamma_ == 2) return miss * miss;
+    return nonzero(miss) < 0 ? focus_[v] * power_of_minus_one_ : focus_[v];
+  }
+
+  ALWAYS_INLINE V focus_slope(int64_t v, V miss) const {
+    return gamma_ == 2 ? miss + miss : gamma_ * focus(v, miss) / nonzero(miss);
+  }
+
   const FocalLoss& loss_;
   Block<F> logits_, targets_;
   const F *logit_ = nullptr, *target_ = nullptr;
   int64_t next_, end_;
+  const F negative_weight_, positive_weight_, gamma_, power_of_minus_one_;
+  V odds_[kRunLength], likely_[kRunLength], log1p_[kRunLength], focus_[kRunLength];
 };
 
 template <class F>
@@ -208,13 +213,11 @@ void focal_loss_in(const Array& out, const FocalLoss& loss, double divisor) {
   const bool is_summed = out.sizes.empty();
   std::vector<double> sums(is_summed ? blocks : 0);
   parallel_ranges(blocks, kBlock<F> * kCostOfLogit, [&](int64_t begin, int64_t end) {
-    const FocalFormula<F> formula(loss);
     Block<F> result(out);
     for (FocalBlocks<F> block(loss, begin, end); block.advance();) {
       const auto fill = [&](F* losses) ALWAYS_INLINE {
-        block.for_each_vector([&](int64_t i, Vec<F> logit, Vec<F> target) ALWAYS_INLINE {
-          store_bits(losses + i, formula.loss(logit, target));
-        });
+        block.for_each_vector(
+            [&](int64_t v) ALWAYS_INLINE { store_bits(losses + v * kLanes<F>, block.loss(v)); });
       };
       if (is_summed) {
         alignas(64) F losses[kBlock<F>];
@@ -237,16 +240,15 @@ void focal_gradient_in(const Array& out, const Array& grad, const FocalLoss& los
                        bool of_targets) {
   const int64_t blocks = ceil_div(loss.inputs.numel(), kBlock<F>);
   parallel_ranges(blocks, kBlock<F> * kCostOfLogit, [&](int64_t begin, int64_t end) {
-    const FocalFormula<F> formula(loss);
     Block<F> result(out), grads(grad);
     const F* const shared = grad.sizes.empty() ? grads.repeat_only_value() : nullptr;
     for (FocalBlocks<F> block(loss, begin, end); block.advance();) {
       const F* const scale = shared ? shared : grads.read(block.first, block.count);
       result.write(block.first, block.count, [&](F* slopes) ALWAYS_INLINE {
-        block.for_each_vector([&](int64_t i, Vec<F> logit, Vec<F> target) ALWAYS_INLINE {
+        block.for_each_vector([&](int64_t v) ALWAYS_INLINE {
+          const int64_t i = v * kLanes<F>;
           prefetch_ahead(slopes, kLanes<F>, i);
-          const Vec<F> slope =
-              of_targets ? formula.by_target(logit, target) : formula.by_logit(logit, target);
+          const Vec<F> slope = of_targets ? block.by_target(v) : block.by_logit(v);
           store_bits(slopes + i, slope * load_bits<Vec<F>>(scale + i));
         });
       });

@@ -1,0 +1,42 @@
+"""The fused route of paste_masks."""
+
+import math
+
+from torch import Tensor
+
+from ascend_ops.npu.fused.launch import core_count, fused_route, launch
+from ascend_ops.npu.paste_masks import declines_float64
+from ascend_ops.paste_masks import PASTE_MASKS, growth
+
+_COLUMNS = 1408  # a whole row of a detector's usual image
+_CELLS = 256
+_ITEMS_PER_CORE = 16  # boxes differ in size, so fewer would leave the cores uneven
+_LEAST_BAND = 32
+
+
+def _declines(masks: Tensor, boxes: Tensor) -> str | None:
+    if masks.shape[3] >= _CELLS:
+        return f"it takes masks under {_CELLS} cells wide"
+    return declines_float64(boxes)
+
+
+@fused_route(PASTE_MASKS, declines=_declines)
+def _fused(out: Tensor, masks: Tensor, boxes: Tensor, padding: int) -> None:
+    from ascend_ops.npu.fused.kernels.paste_masks import paste
+
+    if out.numel() == 0:
+        return
+    count, _, height, width = out.shape
+    strips = count * math.ceil(width / _COLUMNS)
+    bands = math.ceil(_ITEMS_PER_CORE * core_count(out.device) / strips)
+    band = max(math.ceil(height / bands), _LEAST_BAND)
+    items = strips * math.ceil(height / band)
+    launch(
+        paste,
+        items,
+        # Both are small, and other forms of them are not worth a compilation each.
+        *(out, masks.float().contiguous(), boxes.float().contiguous()),
+        *(items, height, width, band, *masks.shape[2:], padding, growth(masks.shape[3], padding)),
+        COLUMNS=_COLUMNS,
+        CELLS=_CELLS,
+    )

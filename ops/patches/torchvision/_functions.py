@@ -1,0 +1,47 @@
+"""Replaces functions that torchvision writes in Python, where the dispatcher never sees them."""
+
+import functools
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ascend_ops.meta.checks import FLOATS
+
+Function = Callable[..., Any]
+
+# Traced by torch.compile, torch 2.10's own function always says True.
+is_exporting = torch.compiler.assume_constant_result(lambda: torch.compiler.is_exporting())
+
+
+def replace_function(undo: ExitStack, original: Function, ours: Function) -> None:
+    """In every module that has imported it by its name. TorchScript still compiles the original."""
+    functools.update_wrapper(ours, original)
+    vars(ours)["__prepare_scriptable__"] = lambda: original
+    _rebind(original, ours)
+    undo.callback(_rebind, ours, original)
+
+
+def _rebind(old: Function, new: Function) -> None:
+    for module in list(sys.modules.values()):
+        if issubclass(type(module), ModuleType):
+            names = object.__getattribute__(module, "__dict__")  # `vars` would load a lazy module
+            if names.get(old.__name__) is old:
+                names[old.__name__] = new
+
+
+def are_ours(*tensors: Any) -> bool:
+    """Whether they are floats that our kernels take, in a call that no trace records."""
+    return not torch.jit.is_tracing() and all(
+        isinstance(tensor, Tensor)
+        and tensor.dtype in FLOATS
+        and tensor.layout is torch.strided
+        and not tensor.is_nested
+        and tensor.device == tensors[0].device
+        and (tensor.is_cpu or (tensor.device.type == "npu" and tensor.dtype is not torch.float64))
+        for tensor in tensors
+    )

@@ -52,6 +52,11 @@ turned = torch.tensor([[5, 5, 4, 2, 0], [5, 5, 4, 2, 90.0]])
 if "rotated" in CASE:
     assert ops.box_iou(turned[:1], turned, "cxcywhr")[0].tolist() == pytest.approx([1, 1 / 3])
 
+from torchvision.models.detection.transform import paste_masks_in_image
+
+assert ops.sigmoid_focal_loss(torch.tensor(-99.0), torch.tensor(1.0), gamma=0.5) == 24.75
+assert paste_masks_in_image(one, boxes[:1] - 20, (2, 2)).count_nonzero() == 0
+
 class Pool(torch.nn.Module):
     def forward(self, x):
         return ops.roi_align(x, rois, 2), ops.roi_pool(x, rois, 2)

@@ -16,7 +16,7 @@ from ascend_ops.sigmoid_focal_loss import (
     unexpanded,
 )
 
-_TILE = 2048
+_TILE = 2560
 _LONGEST_RUN = 64  # tiles in one running sum
 _MOST_CLASSES = 2**20  # float32 then tells each logit's row
 
@@ -25,10 +25,6 @@ def _declines(inputs: Tensor, targets: Tensor) -> str | None:
     if not targets.is_floating_point() and inputs.shape[-1] > _MOST_CLASSES:
         return f"it takes labels of at most {_MOST_CLASSES} classes"
     return declines_float64(inputs, targets)
-
-
-def _declines_backward(inputs: Tensor, targets: Tensor, of_targets: bool) -> str | None:
-    return "it has no gradient for targets" if of_targets else _declines(inputs, targets)
 
 
 def _arguments(inputs: Tensor, targets: Tensor, alpha: float, gamma: float) -> tuple[Any, ...]:
@@ -68,14 +64,27 @@ def _forward(
         out.copy_(values)
 
 
-@fused_route(SIGMOID_FOCAL_LOSS_BACKWARD, declines=_declines_backward)
+@fused_route(SIGMOID_FOCAL_LOSS_BACKWARD, declines=_declines)
 def _backward(
-    out: Tensor, grad: Tensor, inputs: Tensor, targets: Tensor, alpha: float, gamma: float
+    out: Tensor,
+    grad: Tensor,
+    inputs: Tensor,
+    targets: Tensor,
+    alpha: float,
+    gamma: float,
+    of_targets: bool,
 ) -> None:
     from ascend_ops.npu.fused.kernels.sigmoid_focal_loss import backward
 
     grad, values = unexpanded(grad).float().contiguous(), _float32_for(out)
     arguments = *_arguments(inputs, targets, alpha, gamma), grad, int(grad.dim() == 0)
-    launch(backward, math.ceil(out.numel() / _TILE), values, *arguments, TILE=_TILE)
+    launch(
+        backward,
+        math.ceil(out.numel() / _TILE),
+        values,
+        *arguments,
+        OF_TARGETS=of_targets,
+        TILE=_TILE,
+    )
     if values is not out:
         out.copy_(values)

@@ -128,8 +128,8 @@ def _examples() -> Iterator[Call]:
 
 def _workloads() -> Iterator[Call]:
     yield Call("small", _logits(900, 80), _hard(900, 80), reduction="sum")
-    yield Call("RetinaNet", _logits(120_000, 80), _hard(120_000, 80), reduction="sum")
-    yield Call("labels", _logits(120_000, 80), _labels(80, 120_000))
+    yield Call("120000x80 labels", _logits(120_000, 80), _labels(80, 120_000), reduction="sum")
+    yield Call("120000x80", _logits(120_000, 80), _hard(120_000, 80))
 
 
 SIGMOID_FOCAL_LOSS = Row(

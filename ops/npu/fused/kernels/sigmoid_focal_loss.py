@@ -1,4 +1,4 @@
-"""sigmoid_focal_loss and its gradient by the logits, on flat tiles of float32.
+"""sigmoid_focal_loss and its gradients, on flat tiles of float32.
 
 With up = max(x, 0) and down = max(-x, 0), no step needs a selection:
 
@@ -10,13 +10,7 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from ascend_ops.npu.fused.kernels.common import (
-    kernel,
-    larger,
-    load_unpadded,
-    once_if,
-    smaller,
-)
+from ascend_ops.npu.fused.kernels.common import kernel, larger, load_unpadded, smaller
 
 _LARGEST, _LEAST_MISS = constexpr(3.4028234663852886e38), constexpr(2.0**-63)
 
@@ -47,21 +41,21 @@ def forward(
             negative, finite = 1 - positive, _finite(logit)
             odds, against, total, entropy = _terms(finite, positive, negative)
             miss = (negative * odds + positive * against) / total
-            focus = miss * miss
-            for _ in range(once_if(gamma != 2)):
+            if gamma == 2:
+                focus = miss * miss
+            else:
                 focus = _power(_nonzero(miss), gamma, power_of_minus_one)
             loss = (
                 (positive * (positive_weight - negative_weight) + negative_weight) * focus * entropy
             )
             # An infinite logit has either no loss, or an infinite one.
             loss += smaller(tl.abs(logit - finite), tl.abs(loss) * _LARGEST)
-            for _ in range(1 - is_summed):
+            if is_summed == 0:
                 tl.store(out + first + lane, loss, lane < size)
-            for _ in range(is_summed * once_if(size < TILE)):
-                sums += tl.where(lane.to(tl.float32) < size.to(tl.float32), loss, 0.0)
-            for _ in range(is_summed * once_if(size == TILE)):
-                sums += loss
-        for _ in range(is_summed):
+            elif size < TILE:
+                loss = tl.where(lane.to(tl.float32) < size.to(tl.float32), loss, 0.0)
+            sums += loss
+        if is_summed != 0:
             tl.store(out + item, tl.sum(sums))
 
 
@@ -78,12 +72,13 @@ def backward(
     power_of_minus_one: tl.float32,
     grad: tensor,
     is_summed: tl.int32,
+    OF_TARGETS: constexpr,
     TILE: constexpr,
 ) -> None:
     """If the losses were summed, `grad` is one number."""
     lane = tl.arange(0, TILE)
     scale = tl.where(is_summed != 0, tl.load(grad), 1.0)
-    weight, weight_slope = negative_weight * scale, (positive_weight - negative_weight) * scale
+    base, weight_slope = negative_weight * scale, (positive_weight - negative_weight) * scale
     for tile in range(tl.program_id(0), tl.cdiv(count, TILE), tl.num_programs(0)):
         first = tile * TILE
         size = tl.minimum(count - first, TILE).to(tl.int32)
@@ -94,17 +89,24 @@ def backward(
         p, not_p = odds / total, against / total
         false_positive, false_negative = negative * p, positive * not_p
         miss = false_positive + false_negative
-        focus, focus_slope = miss * miss, miss * 2
-        for _ in range(once_if(gamma != 2)):
+        if gamma == 2:
+            focus, focus_slope = miss * miss, miss * 2
+        else:
             nonzero = _nonzero(miss)
             focus = _power(nonzero, gamma, power_of_minus_one)
             focus_slope = focus * gamma / nonzero
-        through_miss = focus_slope * (p * not_p) * (negative - positive) * entropy
-        slope = focus * (false_positive - false_negative) + through_miss
-        slope *= positive * weight_slope + weight
-        for _ in range(1 - is_summed):
+        weight = positive * weight_slope + base
+        if OF_TARGETS:
+            by_entropy = focus * weight_slope + weight * focus_slope * (not_p - p)
+            slope = by_entropy * entropy - weight * focus * logit
+        else:
+            through_miss = focus_slope * (p * not_p) * (negative - positive) * entropy
+            slope = (focus * (false_positive - false_negative) + through_miss) * weight
+        if is_summed != 0:
+            tl.store(out + first + lane, slope, lane < size)
+        else:
             slope *= load_unpadded(grad + first + lane, lane < size)
-        tl.store(out + first + lane, slope, lane < size)
+            tl.store(out + first + lane, slope, lane < size)
 
 
 @triton.jit

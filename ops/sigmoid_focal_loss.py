@@ -66,55 +66,55 @@ def check_labels(inputs: Tensor, targets: Tensor) -> None:
         )
 
 
-def _as_floats(targets: Tensor, inputs: Tensor, dtype: torch.dtype) -> Tensor:
-    """Labels become one-hot rows, or rows of NaN if they are out of range."""
-    if targets.is_floating_point():
-        return targets.to(dtype)
-    classes = inputs.shape[-1]
-    labels = targets[..., None]
-    one_hot = labels == torch.arange(classes, device=labels.device)
-    return one_hot.to(dtype).masked_fill((labels < 0) | (labels > classes), math.nan)
-
-
 class _Terms(NamedTuple):
-    """Of each logit's loss. None is a difference from 1, which would lose the small ones."""
+    """Each logit is turned so that its target is nearer 0 than 1.
 
-    logit: Tensor  # finite
-    positive: Tensor  # the target
-    negative: Tensor  # 1 less the target
+    No small probability is then a difference from 1, and one sigmoid and one softplus suffice.
+    """
+
+    finite: Tensor  # the logit, clamped
+    sign: Tensor  # -1 where it is turned; NaN for a bad label
+    logit: Tensor
+    target: Tensor | None  # None for labels, where it is 0
+    spread: Tensor | None  # 1 - 2 * target
     p: Tensor
-    not_p: Tensor
-    miss: Tensor  # 1 - p_t; never 0, since it is raised to negative powers
+    miss: Tensor  # 1 - p_t
     entropy: Tensor  # the cross-entropy
     weight: Tensor  # alpha_t
 
 
 def _terms(inputs: Tensor, targets: Tensor, alpha: float) -> _Terms:
     dtype = compute_dtype(rules.loss_dtype(inputs, targets))
-    limits = torch.finfo(dtype)
-    logit = inputs.to(dtype).clamp(limits.min, limits.max)
-    positive = _as_floats(targets, inputs, dtype)
-    negative, opposite = 1 - positive, -logit
-    p, not_p = logit.sigmoid(), opposite.sigmoid()
-    miss = torch.addcmul(negative * p, positive, not_p)
-    entropy = torch.addcmul(
-        negative * F.softplus(logit, threshold=_LINEAR_FROM),
-        positive,
-        F.softplus(opposite, threshold=_LINEAR_FROM),
-    )
-    of_negative, of_positive = class_weights(alpha)
-    weight = torch.add(negative * of_negative, positive, alpha=of_positive)
-    # Small enough to vanish beside any loss, and large enough for its square to have an inverse.
-    least = limits.tiny**0.5
-    miss = miss.masked_fill(miss.abs() < least, least)
-    return _Terms(logit, positive, negative, p, not_p, miss, entropy, weight)
+    finite = inputs.to(dtype).clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
+    one, (of_negative, of_positive) = finite.new_ones(()), class_weights(alpha)
+    if targets.is_floating_point():
+        targets = targets.to(dtype)
+        is_turned = targets > 0.5
+        sign, target = (
+            torch.where(is_turned, -one, one),
+            torch.where(is_turned, 1 - targets, targets),
+        )
+        weight = torch.add(one * of_negative, targets, alpha=of_positive - of_negative)
+    else:
+        labels, classes = targets[..., None], inputs.shape[-1]
+        is_turned = labels == torch.arange(classes, device=labels.device)
+        one_or_nan = torch.where((labels < 0) | (labels > classes), one * math.nan, one)
+        sign, target = torch.where(is_turned, -one, one_or_nan), None
+        weight = torch.where(is_turned, one * of_positive, one * of_negative)
+    logit = finite * sign
+    p, entropy = logit.sigmoid(), F.softplus(logit, threshold=_LINEAR_FROM)
+    if target is None:
+        return _Terms(finite, sign, logit, None, None, p, p, entropy, weight)
+    spread = torch.sub(one, target, alpha=2)
+    miss, entropy = target.addcmul(spread, p), entropy.addcmul(target, logit, value=-1)
+    return _Terms(finite, sign, logit, target, spread, p, miss, entropy, weight)
 
 
 def losses(inputs: Tensor, targets: Tensor, alpha: float, gamma: float) -> Tensor:
     terms = _terms(inputs, targets, alpha)
     loss = terms.weight * terms.miss**gamma * terms.entropy
     # Only an infinite logit differs from its finite stand-in, and only a wrong one has a loss.
-    return torch.where((terms.logit != inputs) & (loss > 1), math.inf, loss)
+    return loss.masked_fill_((terms.finite != inputs) & (loss > 1), math.inf)
 
 
 def reference(
@@ -135,16 +135,26 @@ def gradient(
     gamma: float,
     of_targets: bool,
 ) -> Tensor:
-    logit, positive, negative, p, not_p, miss, entropy, weight = _terms(inputs, targets, alpha)
-    focus = miss**gamma
-    by_miss = gamma * miss ** (gamma - 1)
+    _, sign, logit, target, spread, p, miss, entropy, weight = _terms(inputs, targets, alpha)
+    if gamma < 2:  # this slope or the next has a negative power of it
+        least = torch.finfo(miss.dtype).tiny ** 0.5
+        miss = miss.masked_fill(miss.abs() < least, least)
+    power = miss if gamma == 2 else miss ** (gamma - 1)
     if of_targets:
         of_negative, of_positive = class_weights(alpha)
-        slope = ((of_positive - of_negative) * focus + weight * by_miss * (not_p - p)) * entropy
-        slope = slope - weight * focus * logit
+        focus, turned_weight = power * miss, weight * sign
+        by_entropy = (of_positive - of_negative) * focus + turned_weight * gamma * power * (
+            1 - 2 * p
+        )
+        slope = by_entropy * entropy - turned_weight * focus * logit
     else:
-        through_miss = by_miss * (p * not_p) * (negative - positive) * entropy
-        slope = weight * torch.addcmul(through_miss, focus, negative * p - positive * not_p)
+        by_entropy = miss * (p if target is None else p - target)
+        by_miss = torch.ops.aten.sigmoid_backward(entropy, p)
+        if spread is None:
+            slope = by_entropy.add(by_miss, alpha=gamma)
+        else:
+            slope = by_entropy.addcmul(by_miss, spread, value=gamma)
+        slope = slope * power * weight * sign
     return (slope * grad.to(slope.dtype)).to((targets if of_targets else inputs).dtype)
 
 
@@ -163,7 +173,7 @@ def backward_reference(
 _ARGUMENTS = "Tensor inputs, Tensor targets, float alpha, float gamma"
 _REFUSES = {
     "npu float64": "the chips compute in float32",
-    "torchair": "GE's SigmoidFocalLoss is not known to be right at saturated logits",
+    "torchair": "GE's SigmoidFocalLoss takes only labels, and its accuracy is not known",
 }
 SIGMOID_FOCAL_LOSS = Operator(
     f"ascend_ops::sigmoid_focal_loss({_ARGUMENTS}, str reduction) -> Tensor",

@@ -36,6 +36,7 @@ def test_an_operator_has_a_file_or_a_refusal_and_not_both(row, bridge):
 
 def test_each_operator_that_torchvision_has_too_is_patched():
     theirs = {schema.partition("(")[0] for schema in SCHEMAS}
+    theirs |= {"paste_masks", "sigmoid_focal_loss"}  # which it writes in Python
     patched = {path.stem for path in (PACKAGE / "patches/torchvision").glob("[!_]*.py")}
     assert patched == theirs & {row.name for row in TABLE}
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from ascend_ops.library import widened
 from ascend_ops.npu.fused.launch import core_count, fused_route, launch
 from ascend_ops.npu.sigmoid_focal_loss import declines_float64, store_sum
+from ascend_ops.shared.folding import reshape_any
 from ascend_ops.sigmoid_focal_loss import (
     SIGMOID_FOCAL_LOSS,
     SIGMOID_FOCAL_LOSS_BACKWARD,
@@ -27,12 +28,16 @@ def _declines(inputs: Tensor, targets: Tensor) -> str | None:
     return declines_float64(inputs, targets)
 
 
+def _flat(tensor: Tensor) -> Tensor:
+    return reshape_any(tensor, (tensor.numel(),)).contiguous()
+
+
 def _arguments(inputs: Tensor, targets: Tensor, alpha: float, gamma: float) -> tuple[Any, ...]:
     """Those that both kernels begin with."""
     has_labels = not targets.is_floating_point()
     return (
-        widened(inputs).contiguous(),
-        (targets if has_labels else widened(targets)).contiguous(),
+        widened(_flat(inputs)),
+        _flat(targets) if has_labels else widened(_flat(targets)),
         inputs.numel(),
         inputs.shape[-1] if has_labels else 1,
         *class_weights(alpha),
@@ -42,7 +47,7 @@ def _arguments(inputs: Tensor, targets: Tensor, alpha: float, gamma: float) -> t
 
 
 def _float32_for(out: Tensor) -> Tensor:
-    return out if out.dtype is torch.float32 else torch.empty_like(out, dtype=torch.float32)
+    return out if out.dtype is torch.float32 else out.new_empty(out.numel(), dtype=torch.float32)
 
 
 @fused_route(SIGMOID_FOCAL_LOSS, declines=_declines)
@@ -61,7 +66,7 @@ def _forward(
     if is_summed:
         store_sum(out, values, inputs.numel(), reduction)
     elif values is not out:
-        out.copy_(values)
+        out.view(-1).copy_(values)
 
 
 @fused_route(SIGMOID_FOCAL_LOSS_BACKWARD, declines=_declines)
@@ -76,8 +81,12 @@ def _backward(
 ) -> None:
     from ascend_ops.npu.fused.kernels.sigmoid_focal_loss import backward
 
-    grad, values = unexpanded(grad).float().contiguous(), _float32_for(out)
-    arguments = *_arguments(inputs, targets, alpha, gamma), grad, int(grad.dim() == 0)
+    grad, values = unexpanded(grad), _float32_for(out)
+    arguments = (
+        *_arguments(inputs, targets, alpha, gamma),
+        _flat(grad).float(),
+        int(grad.dim() == 0),
+    )
     launch(
         backward,
         math.ceil(out.numel() / _TILE),
@@ -87,4 +96,4 @@ def _backward(
         TILE=_TILE,
     )
     if values is not out:
-        out.copy_(values)
+        out.view(-1).copy_(values)

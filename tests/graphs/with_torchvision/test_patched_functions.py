@@ -43,7 +43,9 @@ def test_paste_masks_gives_torchvisions_values_and_gradients(size, padding, dtyp
     arguments = [masks], boxes, (torch.tensor(91), 97), padding
     found = with_gradients(transform.paste_masks_in_image, *arguments)
     torch.testing.assert_close(found, with_gradients(THEIR_PASTE, *arguments), rtol=0, atol=3e-5)
-    assert operators_run_by(transform.paste_masks_in_image, masks, *arguments[1:]) == {"paste_masks"}
+    assert operators_run_by(transform.paste_masks_in_image, masks, *arguments[1:]) == {
+        "paste_masks"
+    }
 
 
 @pytest.mark.parametrize("settings", [(), (-1, 0.5, "sum"), (1, 0, "mean"), (0.5, -1)])

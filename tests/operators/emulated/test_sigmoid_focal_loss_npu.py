@@ -28,9 +28,12 @@ def test_work_in_many_parts_has_no_wait(route, reduction, monkeypatch):
     monkeypatch.setattr(fused, "core_count", lambda _: 2)
     x, labels = normal(2, 200, 77), torch.arange(400).view(2, 200) % 78
     on_npu = x.npu(), labels.npu()
-    with ascend_ops.npu.use_route(route), ascend_emulator.record() as calls:
-        with ascend_emulator.costs() as costs:
-            results = step(*on_npu, reduction)
+    with (
+        ascend_ops.npu.use_route(route),
+        ascend_emulator.record() as calls,
+        ascend_emulator.costs() as costs,
+    ):
+        results = step(*on_npu, reduction)
 
     assert costs.waits == 0
     expected = step(x, labels, reduction)

@@ -41,13 +41,9 @@ def forward(
             negative, finite = 1 - positive, _finite(logit)
             odds, against, total, entropy = _terms(finite, positive, negative)
             miss = (negative * odds + positive * against) / total
-            if gamma == 2:
-                focus = miss * miss
-            else:
-                focus = _power(_nonzero(miss), gamma, power_of_minus_one)
-            loss = (
-                (positive * (positive_weight - negative_weight) + negative_weight) * focus * entropy
-            )
+            focus = miss * miss if gamma == 2 else _power(_nonzero(miss), gamma, power_of_minus_one)
+            weight = positive * (positive_weight - negative_weight) + negative_weight
+            loss = weight * focus * entropy
             # An infinite logit has either no loss, or an infinite one.
             loss += smaller(tl.abs(logit - finite), tl.abs(loss) * _LARGEST)
             if is_summed == 0:

@@ -150,7 +150,7 @@ def backward_reference(
 
 _REFUSES = {
     "npu float64": "the chips compute in float32",
-    "torchair": "GE has no node that pastes masks",
+    "torchair": "no GE node is known to paste masks",
 }
 PASTE_MASKS = Operator(
     "ascend_ops::paste_masks(Tensor masks, Tensor boxes, SymInt[] image_size, int padding)"

@@ -28,6 +28,7 @@ class Usage:
     library: str
     theirs: Callable[..., Any]
     tolerance: float = 1e-3
+    has_gradient: bool = True  # theirs, where ours has one
 
 
 def interface_cases(usage: Usage) -> Iterator[Case]:
@@ -44,7 +45,7 @@ def interface_cases(usage: Usage) -> Iterator[Case]:
     yield case("compiled", lambda side: partial(_compiled(side, call), *call.tensors))
     if not row.sized_by_data:
         yield case("vmap", lambda side: _mapped(side, call))
-    if row.inputs(call):
+    if row.inputs(call) and usage.has_gradient:
         yield case("backward", lambda side: _differentiated(side, call))
     if usage.library == "torchvision":
         yield case("patched", lambda side: _switched(side is row, partial(peer.run, call)))

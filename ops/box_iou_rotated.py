@@ -104,7 +104,6 @@ def _slices(length: int, step: int) -> list[slice]:
 
 
 _REFUSES = {
-    "onnx": "ONNX has no node for rotated boxes",
     "torchair": "GE's RotatedIou is not known to have our accuracy",
     "npu float64": "the chips compute in float32",
 }
@@ -126,8 +125,23 @@ BOX_IOU_ROTATED_BACKWARD = Operator(
 
 
 @BOX_IOU_ROTATED.cpu_kernel
-def _on_cpu(out: Tensor, boxes1: Tensor, boxes2: Tensor) -> None:
-    cpu.kernels.box_iou_rotated(cpu.width, out, boxes1.to(out.dtype), boxes2.to(out.dtype))
+def _on_cpu(out: Tensor, boxes1: Tensor, boxes2: Tensor, paired: bool, mode: str) -> None:
+    boxes1, boxes2 = boxes1.to(out.dtype), boxes2.to(out.dtype)
+    cpu.kernels.box_iou_rotated(cpu.width, out, boxes1, boxes2, paired, mode == "iof")
+
+
+@BOX_IOU_ROTATED_BACKWARD.cpu_kernel
+def _backward_on_cpu(
+    out: Tensor,
+    grad: Tensor,
+    ious: Tensor,
+    boxes: Tensor,
+    others: Tensor,
+    paired: bool,
+    divisor: str,
+) -> None:
+    boxes, others, number = boxes.to(out.dtype), others.to(out.dtype), rules.DIVISORS.index(divisor)
+    cpu.kernels.box_iou_rotated_backward(cpu.width, out, grad, ious, boxes, others, paired, number)
 
 
 @BOX_IOU_ROTATED.vmap

@@ -18,7 +18,7 @@ namespace {
 #include "simd/best_scores.h"
 #include "simd/kept_lists.h"
 #include "simd/padded_nms.h"
-#include "simd/box_iou_rotated.h"
+#include "simd/rotated_overlap.h"
 #include "simd/nms_rotated.h"
 }  // namespace
 }  // namespace ascend_ops
@@ -31,7 +31,6 @@ const BoxKernels BoxKernels::THIS_WIDTH = {
     .nms = ascend_ops::nms,
     .padded_nms = ascend_ops::padded_nms,
     .nms_rotated = ascend_ops::nms_rotated,
-    .box_iou_rotated = ascend_ops::box_iou_rotated,
 };
 
 }  // namespace ascend_ops

@@ -1,4 +1,4 @@
-// The kernels of nms, padded_nms, multiclass_nms, nms_rotated and box_iou_rotated.
+// The kernels of nms, padded_nms, multiclass_nms and nms_rotated.
 #pragma once
 
 #include <optional>
@@ -34,9 +34,6 @@ struct BoxKernels {
   void (*padded_nms)(const PaddedResults& results, const Candidates& batch);
   int64_t (*nms_rotated)(const Array& kept, const Array& boxes, const Array& scores,
                          const Array* categories, double threshold);
-
-  // `out` is contiguous. All three are float32, or all float64.
-  void (*box_iou_rotated)(const Array& out, const Array& boxes1, const Array& boxes2);
 
   static const BoxKernels k16, k32, k64;
 };

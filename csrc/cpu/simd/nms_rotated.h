@@ -6,7 +6,7 @@ bool are_thin(std::span<const RotatedBox<double>> boxes) {
   double aspects = 0;
   for (const auto& box : boxes) {
     const auto [thickness, length] = std::minmax(box.half_width, box.half_height);
-    if (thickness > 0) aspects += length / thickness;
+    if (!std::isnan(box.x)) aspects += length / thickness;
   }
   return aspects > kThin * boxes.size();
 }
@@ -26,12 +26,13 @@ int64_t suppress_rotated(const Array& kept, const Array& boxes, const Array& sco
   const auto arrange = [&](std::span<const int64_t> rows, Bounds<F>* bounds) {
     arranged.resize(rows.size());
     parallel_ranges(rows.size(), 128, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) arranged[i] = read_rotated(boxes, rows[i], bounds[i]);
+      read_rotated(boxes, begin, end, arranged.data() + begin, bounds + begin,
+                   [&](int64_t i) { return rows[i]; });
     });
   };
   const auto overlaps = [&](std::span<const int64_t> others, int64_t box) {
     F ious[kTile]{};
-    PairQueue<F> pairs;
+    auto pairs = iou_queue<F>(false);
     for (size_t i = 0; i < others.size(); ++i)
       pairs.push(arranged[others[i]], arranged[box], ious + i);
     pairs.flush();

@@ -16,6 +16,8 @@ from ascend_ops.testing.table import BadCall, Call, Expected, Row, name_of, norm
 
 Box = tuple[float, ...]
 
+_TIE = 2.0**-30  # within which edges coincide, as docs/rotated.md says
+
 
 @functools.lru_cache(2**16)
 def polygon_iou(a: Box, b: Box, mode: str = "iou") -> float:
@@ -48,9 +50,10 @@ def _area_slopes(a: Box, b: Box) -> np.ndarray:
     walls = [(p, (q - p) / abs(q - p)) for p, q in _sides(_corners(b, origin))]
     for side, (start, end) in enumerate(_sides(_corners(a, origin))):
         low, high, share = 0.0, 1.0, 1.0
-        for point, direction in walls:
+        for wall, (point, direction) in enumerate(walls):
             before, after = (_cross(direction, place - point) for place in (start, end))
-            if max(abs(before), abs(after)) < 1e-11 * max(a[2:4] + b[2:4]):
+            scale = abs(b[0] - a[0]) + abs(b[1] - a[1]) + (a[3 - side % 2] + b[3 - wall % 2]) / 2
+            if abs(before - after) <= _TIE * abs(end - start) and abs(before) <= _TIE * scale:
                 share = 0.5
             elif max(before, after) <= 0:
                 share, high = 0, 0
@@ -66,7 +69,7 @@ def _area_slopes(a: Box, b: Box) -> np.ndarray:
 
 
 @functools.lru_cache(2**16)
-def _slopes(a: Box, b: Box, mode: str) -> np.ndarray:
+def pair_slopes(a: Box, b: Box, mode: str) -> np.ndarray:
     """[2, 2, 5]: the IoU's slopes by a and by b, and then how large their terms can be."""
     radius = math.hypot(*a[2:4]) + math.hypot(*b[2:4])
     if not _have_area(a, b) or math.dist(a[:2], b[:2]) > radius / 2:
@@ -107,7 +110,7 @@ def _oracle(
     def pull_back(grad: np.ndarray) -> list[np.ndarray]:
         first, second = np.zeros(boxes1.shape), np.zeros(boxes2.shape)
         for (i, j), weight in zip(places, (abs(grad) if part else grad).flat, strict=True):
-            slopes = float(weight) * _slopes(rows[i], columns[j], mode)[part]
+            slopes = float(weight) * pair_slopes(rows[i], columns[j], mode)[part]
             first[i] += slopes[0]
             second[j] += slopes[1]
         pairs = (first, boxes1), (second, boxes2)

@@ -1,6 +1,7 @@
 import torch
 from fuzzing.draw import EXTREMES
 
+from ascend_ops.meta.box_iou_rotated import DIVISORS, MODES
 from ascend_ops.meta.checks import FLOATS
 
 
@@ -10,6 +11,18 @@ def rotated(draw, count):
     return draw.scattered(boxes.to(draw.choice([*FLOATS, torch.float32])))
 
 
+def _pairs(draw):
+    boxes, paired = rotated(draw, draw.size()), draw.random() < 0.4
+    others = rotated(draw, len(boxes) if paired else draw.size(300))
+    return boxes, draw.choice([boxes, others]), paired
+
+
 def box_iou_rotated(draw):
-    boxes = rotated(draw, draw.size())
-    return boxes, draw.choice([boxes, rotated(draw, draw.size(300))])
+    return *_pairs(draw), draw.choice(MODES)
+
+
+def box_iou_rotated_backward(draw):
+    boxes, others, paired = _pairs(draw)
+    ious = torch.ops.ascend_ops.box_iou_rotated(boxes, others, paired)
+    grad = draw.values(list(ious.shape), ious.dtype)
+    return grad, draw.scattered(ious), boxes, others, paired, draw.choice(DIVISORS)

@@ -27,6 +27,6 @@ def _fused(
         count, aids = out.new_empty(()), [tangents(boxes.device, torch.float32)]
         threshold = Threshold.of(iou_threshold).below if iou_threshold >= 0 else -1.0
         # This spares a compilation for each dtype.
-        boxes, scores = boxes.float().contiguous(), scores.float()
+        boxes, scores = boxes.float(), scores.float()
         fill_kept(out, count, boxes, scores, idxs, kernels, aids, [threshold], _TILES)
         out.resize_(int(count))

@@ -2,7 +2,7 @@
 
     shared area = sum over b's edges of the integral of clamp(x) d clamp(y), in a's frame
 
-A box is the tuple (x, y, half width, half height, tangent's head, tangent's tail, cosine).
+A box is a tuple of the fields of the reference's `Boxes`. The IoU takes only the first `FIELDS`.
 """
 
 import math
@@ -14,7 +14,7 @@ from triton.language import constexpr, tensor
 from ascend_ops.npu.fused.kernels.common import kernel, larger, load_unpadded, smaller
 from ascend_ops.shared.rotated_overlap import STEPS_PER_DEGREE
 
-FIELDS = constexpr(7)
+FIELDS, ALL_FIELDS = constexpr(7), constexpr(9)
 
 _STEPS = constexpr(STEPS_PER_DEGREE)
 _TANGENTS = constexpr(90 * STEPS_PER_DEGREE + 1)
@@ -32,7 +32,8 @@ def prepare(
 ) -> None:
     loaded = load_tangents(tangents)
     for first in range(tl.program_id(0).to(tl.int64) * TILE, length, tl.num_programs(0) * TILE):
-        store_boxes(table, boxes, loaded, first, length, TILE)
+        box = read_boxes(boxes, loaded, first, length, TILE)
+        store_boxes(table, box, first + tl.arange(0, TILE), length)
 
 
 @kernel
@@ -42,18 +43,40 @@ def fill_ious(
     table2: tensor,
     rows: tl.int64,
     columns: tl.int64,
+    union: tl.float32,
     ROWS: constexpr,
     COLUMNS: constexpr,
 ) -> None:
+    """If a tile is one column, `out` is transposed."""
     across = tl.cdiv(columns, COLUMNS)
     for tile in range(tl.program_id(0), tl.cdiv(rows, ROWS) * across, tl.num_programs(0)):
         i = tile // across * ROWS + tl.arange(0, ROWS)
         j = tile % across * COLUMNS + tl.arange(0, COLUMNS)
         a = [load_unpadded(table1 + k * rows + i, i < rows) for k in (0, 1, 2, 3, 4, 5)]
         b = [load_unpadded(table2 + k * columns + j, j < columns) for k in (0, 1, 2, 3, 4, 5, 6)]
-        a, b = [field[:, None] for field in a], [field[None, :] for field in b]
-        inside = (i < rows)[:, None] & (j < columns)[None, :]
-        tl.store(out + i[:, None] * columns + j[None, :], iou(a, b), inside)
+        if COLUMNS == 1:
+            tl.store(out + tile % across * rows + i, iou(a, b, union), i < rows)
+        else:
+            a, b = [field[:, None] for field in a], [field[None, :] for field in b]
+            inside = (i < rows)[:, None] & (j < columns)[None, :]
+            tl.store(out + i[:, None] * columns + j[None, :], iou(a, b, union), inside)
+
+
+@kernel
+def fill_paired_ious(
+    out: tensor,
+    boxes1: tensor,
+    boxes2: tensor,
+    tangents: tensor,
+    length: tl.int64,
+    union: tl.float32,
+    TILE: constexpr,
+) -> None:
+    loaded = load_tangents(tangents)
+    for first in range(tl.program_id(0).to(tl.int64) * TILE, length, tl.num_programs(0) * TILE):
+        a, b = [read_boxes(boxes, loaded, first, length, TILE) for boxes in (boxes1, boxes2)]
+        places = first + tl.arange(0, TILE)
+        tl.store(out + places, iou(a, b, union), places < length)
 
 
 @triton.jit
@@ -65,32 +88,38 @@ def load_tangents(tangents: tensor) -> tl.tuple:
 
 
 @triton.jit
-def store_boxes(
-    table: tensor,
-    boxes: tensor,
-    tangents: tl.tuple,
-    first: tensor,
-    length: tensor,
-    TILE: constexpr,
-) -> None:
-    """Makes a tile of the rows of contiguous float32 `boxes` into columns of `table`."""
+def read_boxes(
+    boxes: tensor, tangents: tl.tuple, first: tensor, length: tensor, TILE: constexpr
+) -> tl.tuple:
+    """A tile of the rows of contiguous float32 `boxes`."""
     lanes, elements = tl.arange(0, TILE), tl.arange(0, 5 * TILE)
-    places = first + lanes
     rows = tl.load(boxes + first * 5 + elements, elements < (length - first) * 5, other=0.0)
-    x, y, width, height, degrees = [tl.gather(rows, lanes * 5 + k, 0) for k in (0, 1, 2, 3, 4)]
+    return turned_back([tl.gather(rows, lanes * 5 + k, 0) for k in (0, 1, 2, 3, 4)], tangents)
+
+
+@triton.jit
+def store_boxes(table: tensor, box: tl.tuple, places: tensor, length: tensor) -> None:
+    for row in tl.static_range(len(box)):
+        tl.store(table + row * length + places, box[row], places < length)
+
+
+@triton.jit
+def turned_back(columns: tl.tuple, tangents: tl.tuple) -> tl.tuple:
+    x, y, width, height, degrees = columns
     area = width * height
     has_area = (width > 0) & (area >= _TINY) & (area <= _MOST_AREA) & (degrees * 0 == 0)
     degrees = _less_half_turns(tl.where(has_area, degrees, 0.0))
-    quarters = _nearest(degrees / 90)
-    steps = (degrees - 90 * quarters) * _STEPS
-    nearest = smaller(larger(_nearest(steps), -45.0 * _STEPS), 45.0 * _STEPS)
+    quarters = nearest_whole(degrees / 90)
+    degrees -= 90 * quarters
+    steps = degrees * _STEPS
+    nearest = smaller(larger(nearest_whole(steps), -45.0 * _STEPS), 45.0 * _STEPS)
     entries, sign = tl.abs(nearest).to(tl.int32), tl.where(nearest < 0, -1.0, 1.0)
     head, tail = [tl.gather(part, entries, 0) * sign for part in tangents]
 
     rest, tangent = (steps - nearest) * _RADIANS_PER_STEP, head + tail
     tail += rest * (1 + tangent * tangent) / (1 - tangent * rest)
     tangent, is_swapped = head + tail, tl.abs(quarters) == 1
-    box = (
+    return (
         tl.where(has_area, x, float("nan")),
         y,
         tl.where(is_swapped, height, width) * 0.5,
@@ -98,9 +127,9 @@ def store_boxes(
         head,
         tail,
         1 / tl.sqrt(1 + tangent * tangent),
+        degrees,
+        tl.abs(quarters),
     )
-    for row in tl.static_range(FIELDS):
-        tl.store(table + row * length + places, box[row], places < length)
 
 
 @triton.jit
@@ -109,19 +138,22 @@ def _less_half_turns(degrees: tensor) -> tensor:
     is_usual = tl.max(tl.abs(degrees)) < 90 * 2.0**16
     half, period = degrees * 0.5, tl.where(is_usual, 90.0, 90 * 2.0**112).to(tl.float32)
     for _ in range(tl.where(is_usual, 1, 8)):
-        half -= period * _nearest(half / period)
+        half -= period * nearest_whole(half / period)
         period *= 2.0**-16
     return half * 2
 
 
 @triton.jit
-def _nearest(value: tensor) -> tensor:
+def nearest_whole(value: tensor) -> tensor:
     return tl.floor(value + 0.5)
 
 
 @triton.jit
-def iou(a: tl.tuple, b: tl.tuple) -> tensor:
-    """Steps that are alike stand side by side, since only a dependent operation has to wait."""
+def iou(a: tl.tuple, b: tl.tuple, union: tensor = 1.0) -> tensor:
+    """With 0 for `union`, the shared area is divided by a's.
+
+    Steps that are alike stand side by side, since only a dependent operation has to wait.
+    """
     a_width, a_height, a_head, a_tail = a[2:6]
     b_width, b_height, b_head, b_tail, b_cosine = b[2:7]
     u, v = _offset_along_axes(a, b)
@@ -143,7 +175,7 @@ def iou(a: tl.tuple, b: tl.tuple) -> tensor:
     # Right, bottom, left and top. Edge i goes from corner i to the next.
     distances = u + b_width, v + b_height, u - b_width, v - b_height
     parts = [distances[i] * (sine, cosine)[i % 2] for i in (0, 1, 2, 3)]
-    ys = _all_within([parts[i] + parts[(i + 3) % 4] for i in (0, 1, 2, 3)], a_height)
+    ys = all_within([parts[i] + parts[(i + 3) % 4] for i in (0, 1, 2, 3)], a_height)
     next_ys = ys[1], ys[2], ys[3], ys[0]
     over_cosine, over_sine = c * c, s * s
     over_cosine, over_sine = over_cosine + _TINY, over_sine + _TINY
@@ -167,7 +199,8 @@ def iou(a: tl.tuple, b: tl.tuple) -> tensor:
 
     area_a, area_b = 4 * (a_width * a_height), 4 * (b_width * b_height)
     shared = smaller(smaller(larger(shared, 0.0), area_a), area_b)
-    return tl.where(meets[0] & meets[1] & meets[2], shared / (area_a + area_b - shared), 0.0)
+    whole = area_a + area_b * union - shared * union
+    return tl.where(meets[0] & meets[1] & meets[2], shared / whole, 0.0)
 
 
 @triton.jit
@@ -177,11 +210,11 @@ def _crossings(
     """For each edge, one coordinate of its line from the other."""
     values = [normals[i % 2] * given[i] for i in (0, 1, 2, 3)]
     values = [distances[i] - values[i] for i in (0, 1, 2, 3)]
-    return _all_within([values[i] * inverses[i % 2] for i in (0, 1, 2, 3)], limit)
+    return all_within([values[i] * inverses[i % 2] for i in (0, 1, 2, 3)], limit)
 
 
 @triton.jit
-def _all_within(values: tl.tuple, limit: tensor) -> tl.tuple:
+def all_within(values: tl.tuple, limit: tensor) -> tl.tuple:
     values = [larger(value, -limit) for value in values]
     return [smaller(value, limit) for value in values]
 
@@ -189,15 +222,10 @@ def _all_within(values: tl.tuple, limit: tensor) -> tl.tuple:
 @triton.jit
 def _offset_along_axes(a: tl.tuple, b: tl.tuple) -> tl.tuple:
     """dx - dy * tangent and dy + dx * tangent, with the rounding errors of dx and dy put back."""
-    offsets = [b[i] - a[i] for i in (0, 1)]
-    parts = [b[i] - offsets[i] for i in (0, 1)]
-    sums, rests = [offsets[i] + parts[i] for i in (0, 1)], [parts[i] - a[i] for i in (0, 1)]
-    errors = [b[i] - sums[i] for i in (0, 1)]
-    errors = [errors[i] + rests[i] for i in (0, 1)]
-
+    offsets, errors = differences(b, a)
     heads, tails = (-b[4], b[4]), (-b[5], b[5])
     # By a mask, which no fusing of a multiplication with an addition can spoil.
-    highs = [_high_bits(offsets[1 - i]) for i in (0, 1)]
+    highs = [high_bits(offsets[1 - i]) for i in (0, 1)]
     small = [errors[1 - i] * heads[i] for i in (0, 1)]
     by_tail = [offsets[1 - i] * tails[i] for i in (0, 1)]
     lows = [offsets[1 - i] - highs[i] for i in (0, 1)]
@@ -211,5 +239,15 @@ def _offset_along_axes(a: tl.tuple, b: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
-def _high_bits(value: tensor) -> tensor:
+def differences(a: tl.tuple, b: tl.tuple) -> tl.tuple:
+    """The first two of `a` less those of `b`, as they round, and what that lost."""
+    rounded = [a[i] - b[i] for i in (0, 1)]
+    parts = [a[i] - rounded[i] for i in (0, 1)]
+    sums, rests = [rounded[i] + parts[i] for i in (0, 1)], [parts[i] - b[i] for i in (0, 1)]
+    errors = [a[i] - sums[i] for i in (0, 1)]
+    return rounded, [errors[i] + rests[i] for i in (0, 1)]
+
+
+@triton.jit
+def high_bits(value: tensor) -> tensor:
     return (value.to(tl.int32, bitcast=True) & -0x1000).to(tl.float32, bitcast=True)

@@ -5,8 +5,14 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 
 from ascend_ops.npu.fused.kernels import marks
-from ascend_ops.npu.fused.kernels.box_iou_rotated import FIELDS, iou, load_tangents, store_boxes
-from ascend_ops.npu.fused.kernels.common import kernel
+from ascend_ops.npu.fused.kernels.box_iou_rotated import (
+    FIELDS,
+    iou,
+    load_tangents,
+    store_boxes,
+    turned_back,
+)
+from ascend_ops.npu.fused.kernels.common import kernel, load_strided
 from ascend_ops.npu.fused.kernels.sweep import bit_value, store_sort_keys
 
 
@@ -26,13 +32,15 @@ def prepare(
     category_words: tl.int32,
     TILE: constexpr,
 ) -> None:
-    """`boxes` is contiguous."""
     loaded = load_tangents(tangents)
     for first in range(tl.program_id(0) * TILE, length, tl.num_programs(0) * TILE):
         store_sort_keys(keys, scores, score_stride, length, first, TILE)
-        store_boxes(table, boxes, loaded, first, length, TILE)
+        places = first + tl.arange(0, TILE)
+        rows, inside = boxes + places * box_stride, places < length
+        columns = [load_strided(rows + k * column_stride, inside) for k in (0, 1, 2, 3, 4)]
+        store_boxes(table, turned_back(columns, loaded)[:FIELDS], places, length)
         source = categories, category_stride, category_words
-        marks.store_categories(table + FIELDS * length, source, first + tl.arange(0, TILE), length)
+        marks.store_categories(table + FIELDS * length, source, places, length)
 
 
 @kernel

@@ -23,3 +23,15 @@ def test_patched_box_iou_runs_ours_and_agrees(fmt, dtype):
 
     assert "ascend_ops::box_iou_rotated" in {event.name for event in profile.events()}
     torch.testing.assert_close([patched, compiled], [expected, expected])
+
+
+def test_patched_box_iou_has_our_gradient():
+    a, b = torch.tensor([[0.0, 0, 2, 2, 0], [1, 0, 2, 2, 0]]).split(1)
+    a = a.clone().requires_grad_()
+    ascend_ops.patch_torchvision()
+    try:
+        for run in box_iou, torch.compile(box_iou, backend="aot_eager", fullgraph=True):
+            (slopes,) = torch.autograd.grad(run(a, b, "cxcywhr"), a)
+            assert slopes[0, 0].item() == pytest.approx(4 / 9)
+    finally:
+        ascend_ops.unpatch_torchvision()

@@ -3,9 +3,15 @@
 from torch import Tensor
 
 from ascend_ops.box_iou_rotated import BOX_IOU_ROTATED
-from ascend_ops.patches.torchvision._patch import replaces
+from ascend_ops.patches.torchvision._patch import _with_our_derivative, replaces
+
+_OP = "box_iou_rotated"
 
 
-@replaces("box_iou_rotated", ("CPU", "PrivateUse1", "Meta"))  # theirs cannot be traced
+@replaces(_OP, ("CPU", "PrivateUse1", "Meta"))  # theirs cannot be traced
 def _box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     return BOX_IOU_ROTATED.op(boxes1, boxes2).float()  # as theirs is, for float64 too
+
+
+# Theirs has no derivative. Its backward only warns, and passes no gradient on.
+replaces(_OP, ("AutogradCPU", "AutogradPrivateUse1"))(_with_our_derivative(_OP, _box_iou_rotated))

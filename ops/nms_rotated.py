@@ -52,7 +52,7 @@ NMS_ROTATED = Operator(
     rule,
     reference,
     data_dependent_fake("nms_rotated", rule),
-    refuses=NMS.refuses | {"onnx": "ONNX's NonMaxSuppression takes only upright boxes"},
+    refuses=NMS.refuses,
 )
 NMS_ROTATED.derivatives(of=[])
 

@@ -14,7 +14,7 @@ from onnx.reference.op_run import OpRun
 # The types in our graphs that CANN's importer knows up to opset 18. It knows MaxRoiPool and
 # RoiAlign too, but they lead to kernels with other answers.
 REGISTERED = {
-    "GatherElements",
+    *("ArgMax", "GatherElements", "GreaterOrEqual", "LessOrEqual", "Neg", "Or", "Sin", "Sqrt"),
     *("Abs", "Add", "And", "Cast", "Ceil", "Clip", "Concat", "Constant", "CumSum", "Div", "Equal"),
     *("Expand", "Floor", "Gather", "Greater", "GridSample", "Identity", "IsNaN", "Less", "MatMul"),
     *("Max", "Min", "Mul", "NonMaxSuppression", "NonZero", "Not", "Pad", "Range", "ReduceMax"),

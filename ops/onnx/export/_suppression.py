@@ -105,6 +105,14 @@ class Keys:
         return op.Where(passes, ranks, constant(0, DataType.FLOAT))
 
 
+def category_keys(idxs: Value) -> Value:
+    """In int64 or float64, and equal wherever the categories are. All NaNs are one category."""
+    if not idxs.dtype.is_floating_point():
+        return cast(idxs, idxs.dtype, DataType.INT64)
+    keys = cast(idxs, idxs.dtype, DataType.DOUBLE)
+    return op.Where(op.IsNaN(keys), constant(np.finfo(float).max, DataType.DOUBLE), keys)
+
+
 def along(values: Value, indices: Value) -> Value:
     return op.GatherElements(values, indices, axis=-1)
 

@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from ascend_ops.onnx import suppression
 from ascend_ops.onnx.export import _suppression as nodes
 from ascend_ops.onnx.export._nodes import (
@@ -12,7 +10,6 @@ from ascend_ops.onnx.export._nodes import (
     Value,
     as_vector,
     axes,
-    cast,
     constant,
     op,
     shape_of,
@@ -106,11 +103,7 @@ def _by_category(
 ) -> Value:
     """The [B, 1, N] ranks spread over a row for each category, in which other boxes have 0."""
     images, total = sizes
-    if idxs.dtype.is_floating_point():
-        keys = cast(idxs, idxs.dtype, DataType.DOUBLE)
-        keys = op.Where(op.IsNaN(keys), constant(np.finfo(float).max, DataType.DOUBLE), keys)
-    else:
-        keys = cast(idxs, idxs.dtype, DataType.INT64)
+    keys = nodes.category_keys(idxs)
     keys = op.Gather(keys, order) if len(idxs.shape) == 1 else nodes.along(keys, order)
     rising, places = op.TopK(keys, total, largest=False)
     previous = op.Concat(slice_axis(rising, 1, 0, 1), slice_axis(rising, 1, 0, -1), axis=1)

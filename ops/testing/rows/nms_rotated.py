@@ -67,8 +67,8 @@ def _bad_calls() -> Iterator[BadCall]:
 
 def _examples() -> Iterator[Call]:
     arguments = rotated_boxes(11, 100), normal(11), 0.1
-    yield Call("all", *arguments)
     yield Call("the best 3 of two categories", *arguments, torch.arange(11) % 2, max_output=3)
+    yield Call("all", *arguments)
 
 
 def _workloads() -> Iterator[Call]:

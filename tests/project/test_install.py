@@ -1,5 +1,6 @@
 """The package installs from an sdist, a wheel and a git URL, and runs outside the checkout."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -30,7 +31,7 @@ def known_objects(tmp_path, monkeypatch):
     Each is named after the text of its source and its headers, so none hides a missing file.
     """
     (folder := tmp_path / "objects").mkdir()
-    for known in (ROOT / "build/objects").glob("*.o"):
+    for known in (ROOT / os.getenv("ASCEND_OPS_OBJECTS", "build/objects")).glob("*.o"):
         if not known.name.startswith("module-"):
             (folder / known.name).symlink_to(known)
     monkeypatch.setenv("ASCEND_OPS_OBJECTS", str(folder))

@@ -29,13 +29,13 @@ MACHINES = {
     "950": Machine("950", 0),
     "a2-queue0": Machine("a2", 0),
     "a2-queue2": Machine("a2", 2, quick=False),
-    "950-queue1": Machine("950", 1),
+    "950-queue1": Machine("950", 1, quick=False),
     "950-cann9.0": Machine("950", 0, options=("--cann", "9.0.0"), quick=False),
     "950-cann9.2": Machine("950", 0, options=("--cann", "9.2.0-beta.1"), quick=False),
-    "a3": Machine("a3", 1),
+    "a3": Machine("a3", 1, quick=False),
     # Every tensor is an allocation of its own, so a read past its end is caught.
     "a2-uncached": Machine("a2", 1, {"PYTORCH_NO_NPU_MEMORY_CACHING": "1"}, quick=False),
-    "a2-races": Machine("a2", 1, options=("--races",)),
+    "a2-races": Machine("a2", 1, options=("--races",), quick=False),
     "a2-races-queue0": Machine("a2", 0, options=("--races",)),
     "a2-linalg": Machine("a2", 1, {"ASCEND_EMULATOR_KERNEL_STAGE": "linalg"}, quick=False),
     # torch_npu's Inductor patches the process. With CI set, torch forbids its fallbacks.

@@ -9,7 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
-sound = pytest.mark.machines("a2-races", "a2-races-queue0")
+sound = pytest.mark.machines("a2-races-queue0", slow=["a2-races"])
 
 
 def planted(test):

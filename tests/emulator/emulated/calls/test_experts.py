@@ -6,7 +6,7 @@ import torch.nn.functional as F
 import torch_npu
 from support.on_both import assert_same_with_gradients, normal
 
-pytestmark = pytest.mark.machines("a2-queue0", "950-queue1")
+pytestmark = pytest.mark.machines("a2-queue0", slow=["950-queue1"])
 
 CHOICES = torch.tensor([[3, 0], [1, 3], [0, 3], [3, 1], [0, 1]], dtype=torch.int32)
 TOKENS = normal(5, 8)

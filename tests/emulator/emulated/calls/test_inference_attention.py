@@ -8,7 +8,7 @@ import torch.nn.functional as F
 import torch_npu
 from support.on_both import normal
 
-pytestmark = pytest.mark.machines("a2-queue0", "950-queue1")
+pytestmark = pytest.mark.machines("a2-queue0", slow=["950-queue1"])
 
 HEADS, KEY_HEADS, DEPTH, SCALE = 4, 2, 128, 0.1
 LAYOUTS = {

@@ -9,7 +9,7 @@ import torch_npu
 from support.on_both import TOLERANCES, normal
 from torch.utils._pytree import tree_map_only
 
-pytestmark = pytest.mark.machines("a2-queue0", "950-queue1")
+pytestmark = pytest.mark.machines("a2-queue0", slow=["950-queue1"])
 
 
 def on_npu(function, *arguments, **options):

@@ -12,7 +12,7 @@ from triton.language.extra.cann import extension, libdevice
 import ascend_emulator
 from ascend_emulator.estimate import estimating
 
-pytestmark = pytest.mark.machines("a2-races-queue0", slow=["950-races", "a2-linalg"])
+pytestmark = pytest.mark.machines(slow=["a2-races-queue0", "950-races", "a2-linalg"])
 
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
 HAS_FINAL_CODE = "950" not in torch.npu.get_device_name() and not os.getenv(

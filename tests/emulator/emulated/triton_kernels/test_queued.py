@@ -7,7 +7,7 @@ import triton.language as tl
 
 import ascend_emulator
 
-pytestmark = pytest.mark.machines("a3")
+pytestmark = pytest.mark.machines(slow=["a3"])
 
 
 @triton.jit

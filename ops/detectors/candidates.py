@@ -77,10 +77,19 @@ class Cut:
         tops = own.detach().amax(1, True)
         if tops.isnan().any():
             tops = _highest(own.detach())
-        anchors = anchors[self._kept(_scores(tops, factors).flatten(), anchors, 1)]
-        scores = _scores(*of(anchors)).flatten()
-        pairs = self._kept(scores, anchors, classes)
-        return anchors[pairs // classes], pairs % classes, scores[pairs]
+        tops = _scores(tops, factors).flatten()
+        levels = self._kept(tops, tops > self.threshold, anchors, 1)
+        anchors = anchors[torch.cat(levels)]
+        scores = _scores(*of(anchors))
+        passes = scores > self.threshold
+        # On a full level, the worst anchor's best score is one that `limit` pairs reach.
+        margin, start = 1 - 4 * torch.finfo(scores.dtype).eps, 0
+        for level in levels:
+            rows = slice(start, start := start + len(level))
+            if len(level) == self.limit:
+                passes[rows] &= scores[rows] >= tops[level].min() * margin
+        pairs = torch.cat(self._kept(scores.flatten(), passes.flatten(), anchors, classes))
+        return anchors[pairs // classes], pairs % classes, scores.flatten()[pairs]
 
     def _in_hopeful_blocks(self, logits: Tensor, quality: Tensor | None) -> Tensor:
         """The anchors, less some runs of them in which no score can pass."""
@@ -98,11 +107,14 @@ class Cut:
         anchors = blocks * run + torch.arange(run, device="cpu")
         return torch.cat([anchors.flatten(), torch.arange(whole, count, device="cpu")])
 
-    def _kept(self, scores: Tensor, anchors: Tensor, each: int) -> Tensor:
-        """The rising indices that survive the cut, where every anchor has `each` scores."""
-        passing = (scores > self.threshold).nonzero()[:, 0]
-        if len(passing) <= self.limit:
-            return passing
+    def _kept(self, scores: Tensor, passes: Tensor, anchors: Tensor, each: int) -> list[Tensor]:
+        """The rising indices that survive the cut, where every anchor has `each` scores.
+
+        They come level by level, unless they are too few to fill one.
+        """
+        passing = passes.nonzero()[:, 0]
+        if len(passing) < self.limit:
+            return [passing]
         ends = anchors.new_tensor(list(accumulate(self.level_sizes[:-1])))
         ends = torch.searchsorted(passing, torch.searchsorted(anchors, ends) * each)
         kept = []
@@ -113,7 +125,7 @@ class Cut:
             if len(level) > self.limit:  # the last place is tied
                 level = level[_best_first(scores[level][None], self.limit)[0]].sort().values
             kept.append(level)
-        return torch.cat(kept)
+        return kept
 
 
 def _best_first(scores: Tensor, limit: int) -> Tensor:

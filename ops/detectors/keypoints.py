@@ -14,6 +14,8 @@ from ascend_ops.detectors.selection import is_free_to_read
 
 _MOST_PIXELS = 2**26  # that are held at once
 _SHARPNESS = -0.75  # the `a` of Keys' cubic kernel, as torch has it
+_OVERSHOOT = 0.19  # a pixel's negative weights add up to at most -a / 4
+_ROUNDING = 1e-5
 
 
 def locate_peaks(
@@ -39,30 +41,38 @@ def _locate_peaks(
     down = _resizing(heat_maps.shape[2], heights, height)
     across = _resizing(heat_maps.shape[3], widths, width).transpose(1, 2)
 
-    rows = _row_maxima(heat_maps.detach(), down, across, pixels).argmax(2)
+    maps = heat_maps.detach()
+    if is_free_to_read(maps):
+        rows = _hopeful_row_maxima(maps, down, across, pixels).argmax(2)
+    else:
+        rows = _row_maxima(maps, down, across).argmax(2)
     best_down = down.gather(1, rows[..., None].expand(-1, -1, down.shape[2]))
     values, columns = ((best_down[..., None] * heat_maps).sum(2) @ across).max(2)
     peaks = torch.minimum(torch.stack([columns, rows], 2).float(), pixels[:, None] - 1)
     return (peaks + 0.5) * (size / pixels)[:, None] + corner[:, None], values
 
 
-def _row_maxima(heat_maps: Tensor, down: Tensor, across: Tensor, pixels: Tensor) -> Tensor:
+def _row_maxima(heat_maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
     """[N, K, height]: the highest value in each row of each resized map."""
     keypoints, height, width = heat_maps.shape[1], down.shape[1], across.shape[2]
+    step = max(1, _MOST_PIXELS // (keypoints * height * width))
+    parts = zip(heat_maps.split(step), down.split(step), across.split(step), strict=True)
+    maxima = [((d[:, None] @ maps).flatten(1, 2) @ a).amax(2) for maps, d, a in parts]
+    return torch.cat(maxima).unflatten(1, (keypoints, height))
 
-    def of_some(maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
-        resized = (down[:, None] @ maps).flatten(1, 2) @ across
-        return resized.amax(2).unflatten(1, (keypoints, down.shape[1]))
 
-    if is_free_to_read(heat_maps):
-        maxima = heat_maps.new_full((len(heat_maps), keypoints, height), -torch.inf)
-        for box, (w, h) in enumerate(pixels.int().tolist()):
-            one = slice(box, box + 1)
-            maxima[one, :, :h] = of_some(heat_maps[one], down[one, :h], across[one, :, :w])
-        return maxima
-    boxes = max(1, _MOST_PIXELS // (keypoints * height * width))
-    parts = heat_maps.split(boxes), down.split(boxes), across.split(boxes)
-    return torch.cat([of_some(*part) for part in zip(*parts, strict=True)])
+def _hopeful_row_maxima(heat_maps: Tensor, down: Tensor, across: Tensor, pixels: Tensor) -> Tensor:
+    """The same at each box's own size, but -inf for the rows that cannot hold the peak."""
+    maxima = heat_maps.new_full((*heat_maps.shape[:2], down.shape[1]), -torch.inf)
+    keypoints = torch.arange(heat_maps.shape[1], device="cpu")
+    for box, (width, height) in enumerate(pixels.int().tolist()):
+        rows, widening = down[box, :height] @ heat_maps[box], across[box, :, :width]
+        low, high = rows.amin(2), rows.amax(2)
+        reached = (rows[keypoints, high.argmax(1)] @ widening).amax(1, True)
+        bound = high + _OVERSHOOT * (high - low) + _ROUNDING * high.abs()
+        is_hopeful = ~(bound < reached)
+        maxima[box, :, :height][is_hopeful] = (rows[is_hopeful] @ widening).amax(1)
+    return maxima
 
 
 def _resizing(source: int, lengths: Tensor, room: int) -> Tensor:

@@ -10,6 +10,13 @@ from torchvision.models.detection.ssdlite import SSDLiteHead
 from torchvision.ops import MultiScaleRoIAlign
 
 NAMES = "faster_rcnn", "mask_rcnn", "keypoint_rcnn", "retinanet", "fcos", "ssd", "ssdlite"
+FAMILIES = (
+    "mask_rcnn",
+    "keypoint_rcnn",
+    "retinanet",
+    "fcos",
+    "ssd",
+)  # which run all that the others do
 SIZE = 45, 70  # which every model resizes, and all but the SSDs pad
 CHANNELS, CLASSES, LIMIT = 8, 5, 12
 

@@ -19,6 +19,7 @@ ascend_ops.patch_torchvision()
 
 from models.tiny_detectors import (  # noqa: E402
     CHANNELS,
+    FAMILIES,
     LIMIT,
     NAMES,
     SIZE,
@@ -30,8 +31,6 @@ from models.tiny_detectors import (  # noqa: E402
 )
 from torchvision.models import detection  # noqa: E402
 from torchvision.ops import MultiScaleRoIAlign  # noqa: E402
-
-FAMILIES = "mask_rcnn", "keypoint_rcnn", "retinanet", "fcos", "ssd"
 
 
 def quick(*names):
@@ -195,6 +194,10 @@ def test_keypoints_are_the_models_for_boxes_of_every_size(fits_at_once, monkeypa
     sides = torch.tensor([[0.3, 1], [1.5, 90], [7, 13.2], [14, 20], [29.9, 3], [160, 120]])
     corners = torch.rand(6, 2) * (torch.tensor([160, 120]) - sides)
     boxes, maps = torch.cat([corners, corners + sides], 1), torch.randn(6, 40, 20, 14)
+    # A ridge two values wide overshoots by a sixth, and so beats a slope that ends higher.
+    maps[:, 0] = torch.rand(6, 20, 14) / 50 + torch.linspace(0, 1.15, 20)[:, None]
+    maps[:, 0, :8] *= 0.1
+    maps[:, 0, 1:6, 5:7] += 1
     points, scores = detection.roi_heads.heatmaps_to_keypoints(maps, boxes)
     for found in both_ways(lambda maps: keypoints.locate_peaks(maps, boxes, (120, 160)), maps):
         torch.testing.assert_close(found, (points[..., :2], scores), rtol=0, atol=2e-5)

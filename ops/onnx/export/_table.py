@@ -51,9 +51,11 @@ def translations(
     table: dict[Any, Callable[..., Any]] = {**refusals("onnx")}
     for name, entry in _TRANSLATIONS.items():
         namespace, operator = name.split("::")
+        operator, _, overload = operator.partition(".")
         if packet := getattr(getattr(torch.ops, namespace), operator, None):
             public_name = operator.removesuffix("_with_argmax")
-            table[packet.default] = _for_target(public_name, entry, cann=runtime == "cann")
+            key = getattr(packet, overload or "default")
+            table[key] = _for_target(public_name, entry, cann=runtime == "cann")
     return table
 
 

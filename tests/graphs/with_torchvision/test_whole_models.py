@@ -14,9 +14,11 @@ import ascend_ops
 
 ascend_ops.patch_torchvision()
 
+from models.tiny_detectors import assert_finds  # noqa: E402
 from torchvision import models, ops  # noqa: E402
 
 CLOSE = {"rtol": 1e-3, "atol": 1e-3}
+MOBILENET_RCNN = models.detection.fasterrcnn_mobilenet_v3_large_320_fpn
 
 
 def calibrated(model):
@@ -36,27 +38,39 @@ def traced(model, image, opset):
     return onnx.load_from_string(file.getvalue())
 
 
+def mobilenet_rcnn(**_):
+    return calibrated(
+        MOBILENET_RCNN(weights_backbone=None, num_classes=3, box_detections_per_img=4)
+    )
+
+
 @pytest.mark.slow
-def test_the_documented_detector_has_the_patched_models_results(tmp_path, monkeypatch):
+def test_the_documented_detector_has_the_models_results(tmp_path, monkeypatch):
     page = (ROOT / "docs" / "onnx-export.md").read_text()
     (example,) = re.findall(r"needs torchvision -->\n```python\n(.*?)```", page, re.S)
-    build = models.detection.fasterrcnn_mobilenet_v3_large_320_fpn
-    monkeypatch.setattr(
-        models.detection,
-        build.__name__,
-        lambda **_: calibrated(
-            build(weights_backbone=None, num_classes=3, box_detections_per_img=4)
-        ),
-    )
+    monkeypatch.setattr(models.detection, MOBILENET_RCNN.__name__, mobilenet_rcnn)
     monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
     exec(example, names := {})
 
+    file, images = onnx.load("detector.onnx"), torch.rand(1, 3, 240, 320)
+    found = zip(
+        [value.name for value in file.graph.output], onnx_runtime(file)(images), strict=True
+    )
+    assert assert_finds(dict(found), names["model"](images), tolerance=1e-3) == [4]
+
+
+@pytest.mark.slow
+def test_a_traced_detector_has_the_patched_models_results_at_other_sizes():
+    model = mobilenet_rcnn()
+
     def detect(image):
-        return tuple(names["model"](image)[0].values())
+        return tuple(model(image)[0].values())
 
     samples = [(torch.rand(1, 3, 200, 150),), (torch.rand(1, 3, 90, 120),)]
     assert len(detect(*samples[0])[0]) == 4
-    check_both_ways(detect, onnx.load("detector.onnx"), samples, rtol=1e-3, atol=1e-2)
+    graph = traced(model, torch.rand(1, 3, 240, 320), 18)
+    check_both_ways(detect, graph, samples, rtol=1e-3, atol=1e-2)
 
 
 @pytest.mark.slow

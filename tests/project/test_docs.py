@@ -17,6 +17,7 @@ ELSEWHERE = (
     "docs/races.md",
     "docs/report.md",
     "docs/torchvision.md",
+    "docs/detectors.md",
 )
 
 

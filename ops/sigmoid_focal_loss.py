@@ -14,6 +14,7 @@ from ascend_ops.meta import sigmoid_focal_loss as rules
 from ascend_ops.shared.ordered_sum import ORDERED_SUM
 
 _OP = "sigmoid_focal_loss"
+HEADROOM = 2.0**20  # for two terms of a huge logit's size, whose difference may be finite
 _LINEAR_FROM = 40  # softplus(x) is x from here on, in float64 too
 
 
@@ -146,7 +147,9 @@ def gradient(
         by_entropy = (of_positive - of_negative) * focus + turned_weight * gamma * power * (
             1 - 2 * p
         )
-        slope = by_entropy * entropy - turned_weight * focus * logit
+        slope = (
+            by_entropy / HEADROOM * entropy - turned_weight / HEADROOM * focus * logit
+        ) * HEADROOM
     else:
         by_entropy = miss * (p if target is None else p - target)
         by_miss = torch.ops.aten.sigmoid_backward(entropy, p)

@@ -135,10 +135,12 @@ class FocalBlocks {
 
   ALWAYS_INLINE V by_target(int64_t v) const {
     const Terms t = terms(v);
-    const V by_miss = focus_slope(v, t.miss) * (t.likely - t.unlikely);
-    const V by_wrong = t.weight * (by_miss * t.entropy + focus(v, t.miss) * t.size);
-    const V by_weight = (positive_weight_ - negative_weight_) * focus(v, t.miss) * t.entropy;
-    return by_weight + (logit(v) > 0 ? -by_wrong : by_wrong);
+    const V turned_weight = logit(v) > 0 ? -t.weight : t.weight;
+    const V by_entropy = (positive_weight_ - negative_weight_) * focus(v, t.miss) +
+                         turned_weight * focus_slope(v, t.miss) * (t.likely - t.unlikely);
+    // The size comes in once, since two terms of that size could overflow where their sum does not.
+    return (by_entropy * t.wrong + turned_weight * focus(v, t.miss)) * t.size +
+           by_entropy * log1p_[v];
   }
 
   int64_t first = 0, count = 0;

@@ -11,7 +11,9 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 
 from ascend_ops.npu.fused.kernels.common import kernel, larger, load_unpadded, smaller
+from ascend_ops.sigmoid_focal_loss import HEADROOM
 
+_HEADROOM = constexpr(HEADROOM)
 _LARGEST, _LEAST_MISS = constexpr(3.4028234663852886e38), constexpr(2.0**-63)
 
 
@@ -94,7 +96,8 @@ def backward(
         weight = positive * weight_slope + base
         if OF_TARGETS:
             by_entropy = focus * weight_slope + weight * focus_slope * (not_p - p)
-            slope = by_entropy * entropy - weight * focus * logit
+            shrunk = by_entropy / _HEADROOM * entropy - weight / _HEADROOM * focus * logit
+            slope = shrunk * _HEADROOM
         else:
             through_miss = focus_slope * (p * not_p) * (negative - positive) * entropy
             slope = (focus * (false_positive - false_negative) + through_miss) * weight

@@ -1,4 +1,4 @@
-"""The fused route of paste_masks."""
+"""The fused routes of paste_masks."""
 
 import math
 
@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ascend_ops.npu.fused.launch import core_count, fused_route, launch
 from ascend_ops.npu.paste_masks import declines_float64
-from ascend_ops.paste_masks import PASTE_MASKS, growth
+from ascend_ops.paste_masks import PASTE_MASKS, PASTE_MASKS_BACKWARD, growth
 
 _COLUMNS = 1408  # a whole row of a detector's usual image
 _CELLS = 256
@@ -40,3 +40,23 @@ def _fused(out: Tensor, masks: Tensor, boxes: Tensor, padding: int) -> None:
         COLUMNS=_COLUMNS,
         CELLS=_CELLS,
     )
+
+
+@fused_route(PASTE_MASKS_BACKWARD, declines=declines_float64)
+def _backward(out: Tensor, grad: Tensor, boxes: Tensor, padding: int) -> None:
+    from ascend_ops.npu.fused.kernels.paste_masks import collect
+
+    if grad.numel() == 0:
+        out.zero_()
+        return
+    values, boxes = grad[:, 0].float(), boxes.float().contiguous()
+    for is_down, cells in (1, out.shape[2]), (0, out.shape[3]):
+        count, pixels, depth = values.shape
+        sums, items = (
+            values.new_empty(count, cells, depth),
+            count * cells * math.ceil(depth / _COLUMNS),
+        )
+        sizes = items, pixels, cells, depth, is_down, padding, growth(out.shape[3], padding)
+        launch(collect, items, sums, values.contiguous(), boxes, *sizes, COLUMNS=_COLUMNS)
+        values = sums.mT
+    out[:, 0].copy_(values)

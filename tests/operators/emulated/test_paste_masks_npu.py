@@ -28,6 +28,21 @@ def test_launches_do_not_grow_with_the_boxes(route):
     assert route == "stock" or launches(1) == 1
 
 
+@pytest.mark.parametrize("route", ["stock", "fused"])
+def test_the_gradient_reads_only_the_box_and_has_no_wait(route):
+    masks, box = (
+        torch.ones(1, 1, 2, 2).npu().requires_grad_(),
+        torch.tensor([[1.0, 1, 2, 300]]).npu(),
+    )
+    grad = torch.full((1, 1, 302, 4), torch.nan)
+    grad[0, 0, 1:-1, 1:3] = torch.tensor([1.0, 2])
+    grad = grad.npu()
+    with ascend_ops.npu.use_route(route), ascend_emulator.costs() as costs:
+        ascend_ops.paste_masks(masks, box, (302, 4), padding=0).backward(grad)
+    assert costs.waits == 0
+    torch.testing.assert_close(masks.grad[0, 0].cpu(), torch.tensor([[150.0, 300]] * 2))
+
+
 def test_the_fused_route_replays_on_other_boxes():
     masks, boxes, graph = MASKS.npu(), BOXES.flip(0).npu(), torch.npu.NPUGraph()
     with ascend_ops.npu.use_route("fused"):

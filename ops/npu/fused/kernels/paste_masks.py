@@ -1,4 +1,4 @@
-"""paste_masks' kernel, which writes each pixel once.
+"""paste_masks' kernels. The forward writes each pixel once.
 
 A row of a mask is resized across by two gathers, and the image's rows then blend two such rows.
 Pixels outside the box read a cell of zeros, so a NaN in the mask stays within the box.
@@ -8,11 +8,19 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from ascend_ops.npu.fused.kernels.common import kernel, larger, once_if, smaller
+from ascend_ops.npu.fused.kernels.common import (
+    dense_copy,
+    kernel,
+    larger,
+    load_unpadded,
+    once_if,
+    smaller,
+)
 from ascend_ops.paste_masks import FARTHEST
 
 _FARTHEST, _LARGEST = constexpr(FARTHEST), constexpr(3.4028234663852886e38)
 _BLANK_ROWS = constexpr(8)
+_RUN = constexpr(64)  # terms of one running sum
 
 
 @kernel
@@ -38,9 +46,7 @@ def paste(
         place = (item - index * (bands * strips)).to(tl.int32)
         top, left = place // strips * band, place % strips * COLUMNS
         bottom, right = tl.minimum(top + band, height), tl.minimum(left + COLUMNS, width)
-        box = boxes + 4 * index
-        x1, y1, x2, y2 = tl.load(box), tl.load(box + 1), tl.load(box + 2), tl.load(box + 3)
-        is_finite = _is_finite(x1) & _is_finite(y1) & _is_finite(x2) & _is_finite(y2)
+        is_finite, x1, y1, x2, y2 = _load_box(boxes + 4 * index)
         across = _axis(x1, x2, growth, mask_width + 2 * padding, left, right)
         down = _axis(y1, y2, growth, mask_height + 2 * padding, top, bottom)
         is_hit = is_finite & (across[3] < across[4]) & (down[3] < down[4])
@@ -54,6 +60,59 @@ def paste(
         for _ in range(once_if(is_hit)):
             mask = masks + index * mask_height * mask_width, mask_height, mask_width, padding
             _paste_rows(strip, mask, _taps(across, left, mask, COLUMNS, CELLS), down, CELLS)
+
+
+@kernel
+def collect(
+    out: tensor,
+    grad: tensor,
+    boxes: tensor,
+    items: tl.int64,
+    pixels: tl.int32,
+    cells: tl.int32,
+    depth: tl.int32,
+    is_down: tl.int32,
+    padding: tl.int32,
+    growth: tl.float32,
+    COLUMNS: constexpr,
+) -> None:
+    """The gradient along one axis, from [N, pixels, depth] to [N, cells, depth]."""
+    strips, column = tl.cdiv(depth, COLUMNS), tl.arange(0, COLUMNS)
+    for item in range(tl.program_id(0), items, tl.num_programs(0)):
+        row, left = item // strips, item % strips * COLUMNS
+        index, cell = row // cells, (row % cells).to(tl.int32) + padding
+        inside = column < (depth - left).to(tl.int32)
+        is_finite, x1, y1, x2, y2 = _load_box(boxes + 4 * index)
+        start, stop = tl.where(is_down != 0, y1, x1), tl.where(is_down != 0, y2, x2)
+        axis = _axis(start, stop, growth, cells + 2 * padding, 0 * pixels, pixels * is_finite)
+        begin, end = _first_from(axis, cell - 1), _first_from(axis, cell + 1)
+        source = grad + index * pixels * depth + left
+        total = tl.zeros([COLUMNS], tl.float32)
+        for first in range(begin, end, _RUN):
+            run = tl.zeros([COLUMNS], tl.float32)
+            for pixel in range(first, tl.minimum(first + _RUN, end)):
+                offset = _position(axis, pixel) - cell.to(tl.float32)
+                values = load_unpadded(source + pixel.to(tl.int64) * depth + column, inside)
+                run += values * tl.where(offset < 0, 1 + offset, 1 - offset)
+            total += run
+        tl.store(out + row * depth + left + column, dense_copy(total), inside)
+
+
+@triton.jit
+def _first_from(axis: tl.tuple, cell: tensor) -> tensor:
+    """The box's first pixel that lies at or past a cell, by bisection."""
+    low, high = axis[3], axis[4]
+    while low < high:
+        middle = (low + high) >> 1
+        is_before = _position(axis, middle) < cell.to(tl.float32)
+        low, high = tl.where(is_before, middle + 1, low), tl.where(is_before, high, middle)
+    return low
+
+
+@triton.jit
+def _load_box(box: tensor) -> tl.tuple:
+    x1, y1, x2, y2 = tl.load(box), tl.load(box + 1), tl.load(box + 2), tl.load(box + 3)
+    return _is_finite(x1) & _is_finite(y1) & _is_finite(x2) & _is_finite(y2), x1, y1, x2, y2
 
 
 @triton.jit

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from detector_models import set_threshold, threshold_for, untrained
 from inputs import random_boxes
-from measure import Case
+from measure import Case, Contender
 from torch import Tensor
 
 import ascend_ops
@@ -67,10 +67,14 @@ def static_cases(name: str) -> Iterator[Case]:
             return found["scores"][0, : found["count"][0]]
 
         @torch.no_grad()
-        def stock() -> Tensor:
+        def theirs(switch: Callable[[], None]) -> Tensor:
+            switch()  # costs time only in the untimed call that opens a contender's turn
             return model(images)[0]["scores"]
 
-        peers = {"stock": stock, "patched": while_patched(stock)}
+        peers: dict[str, Contender] = {
+            "stock": partial(theirs, ascend_ops.unpatch_torchvision),
+            "patched": partial(theirs, ascend_ops.patch_torchvision),
+        }
         return Case(name, label, ours, peers, {}, targets, tolerance=1e-3, must_win=bool(targets))
 
     counts = FEW, len(scores) - 1
@@ -83,6 +87,7 @@ def static_cases(name: str) -> Iterator[Case]:
     for count in counts:
         set_threshold(model, threshold_for(count, scores))
         yield case(f"{count} found, without its layers", partial(static.detect, features), TARGET)
+    ascend_ops.unpatch_torchvision()
 
 
 def remember_results(layer: torch.nn.Module) -> None:

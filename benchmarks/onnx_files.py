@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import onnx
 import torch
-from detectors import CLASSES, fit_batch_norm
+from detector_models import untrained
+from detectors import CLASSES
 from inputs import detector_output, random_boxes
 from measure import Case
 from onnx_peer import onnx_session
@@ -23,10 +24,7 @@ _NMS = """<ir_version: 8, opset_import: ["" : 18]>
 
 def onnx_cases() -> Iterator[Case]:
     image = torch.rand(1, 3, 480, 640)
-    detector = models.detection.fasterrcnn_mobilenet_v3_large_320_fpn(
-        weights_backbone=None, num_classes=CLASSES
-    )
-    fit_batch_norm(detector, image[0])
+    detector = untrained("fasterrcnn_mobilenet_v3_large_320_fpn", image, num_classes=CLASSES)
     # Near-ties may swap two detections, so the sorted scores are what must agree.
     yield _case("Faster R-CNN, MobileNetV3", _exported(detector, image), [image], output=2)
 

@@ -6,8 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ascend_ops.npu.transfers import upload
-
 
 class Constant(nn.Module):
     """Follows `.to()` to a device, but not to a dtype: `.half().float()` would round it."""
@@ -24,6 +22,8 @@ class Constant(nn.Module):
         if self.value.device == like.device:
             return self.value
         if like.device.type == "npu" and not torch.compiler.is_compiling():
+            from ascend_ops.npu.transfers import upload
+
             return upload(self.value, like)
         return self.value.to(like.device)
 

@@ -39,12 +39,13 @@ class _Split:
         ]
         self.whole_results = op(*map_tensors(_without_data, tuple(args)))
 
-    def local(self, tensor: Tensor, *ways: Placement) -> Tensor:
+    def local(self, tensor: Any, *ways: Placement) -> Tensor:
         """This rank's part of a tensor that is split in these ways only."""
         if not isinstance(tensor, DTensor):  # such as levels that every rank made alike
             tensor = DTensor.from_local(tensor, self.mesh, [WHOLE] * self.mesh.ndim)
         placements = [way if way in ways else WHOLE for way in self.ways]
-        return tensor.detach().redistribute(self.mesh, placements).to_local()
+        part: Tensor = tensor.detach().redistribute(self.mesh, placements).to_local()
+        return part
 
     def joined(self, part: Tensor, whole: Tensor, by_box: Placement) -> DTensor:
         placements = [by_box if way == BY_BOX else way for way in self.ways]
@@ -75,5 +76,8 @@ def _backward(op: Any, args: Sequence[Any], _: Any) -> list[DTensor]:
     return [split.joined(part, whole, Partial()) for part, whole in pairs]
 
 
-DISPATCHER._custom_op_handlers[OPS.multi_scale_roi_align.default] = _forward
-DISPATCHER._custom_op_handlers[OPS.multi_scale_roi_align_backward.default] = _backward
+_HANDLERS: dict[Any, Any] = {
+    OPS.multi_scale_roi_align.default: _forward,
+    OPS.multi_scale_roi_align_backward.default: _backward,
+}
+DISPATCHER._custom_op_handlers.update(_HANDLERS)

@@ -11,8 +11,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ascend_ops.library.precision import widened
-
 _CHUNK_ELEMENTS = 2**22
 
 
@@ -65,11 +63,10 @@ def places_on_host(boxes: Tensor, levels: Tensor | None = None) -> dict[str, Ten
     boxes = boxes.detach()
     if levels is None:
         return {"boxes": boxes.cpu()}
-    if boxes.is_cpu or levels.is_cpu:
-        return {"boxes": boxes.cpu(), "levels": levels.cpu()}
-    boxes = widened(boxes)
-    both = torch.cat([boxes, levels[:, None].to(boxes.dtype)], dim=1).cpu()
-    return {"boxes": both[:, :-1], "levels": both[:, -1].long()}
+    # The boxes' copy waits for this one too, unless a compiler swaps them: its tensors differ.
+    is_waited_for = not boxes.is_cpu and type(levels) is Tensor
+    levels = levels.contiguous().to("cpu", non_blocking=is_waited_for)
+    return {"boxes": boxes.cpu(), "levels": levels}
 
 
 def enumerate_counts(counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:

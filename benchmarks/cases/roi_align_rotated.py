@@ -1,14 +1,14 @@
-"""roi_align_rotated beside OpenVINO's and grid_sample, and beside roi_align of the same boxes."""
+"""roi_align_rotated beside grid_sample, and beside roi_align of the same boxes, unturned.
+
+OpenVINO has the operator, but takes twenty seconds for the headline case.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import torch
 from measure import Case, Contender
-from openvino import opset15
-from openvino_peer import openvino_graph
 from torch import Tensor
 from torch.nn import functional
 
@@ -38,43 +38,38 @@ def rotated_case(
 
     ours = partial(ascend_ops.roi_align_rotated, input, boxes, bins, 1.0, ratio)
     unturned = partial(ascend_ops.roi_align, input, upright, bins, 1.0, ratio, True)
-    if not backward:
-        peers = {"openvino": _openvino(input, boxes, bins, ratio)}
-        return Case("roi_align_rotated", name, ours, peers, {"upright": unturned}, tolerance=1e-3)
     grad = torch.randn_like(ours())
 
-    def with_backward(pool: Contender) -> Contender:
-        return lambda: torch.autograd.grad(pool(), input, grad)
+    def timed(pool: Contender) -> Contender:
+        return (lambda: torch.autograd.grad(pool(), input, grad)) if backward else pool
 
     return Case(
-        "roi_align_rotated + backward",
+        "roi_align_rotated" + " + backward" * backward,
         name,
-        with_backward(ours),
-        {"grid_sample": with_backward(partial(_grid_sample, input, boxes, bins, ratio))},
-        {"upright": with_backward(unturned)},
+        timed(ours),
+        {"grid_sample": timed(partial(_in_plain_torch, input, boxes, bins, ratio))},
+        {"upright": timed(unturned)},
         tolerance=1e-3,
     )
 
 
-def _openvino(input: Tensor, boxes: Tensor, bins: int, ratio: int) -> Contender:
-    def node(*inputs: Any) -> Any:
-        return opset15.roi_align_rotated(*inputs, bins, bins, ratio, 1.0, False)
-
-    rois = torch.cat([boxes[:, 1:5], boxes[:, 5:].deg2rad()], 1)
-    return openvino_graph(node, [input, rois, boxes[:, 0].int()])
-
-
-def _grid_sample(input: Tensor, boxes: Tensor, bins: int, ratio: int) -> Tensor:
-    """For as many boxes in each image, in order, and a fixed number of samples."""
-    images, channels, height, width = input.shape
-    _, cx, cy, w, h, degrees = boxes.T[..., None, None]
-    steps = (torch.arange(bins * ratio) + 0.5) / (bins * ratio) - 0.5
-    u, v, angle = w * steps, h * steps[:, None], degrees.deg2rad()
-    x, y = cx + u * angle.cos() + v * angle.sin(), cy - u * angle.sin() + v * angle.cos()
-    grid = torch.stack([x / width, y / height], -1).view(images, -1, len(steps), 2) * 2 - 1
-    samples = functional.grid_sample(input, grid, padding_mode="border", align_corners=False)
-    means = functional.avg_pool2d(samples, ratio).view(images, channels, -1, bins, bins)
-    return means.transpose(1, 2).flatten(0, 1)
+def _in_plain_torch(input: Tensor, boxes: Tensor, bins: int, ratio: int) -> Tensor:
+    """One grid_sample for each image and count of samples."""
+    counts = torch.full((len(boxes), 2), ratio) if ratio > 0 else (boxes[:, 3:5] / bins).ceil()
+    kinds, kind_of = torch.cat([boxes[:, :1], counts], 1).long().unique(dim=0, return_inverse=True)
+    images, parts = input.split(1), []
+    for kind, (image, across, down) in enumerate(kinds.tolist()):
+        _, cx, cy, w, h, degrees = boxes[kind_of == kind].T[..., None, None]
+        u, v = ((torch.arange(bins * n) + 0.5) / (bins * n) - 0.5 for n in (across, down))
+        u, v, angle = w * u, h * v[:, None], degrees.deg2rad()
+        x, y = cx + u * angle.cos() + v * angle.sin(), cy - u * angle.sin() + v * angle.cos()
+        grid = torch.stack([x / input.shape[3], y / input.shape[2]], -1).flatten(0, 1) * 2 - 1
+        samples = functional.grid_sample(images[image], grid[None], "bilinear", "border", False)
+        means = functional.avg_pool2d(samples[0], (down, across))
+        parts.append(means.unflatten(1, (-1, bins)).transpose(0, 1))
+    if ratio > 0:  # the boxes are then in the order of their kinds
+        return torch.cat(parts)
+    return torch.cat(parts)[kind_of.argsort(stable=True).argsort()]
 
 
 def headline() -> Iterator[Case]:
@@ -87,11 +82,11 @@ def tiny() -> Iterator[Case]:
 
 
 def cliffs() -> Iterator[Case]:
-    yield rotated_case("adaptive", ratio=0)
-    yield rotated_case("huge boxes, adaptive", 50, sides=(60, 90), ratio=0)
     for backward in (False, True):
         case = partial(rotated_case, backward=backward)
         yield case("ten boxes", 10)
+        yield case("adaptive", 300, ratio=0)
+        yield case("huge boxes, adaptive", 20, sides=(60, 90), ratio=0)
         yield case("100 masks", 100, bins=14)
         yield case("16 samples a bin", 200, ratio=4)
         yield case("channels_last", 300, channels_last=True)

@@ -81,4 +81,4 @@ def cliffs() -> Iterator[Case]:
 
 
 def growth(factor: int) -> Iterator[Case]:
-    yield soft_nms_case("boxes at a fixed density", _spread_out(20_000 * factor))
+    yield soft_nms_case("boxes at a fixed density", _spread_out(100_000 * factor))

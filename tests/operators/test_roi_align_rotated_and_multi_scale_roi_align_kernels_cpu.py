@@ -135,3 +135,13 @@ def test_the_binding_of_multi_scale_roi_align_needs_no_shape_rule(change, messag
     }
     with pytest.raises(ValueError, match=f"^multi_scale_roi_align: .*{message}"):
         cpu.kernels.multi_scale_roi_align(cpu.width, *(arguments | change).values(), 2, False)
+
+
+@pytest.mark.parametrize("width", [100, 1024, 1100])  # a row has up to 64 tiles of 16 or 32 pixels
+@pytest.mark.parametrize("turn", [torch.clone, turned], ids=["upright", "rotated"])
+def test_multi_scale_roi_align_of_boxes_far_apart(turn, width, compiled_kernel):
+    """Only the parts of the feature map that the boxes touch are copied."""
+    corners = [[0, 0], [width - 7, 1], [13, 4], [width // 2 - 2, 6], [width - 20, 14], [29, 15]]
+    low = torch.tensor(corners).float()
+    boxes = turn(torch.cat([torch.zeros(6, 1), low, low + torch.tensor([6.5, 4])], 1))
+    verify_sample(MULTI_SCALE_ROI_ALIGN, Call("", [normal(1, 9, 20, width)], boxes, 4, [1], 2))

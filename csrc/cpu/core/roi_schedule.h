@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 #include <tuple>
 #include <vector>
@@ -20,6 +21,34 @@ struct Sweep {
   double reads = 0;     // per channel
 
   double cells() const { return static_cast<double>(rows) * columns.size(); }
+};
+
+// The parts of a sweep's rows that its boxes read. A row is cut into at most 64 tiles, a bit each.
+class Coverage {
+ public:
+  Coverage(const Sweep& sweep, const std::vector<Footprint>& footprints)
+      : tile(std::max<int64_t>(ceil_div(sweep.columns.size(), 64 * 16), 1) * 16) {
+    for (int64_t box : sweep.boxes) {
+      if (footprints[box].empty()) continue;
+      const auto [rows, columns] = footprints[box].cells;
+      if (tiles_.empty()) top_ = rows.start;
+      tiles_.resize(std::max<size_t>(tiles_.size(), rows.end - top_));
+      const int64_t first = (columns.start - sweep.columns.start) / tile;
+      const int64_t last = (columns.end - 1 - sweep.columns.start) / tile;
+      const uint64_t bits = (uint64_t{2} << last) - (uint64_t{1} << first);
+      for (int64_t y = rows.start; y < rows.end; ++y) tiles_[y - top_] |= bits;
+    }
+    for (uint64_t row : tiles_) cells += std::min(std::popcount(row) * tile, sweep.columns.size());
+  }
+
+  uint64_t of_row(int64_t y) const { return y - top_ < std::ssize(tiles_) ? tiles_[y - top_] : 0; }
+
+  const int64_t tile;  // in columns
+  double cells = 0;
+
+ private:
+  int32_t top_ = 0;
+  std::vector<uint64_t> tiles_;
 };
 
 class Schedule {

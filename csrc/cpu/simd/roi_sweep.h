@@ -118,21 +118,35 @@ class RingReader {
     ring_.reset(sweep.tallest, sweep.columns);
   }
 
-  // Returns the rows that are new.
-  Span cover(Span rows) {
+  // Returns the rows that are new. With a `coverage`, only their tiles that it names are copied.
+  Span cover(Span rows, const Coverage* coverage = nullptr) {
     const int64_t width = sweep_->columns.size();
     const Span fresh{std::max(rows.start, loaded_), rows.end};
     for (int64_t y = fresh.start; y < fresh.end; ++y) {
-      Block* row = ring_.claim(y);
-      if (channels_ < Block::kChannels) std::fill_n(row, width, Block{});
+      Block* const row = ring_.claim(y);
+      const int64_t tile = coverage ? coverage->tile : width;
+      const uint64_t here = coverage ? coverage->of_row(y) : 1;
+      const uint64_t next = coverage ? coverage->of_row(y + 1) : y + 1 < map_.sizes[2];
       // A row is too short a stream for the processor, so each piece asks for the one below it.
       constexpr int64_t kPiece = 64;
-      const Matrix<T> source = cells_of(y), below = cells_of(std::min(y + 1, map_.sizes[2] - 1));
-      for (int64_t x = 0; x < width; x += kPiece) {
-        const int64_t count = std::min(kPiece, width - x);
-        for (int64_t run = 0; run < std::max(channels_, count); ++run)
-          prefetch_run(below.from(0, x), channels_, count, run);
-        copy_matrix(channels_of(row + x), source.from(0, x), channels_, count);
+      for (uint64_t left = here | next; left;) {
+        const int first = std::countr_zero(left);
+        const bool copies = here >> first & 1, asks = next >> first & 1;
+        const int tiles =
+            std::countr_one(((copies ? here : ~here) & (asks ? next : ~next)) >> first);
+        left &= ~uint64_t{1} << (first + tiles - 1);
+        for (int64_t x = first * tile, end = std::min(x + tiles * tile, width); x < end;
+             x += kPiece) {
+          const int64_t count = std::min(kPiece, end - x);
+          if (asks) {
+            const Matrix<T> below = cells_of(y + 1).from(0, x);
+            for (int64_t run = 0; run < std::max(channels_, count); ++run)
+              prefetch_run(below, channels_, count, run);
+          }
+          if (!copies) continue;
+          if (channels_ < Block::kChannels) std::fill_n(row + x, count, Block{});
+          copy_matrix(channels_of(row + x), cells_of(y).from(0, x), channels_, count);
+        }
       }
     }
     loaded_ = std::max(loaded_, rows.end);
@@ -217,8 +231,16 @@ void sweep_boxes(const Array& input, const Grid& grid, const std::vector<Footpri
   // All the rings together stay under the size of the input and the output.
   const double budget = (input.numel() + outputs * channels) * sizeof(T) / sizeof(Wide);
   const auto ring_size = [](const Sweep& sweep) { return sweep.tallest * sweep.columns.size(); };
+  // A reader that extends RingReader looks at whole rows.
+  constexpr bool kSkipsTiles = std::is_same_v<Ring, RingReader<T>>;
+  std::vector<Coverage> coverages;
+  if (kSkipsTiles && channels > kNarrow) {
+    for (const Sweep& sweep : sweeps) coverages.emplace_back(sweep, footprints);
+  }
   const auto repays_ring = [&](const Sweep& sweep) {
-    return channels > kNarrow && 2 * sweep.reads > sweep.cells() && ring_size(sweep) < budget;
+    if (channels <= kNarrow || ring_size(sweep) >= budget) return false;
+    return 2 * sweep.reads >
+           (kSkipsTiles ? coverages[&sweep - sweeps.data()].cells : sweep.cells());
   };
   int64_t capacity = 1;
   for (const Sweep& sweep : sweeps) {
@@ -236,7 +258,13 @@ void sweep_boxes(const Array& input, const Grid& grid, const std::vector<Footpri
       if (repays_ring(sweep)) {
         ring.start(sweep, first, last - first);
         for (int64_t box : sweep.boxes) {
-          if (!footprints[box].empty()) ring.cover(footprints[box].cells[0]);
+          if (!footprints[box].empty()) {
+            if constexpr (kSkipsTiles) {
+              ring.cover(footprints[box].cells[0], &coverages[task / blocks]);
+            } else {
+              ring.cover(footprints[box].cells[0]);
+            }
+          }
           pool(ring, box, first, last - first);
         }
         continue;

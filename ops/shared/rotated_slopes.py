@@ -42,7 +42,9 @@ def slopes(a: Boxes, b: Boxes, ious: Tensor, grad: Tensor, divisor: str) -> Tens
     ]
     by_angle = (lengths / whole * middles).sum(0, keepdim=True)
     found = torch.cat([torch.stack(by_shape) / whole, by_angle])
-    return torch.where(meet, found * torch.where(meet, grad, zero), zero)
+    grad = torch.where(meet, grad, zero)
+    grad = grad + 0 * grad  # an infinity then gives NaN in any order of the later steps
+    return torch.where(meet, found * grad, zero)
 
 
 def as_rows(a: Boxes, totals: Tensor) -> Tensor:

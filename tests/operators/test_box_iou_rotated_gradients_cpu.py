@@ -52,6 +52,11 @@ def test_pairs_that_do_not_meet_give_nothing_whatever_comes_back(each_kernel, mo
     assert gradients(boxes, boxes, weights=weights, mode=mode).eq(0).all()
 
 
+def test_an_infinite_gradient_gives_nan_where_boxes_meet(each_kernel):
+    weights = torch.full((20,), math.inf)
+    assert gradients(*near_pairs(20), weights=weights, paired=True).isnan().all()
+
+
 def test_boxes_without_area_leave_second_derivatives_finite():
     def total(boxes):
         return ascend_ops.box_iou_rotated(boxes, WITHOUT_AREA + 0.25).square().sum()

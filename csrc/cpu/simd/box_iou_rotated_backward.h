@@ -67,6 +67,7 @@ BoxSlopes<Vec<double>> rotated_slopes(const RotatedLanes& a, const RotatedLanes&
   BoxSlopes<V> slopes{{(along + across * a.tangent) * a.cosine,
                        (across - along * a.tangent) * a.cosine, a.swapped == 0 ? width : height,
                        a.swapped == 0 ? height : width, moment * gain * (kRadiansPerDegree / 2)}};
+  grad += 0 * grad;
   UNROLL for (V& slope : slopes.by) slope = meet ? slope * over_whole * grad : V{};
   return slopes;
 }

@@ -26,16 +26,6 @@ const bool box_iou_rotated_runs = add([](Dtype, const std::string& name) {
     gradient.print("box_iou_rotated_backward" + kind);
   }
 });
-for (int64_t i = 0; i < boxes.count; ++i)
-  Array(boxes).as<float>()[i] = random_bits() % 600 / (i % 5 == 4 ? 1.0f : 10.0f) - 1;
-return boxes;
-}
-
-const bool box_iou_rotated_runs = add([](Dtype, const std::string& name) {
-  Buffer ious(Dtype::kFloat32, {70, 37}), rows = random_rotated_boxes(70);
-  BoxKernels::k16.box_iou_rotated(ious, rows, random_rotated_boxes(37));
-  ious.print("box_iou_rotated" + name);
-});
 
 }  // namespace
 }  // namespace ascend_ops

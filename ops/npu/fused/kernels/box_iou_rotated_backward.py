@@ -133,7 +133,7 @@ def _slopes(
     count: tensor,
 ) -> tl.tuple:
     """Only the first `count` of b's lanes hold boxes."""
-    grad, ious = given
+    grad, ious = given[0] + 0 * given[0], given[1]
     lengths, places = _edges_inside(a, secant, b)
     widths, heights = lengths[0] + lengths[2], lengths[1] + lengths[3]
     gain, loss = 1 + ious * (weights[0] * weights[1]), ious * (2 * weights[0])

@@ -8,6 +8,7 @@ import torch
 from inputs import ROI, proposals, roi_inputs
 
 from ascend_ops.testing import TABLE, Call, Row
+from ascend_ops.testing.rows.box_iou_rotated import near_pairs, rotated_boxes
 from ascend_ops.testing.table import is_inexact
 from ascend_ops.testing.verify import trainable
 
@@ -41,6 +42,9 @@ def cases() -> Iterator[tuple[Row, Call]]:
         torch.randn(size) for size in ((1, 128, 76, 100), (1, 18, 76, 100), (128, 128, 3, 3))
     ]
     chosen.append(("deform_conv2d", Call("128x76x100", *deformed, padding=1)))
+    lists = rotated_boxes(20, 1024), rotated_boxes(100_000, 1024, seed=1)
+    chosen.append(("box_iou_rotated", Call("20x100000", *lists)))
+    chosen.append(("box_iou_rotated", Call("2000 pairs", *near_pairs(2000), paired=True)))
     yield from ((ROWS[name], call) for name, call in chosen)
     for row in TABLE:  # any other operator, on the middle one of its workloads
         if row.name not in dict(chosen) and (workloads := list(row.workloads())):

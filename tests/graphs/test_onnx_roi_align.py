@@ -48,9 +48,13 @@ def test_a_bad_level_or_image_of_multi_scale_roi_align_gives_nan(runtime):
 
 
 @pytest.mark.slow
-def test_roi_align_rotated_places_its_samples_to_the_last_bit():
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_roi_align_rotated_places_its_samples_to_the_last_bit(dtype):
     """On a map whose values are their columns, a lone sample's value is its x."""
-    pool, x = ascend_ops.RoIAlignRotated((1, 2), 1, 1), torch.arange(2.0).view(1, 1, 1, 2)
+    pool, x = (
+        ascend_ops.RoIAlignRotated((1, 2), 1, 1),
+        torch.arange(2, dtype=dtype).view(1, 1, 1, 2),
+    )
     degrees = torch.cat(
         [torch.linspace(-800, 800, 999), 45 * torch.arange(9), torch.tensor([3e38])]
     )

@@ -27,6 +27,9 @@ from ascend_ops.onnx.export._pixels import OUTSIDE, PixelTable, Tap
 from ascend_ops.onnx.export._pooling import Boxes
 from ascend_ops.shared.roi_rotation import series_coefficients
 
+# The exporter's optimizer takes a tiny addend for 0. A power of two changes no rounding.
+_LIFT = 2.0**30
+
 
 class Maps(NamedTuple):
     """The feature maps, and the size of the one that each box reads."""
@@ -117,14 +120,13 @@ class Sampling:
         radians = op.Mul(rest, number(math.pi / 180))
         square = op.Mul(radians, radians)
         dtype = torch.float64 if self.dtype == DataType.DOUBLE else torch.float32
-        cosine, sine = (
-            reduce(
-                lambda total, coefficient: op.Add(op.Mul(total, square), coefficient),
-                map(number, series_coefficients(first_power, dtype)),
-            )
-            for first_power in (0, 1)
-        )
-        sine = op.Mul(sine, radians)
+
+        def series(first_power: int) -> Value:
+            terms = (number(c * _LIFT) for c in series_coefficients(first_power, dtype))
+            total = reduce(lambda total, term: op.Add(op.Mul(total, square), term), terms)
+            return op.Mul(total, number(1 / _LIFT))
+
+        cosine, sine = series(0), op.Mul(series(1), radians)
         # Whole quarters have a cosine and a sine of 0 or ±1, so these products and sums are exact.
         place = op.Cast(op.Add(quarters, number(4)), to=DataType.INT64)
         c, s = (op.Gather(number(np.resize(n, 9)), place) for n in ([1, 0, -1, 0], [0, 1, 0, -1]))

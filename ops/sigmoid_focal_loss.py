@@ -11,10 +11,12 @@ from torch import Tensor
 from ascend_ops.library import Operator, as_float, check_tensor, cpu, fx_node, has_proxy, widened
 from ascend_ops.library.precision import compute_dtype
 from ascend_ops.meta import sigmoid_focal_loss as rules
+from ascend_ops.meta.checks import known
 from ascend_ops.shared.ordered_sum import ORDERED_SUM
 
 _OP = "sigmoid_focal_loss"
 HEADROOM = 2.0**20  # for two terms of a huge logit's size, whose difference may be finite
+_WORTH_A_CALL = 4096  # logits, from which vmap sums each sample by itself
 _LINEAR_FROM = 40  # softplus(x) is x from here on, in float64 too
 
 
@@ -307,6 +309,9 @@ def _vmap(
     reduction: str,
 ) -> Tensor:
     inputs, targets = _with_batch(size, batched, inputs=inputs, targets=targets)
+    if reduction != "none" and known(size > 0) and known(size * _WORTH_A_CALL <= inputs.numel()):
+        samples = zip(inputs.unbind(), targets.unbind(), strict=True)
+        return torch.stack([SIGMOID_FOCAL_LOSS.op(*s, alpha, gamma, reduction) for s in samples])
     loss = SIGMOID_FOCAL_LOSS.op(widened(inputs), targets, alpha, gamma, "none")
     return _reduced(loss, reduction, kept=1).to(rules.loss_dtype(inputs, targets))
 

@@ -96,3 +96,14 @@ def test_float64_targets_make_float32_logits_compute_in_float64(kernel):
     loss, slope = loss_and_gradient(torch.zeros(3), torch.zeros(3, dtype=torch.float64), -1, 0)
     assert loss.tolist() == pytest.approx([math.log(2)] * 3, rel=1e-15)
     assert slope.dtype is torch.float32 and slope.tolist() == [0.5] * 3
+
+
+def test_vmap_of_large_samples_gives_each_its_own_mean_and_gradient():
+    x, labels = normal(2, 100, 50), torch.arange(100) % 51
+
+    def mean(sample):
+        return sigmoid_focal_loss(sample, labels, reduction="mean")
+
+    slopes, means = torch.vmap(torch.func.grad_and_value(mean))(x)
+    expected = [loss_and_gradient(sample, labels, reduction="mean") for sample in x]
+    torch.testing.assert_close(list(zip(means, slopes, strict=True)), expected, rtol=1e-6, atol=0)

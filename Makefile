@@ -51,7 +51,7 @@ test:
 # the longest parts would come last and leave a core idle.
 test-slow:
 	-+$(PARTS) build/wheel/built build/sanitize/built $(PEER_ENVIRONMENT) $(INSTALLED) \
-		.venv/has-ultralytics
+		.venv/has-ultralytics .venv/has-openmmlab
 	+$(PARTS) test-oldest test-torchvision sanitize $(MACHINES) $(SUITES) SELECT='-m slow' CALLS=4000
 
 test-op:
@@ -123,6 +123,7 @@ bench: .venv-torchvision/has-openvino .venv/has-kernels .venv/has-torch-npu .ven
 	$(EMULATE) --chip a2 $(BIN)/python benchmarks/published/compare.py
 	$(EMULATE) --chip a2 $(BIN)/python benchmarks/npu_launches.py
 	$(EMULATE) --chip 950 $(BIN)/python benchmarks/npu_launches.py
+	$(EMULATE) --chip a2 $(BIN)/python benchmarks/npu_detectors.py
 	$(WITH_TORCH_NPU) $(BIN)/python benchmarks/startup.py
 
 clean:

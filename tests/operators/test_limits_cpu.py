@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from support.documentation import ROOT
 
 import ascend_ops
 from ascend_ops.testing import CPU_KERNELS, TABLE, use_cpu_kernel, verify_sample
@@ -189,3 +190,9 @@ def test_tensors_on_different_devices_are_refused():
 def test_a_sparse_tensor_is_refused():
     with pytest.raises(TypeError, match=r"var_mean: input must be a dense tensor"):
         ascend_ops.var_mean(torch.eye(3).to_sparse())
+
+
+def test_every_binding_keeps_the_types_of_its_errors():
+    """Only torch 2.16 and later would show one that does not."""
+    texts = {file.name: file.read_text() for file in ROOT.glob("csrc/cpu/bindings/*.cpp")}
+    assert texts and [name for name, text in texts.items() if "TORCH_BOX" in text] == []

@@ -1,4 +1,5 @@
 #include "bindings/arguments.h"
+#include "bindings/errors.h"
 #include "families/rotated_iou.h"
 
 namespace ascend_ops {
@@ -57,8 +58,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(ascend_ops_cpu, m) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(ascend_ops_cpu, CPU, m) {
-  m.impl("box_iou_rotated", TORCH_BOX(&box_iou_rotated));
-  m.impl("box_iou_rotated_backward", TORCH_BOX(&box_iou_rotated_backward));
+  m.impl("box_iou_rotated", boxed<&box_iou_rotated>);
+  m.impl("box_iou_rotated_backward", boxed<&box_iou_rotated_backward>);
 }
 
 }  // namespace ascend_ops

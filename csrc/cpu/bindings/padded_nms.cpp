@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "bindings/arguments.h"
+#include "bindings/errors.h"
 #include "families/boxes.h"
 
 namespace ascend_ops {
@@ -98,8 +99,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(ascend_ops_cpu, m) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(ascend_ops_cpu, CPU, m) {
-  m.impl("padded_nms", TORCH_BOX(&padded_nms));
-  m.impl("multiclass_nms", TORCH_BOX(&multiclass_nms));
+  m.impl("padded_nms", boxed<&padded_nms>);
+  m.impl("multiclass_nms", boxed<&multiclass_nms>);
 }
 
 }  // namespace ascend_ops

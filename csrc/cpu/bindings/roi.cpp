@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "bindings/arguments.h"
+#include "bindings/errors.h"
 
 namespace ascend_ops {
 namespace {
@@ -217,16 +218,16 @@ STABLE_TORCH_LIBRARY_FRAGMENT(ascend_ops_cpu, m) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(ascend_ops_cpu, CPU, m) {
-  m.impl("roi_pool", TORCH_BOX(&roi_pool));
-  m.impl("roi_pool_backward", TORCH_BOX(&roi_pool_backward));
-  m.impl("roi_align", TORCH_BOX(&roi_align<kUpright>));
-  m.impl("roi_align_backward", TORCH_BOX(&roi_align_backward<kUpright>));
-  m.impl("roi_align_rotated", TORCH_BOX(&roi_align<kRotated>));
-  m.impl("roi_align_rotated_backward", TORCH_BOX(&roi_align_backward<kRotated>));
-  m.impl("multi_scale_roi_align", TORCH_BOX(&multi_scale_roi_align));
-  m.impl("multi_scale_roi_align_backward", TORCH_BOX(&multi_scale_roi_align_backward));
-  m.impl("roi_levels", TORCH_BOX(&roi_levels));
-  m.impl("roi_pool_spans", TORCH_BOX(&roi_pool_spans));
+  m.impl("roi_pool", boxed<&roi_pool>);
+  m.impl("roi_pool_backward", boxed<&roi_pool_backward>);
+  m.impl("roi_align", boxed<&roi_align<kUpright>>);
+  m.impl("roi_align_backward", boxed<&roi_align_backward<kUpright>>);
+  m.impl("roi_align_rotated", boxed<&roi_align<kRotated>>);
+  m.impl("roi_align_rotated_backward", boxed<&roi_align_backward<kRotated>>);
+  m.impl("multi_scale_roi_align", boxed<&multi_scale_roi_align>);
+  m.impl("multi_scale_roi_align_backward", boxed<&multi_scale_roi_align_backward>);
+  m.impl("roi_levels", boxed<&roi_levels>);
+  m.impl("roi_pool_spans", boxed<&roi_pool_spans>);
 }
 
 }  // namespace ascend_ops

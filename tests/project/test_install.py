@@ -86,7 +86,9 @@ def test_a_git_url(source, python, tmp_path):
 def sdist(source, tmp_path_factory):
     folder = tmp_path_factory.mktemp("sdist")
     copy = shutil.copytree(source, folder / "source")
-    run(sys.executable, "-m", "build", "--sdist", "--outdir", folder, copy, cwd=folder)
+    # In isolation it would first install gigabytes of torch, which an sdist does not need.
+    options = "--sdist", "--no-isolation", "--outdir", folder
+    run(sys.executable, "-m", "build", *options, copy, cwd=folder)
     (file,) = folder.glob("*.tar.gz")
     return file
 

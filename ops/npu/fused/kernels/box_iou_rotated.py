@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from ascend_ops.npu.fused.kernels.common import kernel, larger, load_unpadded, smaller
+from ascend_ops.npu.fused.kernels.common import high_bits, kernel, larger, load_unpadded, smaller
 from ascend_ops.shared.rotated_overlap import STEPS_PER_DEGREE
 
 FIELDS, ALL_FIELDS = constexpr(7), constexpr(9)
@@ -246,8 +246,3 @@ def differences(a: tl.tuple, b: tl.tuple) -> tl.tuple:
     sums, rests = [rounded[i] + parts[i] for i in (0, 1)], [parts[i] - b[i] for i in (0, 1)]
     errors = [a[i] - sums[i] for i in (0, 1)]
     return rounded, [errors[i] + rests[i] for i in (0, 1)]
-
-
-@triton.jit
-def high_bits(value: tensor) -> tensor:
-    return (value.to(tl.int32, bitcast=True) & -0x1000).to(tl.float32, bitcast=True)

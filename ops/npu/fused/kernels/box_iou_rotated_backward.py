@@ -14,12 +14,11 @@ from triton.language import constexpr, tensor
 from ascend_ops.npu.fused.kernels.box_iou_rotated import (
     all_within,
     differences,
-    high_bits,
     load_tangents,
     nearest_whole,
     read_boxes,
 )
-from ascend_ops.npu.fused.kernels.common import kernel, larger, load_unpadded, smaller
+from ascend_ops.npu.fused.kernels.common import high_bits, kernel, larger, load_unpadded, smaller
 from ascend_ops.shared.rotated_slopes import TIE
 
 _TIE, _HUGE = constexpr(TIE[torch.float32]), constexpr(2.0**126)

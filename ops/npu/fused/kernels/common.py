@@ -38,6 +38,12 @@ def smaller(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def high_bits(value: tl.tensor) -> tl.tensor:
+    """A float32 cut to its first 12 bits, so that the product of two is exact."""
+    return (value.to(tl.int32, bitcast=True) & -0x1000).to(tl.float32, bitcast=True)
+
+
+@triton.jit
 def dense_copy(values: tl.tensor) -> tl.tensor:
     """A copy by the vector unit. Stored as they are, values that a loop carried go by scalars."""
     return values * tl.minimum(tl.num_programs(0), 1).to(values.dtype)

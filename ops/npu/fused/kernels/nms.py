@@ -11,7 +11,14 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from ascend_ops.npu.fused.kernels.common import kernel, larger, load_strided, once_if, smaller
+from ascend_ops.npu.fused.kernels.common import (
+    high_bits,
+    kernel,
+    larger,
+    load_strided,
+    once_if,
+    smaller,
+)
 from ascend_ops.npu.fused.kernels.marks import (
     group_size,
     in_one_category,
@@ -165,6 +172,6 @@ def _rounds_above(shared: tensor, union: tensor, threshold: tl.tuple) -> tensor:
     lift, head, middle, tail = threshold[2:]
     scale = tl.where(union < 1, 2.0**100, 1.0)  # nor may a product underflow
     shared, union = shared * scale * lift * lift, union * scale
-    high = (union.to(tl.int32, bitcast=True) & -0x1000).to(tl.float32, bitcast=True)
+    high = high_bits(union)
     low = union - high
     return shared - high * head - low * head - high * middle - low * middle > union * tail

@@ -24,7 +24,8 @@ from ascend_ops.shared.nms import rounded_threshold
 MAX_CANDIDATES = 2**23  # of one image
 
 _TILE = 1024  # candidates that are compared at once
-_BLOCKS = 3  # that all cores mark, unless the limit is over 12,288
+_BLOCKS = 2  # that all cores mark, unless the limit is over 8,192
+_FEWEST_TILES = 8  # of the first stretch after them
 _KEY_TILE, _TABLE_TILE, _RESULT_TILE = 4096, 64, 8
 _TABLE_BYTES = 2**18  # at most, of the table and the overlaps of each of many images
 
@@ -98,7 +99,7 @@ def _as_words(idxs: Tensor) -> Tensor:
 
 def image_sets(boxes: Tensor, scores: Tensor) -> Iterator[slice]:
     """As many images at once as the scratch has room for."""
-    size = 24 * scores[0].numel() + 4 * boxes[0].numel() + _TABLE_BYTES
+    size = 28 * scores[0].numel() + 4 * boxes[0].numel() + _TABLE_BYTES
     step = max(SCRATCH_BYTES // size, 1)
     return (slice(first, first + step) for first in range(0, len(scores), step))
 
@@ -151,8 +152,27 @@ def suppress(
         block = overlaps, kept, counts, sizes, images, shares, height, width, start, end, limit
         launch(kernels.mark_images, images * shares, *block, table, columns, thresholds, TILE=_TILE)
         launch(kernels.sweep_images, images, *block)
-    rest = images, columns, limit, area_share, thresholds
-    launch(kernels.finish_images, images, kept, counts, sizes, *found, *rest, TILE=_TILE)
+    # Sifting is wasted once the result is full, so the first stretch is only a tile for each core.
+    cores, start, rest = core_count(keys.device), columns, math.ceil((length - columns) / _TILE)
+    near = min(max(cores // images, _FEWEST_TILES), rest)
+    left = keys.new_empty(images, max(near, rest - near, 1), _TILE)
+    for tiles in near, rest - near:
+        stretch = (
+            left,
+            kept,
+            counts,
+            sizes,
+            *found,
+            images,
+            tiles,
+            start,
+            limit,
+            area_share,
+            thresholds,
+        )
+        launch(kernels.sift_images, max(images * tiles, 1), *stretch, TILE=_TILE)
+        launch(kernels.finish_images, images, *stretch, TILE=_TILE)
+        start += tiles * _TILE
 
     items, extent = images * math.ceil(padded_to / _RESULT_TILE), (images, limit, padded_to)
     launch(fill_results, items, indices, *details, kept, counts, *found, *extent, TILE=_RESULT_TILE)

@@ -57,7 +57,7 @@ def test_padded_nms_sends_nothing_to_the_host_even_with_the_most_work():
 
     costs = costs_of_the_cpus_answer(ascend_ops.padded_nms, *arguments)
 
-    assert costs.launches <= 12 and costs.traffic <= 40 * MIB and costs.to_host == 0
+    assert costs.launches <= 13 and costs.traffic <= 40 * MIB and costs.to_host == 0
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -156,18 +156,77 @@ def test_wide_integers_as_boxes_and_categories(dtype):
     costs_of_the_cpus_answer(ascend_ops.batched_nms, boxes, scores, idxs, 0.2)
 
 
-def test_a_graph_of_padded_nms_replays_on_new_boxes():
-    boxes, scores = (tensor.npu() for tensor in detections(600))
-    ascend_ops.padded_nms(boxes[:3], scores[:3], 0.5, 1)  # compiles for every size and threshold
+def test_a_graph_of_padded_nms_and_multiclass_nms_replays_on_new_boxes():
+    def run(boxes, scores):
+        cuts = {"score_threshold": 0, "max_class_candidates": 200}
+        return (
+            ascend_ops.padded_nms(boxes, scores[..., 0], 0.3, 100),
+            ascend_ops.multiclass_nms(boxes, scores, 0.3, 100, **cuts),
+        )
+
+    def batch(seed):
+        return detections(600, seed)[0].view(2, 300, 4), normal(2, 300, 3, seed=seed)
+
+    boxes, scores = (tensor.npu() for tensor in batch(0))
+    run(boxes[:1, :3], scores[:1, :3])  # compiles for every size and threshold
     with torch.npu.graph(graph := torch.npu.NPUGraph()):
-        result = ascend_ops.padded_nms(boxes, scores, 0.3, 100)
+        result = run(boxes, scores)
 
     crowded = torch.tensor([0, 0, 900, 900])  # leaves fewer than the limit
     for seed, growth in (1, 0), (2, crowded), (3, 0):
-        new_boxes, new_scores = detections(600, seed)
+        new_boxes, new_scores = batch(seed)
         boxes.copy_(new_boxes + growth)
         scores.copy_(new_scores)
         graph.replay()
 
-        expected = ascend_ops.padded_nms(new_boxes + growth, new_scores, 0.3, 100)
-        torch.testing.assert_close(result, expected, **EXACT)
+        torch.testing.assert_close(result, run(new_boxes + growth, new_scores), **EXACT)
+
+
+def test_launches_of_padded_nms_and_multiclass_nms_grow_with_no_size():
+    launches = set()
+    for images, count, classes in (1, 5, 2), (50, 6, 3), (1, 8400, 80), (2, 1000, 91):
+        boxes = detections(images * count)[0].view(images, count, 4)
+        scores = normal(images, count, classes)
+        both = (
+            costs_of_the_cpus_answer(ascend_ops.multiclass_nms, boxes, scores, 0.7, 300),
+            costs_of_the_cpus_answer(ascend_ops.padded_nms, boxes, scores.sum(2), 0.7, 300),
+        )
+        assert all(costs.to_host == 0 and costs.scratch <= 20 * MIB for costs in both)
+        launches.add(tuple(costs.launches for costs in both))
+
+    assert launches == {(13, 12)}
+
+
+def crowds(images, count, objects):
+    """Few boxes stay, and the last objects have only low scores."""
+    which = torch.arange(count) * objects // count
+    boxes = detections(objects)[0][which] + normal(images, count, 4) / 4
+    return boxes, normal(images, count, seed=1) / 4 - which / 10
+
+
+@pytest.mark.parametrize("limit", [70, 500])
+@pytest.mark.parametrize("blocks", [[1024, 1024], [1024]], ids=str)
+def test_padded_nms_of_candidates_past_the_first_block(monkeypatch, blocks, limit):
+    monkeypatch.setattr("ascend_ops.npu.fused.padded_nms._blocks", lambda *_: blocks)
+    monkeypatch.setattr("ascend_ops.npu.fused.padded_nms._FEWEST_TILES", 1)
+    monkeypatch.setattr("ascend_ops.npu.fused.padded_nms.core_count", lambda _: 2)
+    boxes, scores = crowds(2, 4500, 40)
+    scores[1] -= 1.5  # so that the threshold ends this image's candidates early
+    boxes[:, -500, 0], idxs = nan, torch.tensor([0.0, -0.0, 1.5]).repeat(1500)
+
+    costs_of_the_cpus_answer(
+        ascend_ops.padded_nms, boxes, scores, 0.5, limit, idxs, score_threshold=-4.2
+    )
+
+
+def test_multiclass_nms_of_candidates_past_the_blocks_and_of_images_in_sets(monkeypatch):
+    monkeypatch.setattr("ascend_ops.npu.fused.padded_nms._blocks", lambda *_: [1024])
+    monkeypatch.setattr("ascend_ops.npu.fused.padded_nms.SCRATCH_BYTES", 800_000)
+    boxes, scores = crowds(3, 800, 20)
+    scores = scores[..., None] + normal(3, 800, 3) / 8
+
+    costs = costs_of_the_cpus_answer(
+        ascend_ops.multiclass_nms, boxes, scores, 0.5, 70, max_candidates=2300
+    )
+
+    assert costs.launches == 1 + 2 * 10

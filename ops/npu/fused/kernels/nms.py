@@ -16,7 +16,6 @@ from ascend_ops.npu.fused.kernels.common import (
     kernel,
     larger,
     load_strided,
-    once_if,
     smaller,
 )
 from ascend_ops.npu.fused.kernels.marks import (
@@ -132,23 +131,17 @@ def overlap_words(
         lack = (part + box[5]) - width * height
         closest = smaller(closest, tl.abs(lack))
         bits += (lack.to(tl.int32, bitcast=True) >> 31) * -bit_value(place).to(tl.int32)
-    words = bits.to(tl.float32)
     is_clear = tl.max(part * threshold[0] - closest, propagate_nan=True) < 0
-    for _ in range(once_if(~is_clear)):
-        words = _exact_words(boxes, group, layout, threshold[1:])
-    return words
-
-
-@triton.jit
-def _exact_words(boxes: tl.tuple, group: tl.tuple, layout: tl.tuple, threshold: tl.tuple) -> tensor:
-    below, above = threshold[:2]
-    words = tl.zeros_like(boxes[0])
-    for place in range(group_size(group)):
+    # Not `once_if` around this loop: for boxes on the chip, the compiler moves it out of that one.
+    words = bits.to(tl.float32) * is_clear.to(tl.float32)
+    exact = threshold[1:]
+    below, above = exact[:2]
+    for place in range(tl.where(is_clear, 0, group_size(group))):
         box = load_member(group, place, layout, FIELDS)
         shared, union = _shared_and_union(boxes, box)
         # Rounding keeps order, so one product each way decides all but the closest calls.
         is_close = (shared >= union * below) & (shared > 0)
-        is_above = (shared > union * above) | (is_close & _rounds_above(shared, union, threshold))
+        is_above = (shared > union * above) | (is_close & _rounds_above(shared, union, exact))
         words += in_one_category(tl.where(is_above, bit_value(place), 0.0), boxes, box, layout)
     return words
 

@@ -1,19 +1,20 @@
 """Greedy suppression for a batch, over the candidates of `candidates`.
 
 `kept` has a row of `limit` for each image, and holds places in that image's order. `mark_images`
-and `sweep_images` decide a block of the table on all cores. `finish_images` decides whatever comes
-after the table, so that no launch depends on the number of candidates.
+and `sweep_images` decide a block of the table. `sift_images` and `finish_images` decide a stretch
+of any length after the table, so that no launch depends on the number of candidates.
 """
 
 import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
+from triton.language.extra.cann.extension import get_element
 
 from ascend_ops.npu.fused.kernels.candidates import ROWS, fetch_boxes, source_of, with_element
-from ascend_ops.npu.fused.kernels.common import kernel, larger
+from ascend_ops.npu.fused.kernels.common import kernel, larger, smaller
 from ascend_ops.npu.fused.kernels.marks import mark_share
 from ascend_ops.npu.fused.kernels.nms import FIELDS, overlap_words
-from ascend_ops.npu.fused.kernels.sweep import GROUP, sweep_block
+from ascend_ops.npu.fused.kernels.sweep import GROUP, compacted, is_zero, sweep_block
 
 _KEPT_TILE = constexpr(64)  # kept boxes that are fetched at once
 
@@ -75,7 +76,8 @@ def sweep_images(
 
 
 @kernel
-def finish_images(
+def sift_images(
+    left: tensor,
     kept: tensor,
     counts: tensor,
     sizes: tensor,
@@ -84,34 +86,99 @@ def finish_images(
     categories: tensor,
     layout: tl.tuple,
     images: tl.int32,
+    tiles: tl.int32,
     start: tl.int32,
     limit: tl.int32,
     area_share: tl.float32,
     thresholds: tl.tuple,
     TILE: constexpr,
 ) -> None:
-    """A core takes an image's candidates from `start` on, a tile at a time."""
+    """Compares each image's `tiles` tiles from `start` on with the boxes kept so far.
+
+    A tile's row of `left` gets the places of its candidates that none overlaps, and then -1.
+    """
     lanes = tl.arange(0, TILE)
-    for image in range(tl.program_id(0), images, tl.num_programs(0)):
-        source, own = source_of(image, (order, all_boxes, categories), layout), kept + image * limit
-        first, size = start, tl.load(sizes + image)
-        total = tl.load(counts + image).to(tl.int32)
-        while (first < size) & (total < limit):
+    for image in range(images):
+        source = source_of(image, (order, all_boxes, categories), layout)
+        size, total = tl.load(sizes + image), tl.load(counts + image).to(tl.int32)
+        own = (tl.program_id(0) + image) % tl.num_programs(0)  # for images of few tiles
+        for tile in range(
+            own, _tiles_in_use(tiles, size - start, limit - total, TILE), tl.num_programs(0)
+        ):
+            places = start + tile * TILE + lanes
             # Candidate 0 fills the tile, since undefined boxes would need the exact test.
-            candidates = tl.load(source[0] + first + lanes, first + lanes < size, other=0)
+            candidates = tl.load(source[0] + places, places < size, other=0)
             boxes = fetch_boxes(source, candidates, TILE, area_share)
-            removed = larger((first + lanes - size + 1).to(tl.float32), 0.0)
-            removed += _removed_by_kept(boxes, source, own, total, area_share, thresholds)
-            stays, added = _decide(boxes, removed, first, limit - total, thresholds)
-            tl.store(own + total + lanes, stays.to(tl.int64), lanes < added)
-            tl.debug_barrier()  # the next tile reads them
-            total += added
-            first += TILE
-        tl.store(counts + image, total.to(tl.int64))
+            removed = larger((places - size + 1).to(tl.float32), 0.0)
+            removed += _removed_by(
+                boxes, source, kept + image * limit, total, area_share, thresholds
+            )
+            stays = is_zero(removed)
+            found = compacted(places + 1, stays)
+            found *= is_zero(larger(lanes.to(tl.float32) + 1 - tl.sum(stays), 0.0))
+            tl.store(left + (image * tiles + tile) * TILE + lanes, found - 1)
 
 
 @triton.jit
-def _removed_by_kept(
+def _tiles_in_use(tiles: tensor, candidates: tensor, room: tensor, TILE: constexpr) -> tensor:
+    return tl.where(room > 0, tl.minimum(tiles, tl.cdiv(candidates, TILE)), 0)
+
+
+@kernel
+def finish_images(
+    left: tensor,
+    kept: tensor,
+    counts: tensor,
+    sizes: tensor,
+    order: tensor,
+    all_boxes: tensor,
+    categories: tensor,
+    layout: tl.tuple,
+    images: tl.int32,
+    tiles: tl.int32,
+    start: tl.int32,
+    limit: tl.int32,
+    area_share: tl.float32,
+    thresholds: tl.tuple,
+    TILE: constexpr,
+) -> None:
+    """A core decides what `sift_images` left of an image, a full tile at a time."""
+    lanes = tl.arange(0, TILE)
+    for image in range(tl.program_id(0), images, tl.num_programs(0)):
+        source = source_of(image, (order, all_boxes, categories), layout)
+        before = tl.load(counts + image).to(tl.int32)  # the sifting has met those
+        new, room = kept + image * limit + before, limit - before
+        queue = left + image * tiles * TILE
+        size = _pack(queue, _tiles_in_use(tiles, tl.load(sizes + image) - start, room, TILE), TILE)
+        first, total = 0, 0
+        while (first < size) & (total < room):
+            places = tl.load(queue + first + lanes, first + lanes < size, other=0.0).to(tl.int32)
+            boxes = fetch_boxes(source, tl.load(source[0] + places), TILE, area_share)
+            removed = larger((first + lanes - size + 1).to(tl.float32), 0.0)
+            removed += _removed_by(boxes, source, new, total, area_share, thresholds)
+            stays, added = _decide(boxes, removed, places, room - total, thresholds)
+            tl.store(new + total + lanes, stays.to(tl.int64), lanes < added)
+            tl.debug_barrier()  # the next tile reads them
+            total += added
+            first += TILE
+        tl.store(counts + image, (before + total).to(tl.int64))
+
+
+@triton.jit
+def _pack(rows: tensor, count: tensor, TILE: constexpr) -> tensor:
+    """Moves the places in `count` rows together, and says how many there are."""
+    lanes, size = tl.arange(0, TILE), 0
+    for row in range(count):
+        places = tl.load(rows + row * TILE + lanes)
+        found = tl.sum(smaller(places + 1, 1.0)).to(tl.int32)
+        tl.store(rows + size + lanes, places, lanes < found)
+        size += found
+    tl.debug_barrier()
+    return size
+
+
+@triton.jit
+def _removed_by(
     boxes: tl.tuple,
     source: tl.tuple,
     kept: tensor,
@@ -132,7 +199,7 @@ def _removed_by_kept(
 
 @triton.jit
 def _decide(
-    boxes: tl.tuple, removed: tensor, first: tensor, room: tensor, thresholds: tl.tuple
+    boxes: tl.tuple, removed: tensor, places: tensor, room: tensor, thresholds: tl.tuple
 ) -> tl.tuple:
     """The places of at most `room` boxes of a tile that stay, and their count."""
     TILE: constexpr = removed.shape[0]
@@ -142,7 +209,7 @@ def _decide(
     best = tl.max(waiting, propagate_nan=True)
     while (best > 0) & (added < room):
         lane = TILE - best.to(tl.int32)
-        stays = with_element(stays, added, first + lane)
+        stays = with_element(stays, added, get_element(places, (lane,)))
         added += 1
         overlapped = overlap_words(boxes, (None, lane, 1, boxes), (0, 0), thresholds)
         waiting -= (overlapped + larger(countdown + (1 - best), 0.0)) * TILE

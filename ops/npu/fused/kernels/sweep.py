@@ -142,7 +142,7 @@ def sweep_block(
             indices = start + first + lanes
         else:
             indices = tl.load(order + start + first + lanes, first + lanes < size, other=0)
-        tl.store(kept + total + lanes, _compacted(indices, stays), lanes < added)
+        tl.store(kept + total + lanes, compacted(indices, stays).to(tl.int64), lanes < added)
         total += added
         first += _CHUNK
 
@@ -201,8 +201,9 @@ def is_zero(words: tensor) -> tensor:
 
 
 @triton.jit
-def _compacted(indices: tensor, stays: tensor) -> tensor:
+def compacted(indices: tensor, stays: tensor) -> tensor:
     """The indices that stay, moved to the front. They are under 2^24, so floats hold them."""
-    places = sort(tl.arange(0, _CHUNK).to(tl.float32) - stays * _CHUNK, 0)
-    places = smaller(places + _CHUNK, _CHUNK - 1.0).to(tl.int32)
-    return tl.gather(indices.to(tl.float32), places, 0).to(tl.int64)
+    COUNT: constexpr = stays.shape[0]
+    places = sort(tl.arange(0, COUNT).to(tl.float32) - stays * COUNT, 0)
+    places = smaller(places + COUNT, COUNT - 1.0).to(tl.int32)
+    return tl.gather(indices.to(tl.float32), places, 0)

@@ -29,14 +29,18 @@ def take(points: Tensor, indices: Tensor) -> Tensor:
 def hull_corners(points: Tensor) -> Tensor:
     """The indices of the convex hull's corners, from x towards y, padded with the first.
 
-    A point is on the hull if all others lie to one side of its ray to some other. Rounding may add
-    a point that is nearly on an edge, which changes no area.
+    A point is a corner if its ray to some other has all the rest to one side, and none behind.
+    Rounding decides only for a point that is nearly on an edge, which changes no area.
     """
     rays = points[..., None, :, :] - points[..., :, None, :]
     lengths = rays.abs().sum(-1)
     rays = rays / lengths.clamp(min=torch.finfo(points.dtype).tiny)[..., None]
-    sides = cross(rays[..., :, None, :], rays[..., None, :, :]).amin(-1)
-    on_hull = ((sides >= -4 * torch.finfo(points.dtype).eps) & (lengths > 0)).any(-1)
+    first, second = rays[..., :, None, :], rays[..., None, :, :]
+    slack = 4 * torch.finfo(points.dtype).eps
+    is_behind = first[..., 0] * second[..., 0] + first[..., 1] * second[..., 1] < 0
+    sides = cross(first, second)
+    strays = (sides < -slack) | (is_behind & (sides <= slack))
+    on_hull = (~strays.any(-1) & (lengths > 0)).any(-1)
     # It grows with the angle about the centre, from -1 to 3.
     x, y = (points - points.mean(-2, keepdim=True)).unbind(-1)
     slope = (y / (x.abs() + y.abs())).nan_to_num()

@@ -11,7 +11,7 @@ from torch.nn.modules.utils import _pair
 import ascend_ops
 from ascend_ops.library.precision import widened
 from ascend_ops.meta.checks import check_shape, require
-from ascend_ops.npu.transfers import upload
+from ascend_ops.patches.mmcv._devices import onto
 from ascend_ops.patches.mmcv._patch import replaces
 
 Pair = int | Sequence[int]
@@ -106,9 +106,7 @@ def _without_slope_before_the_map(offset: Tensor, rows: Tensor, columns: Tensor)
     down = rows.new_zeros(kernel_height, kernel_width, 2, height, 1)
     across = rows.new_zeros(kernel_height, kernel_width, 2, 1, width)
     down[:, :, 0, :, 0], across[:, :, 1, 0] = rows[:, None], columns
-    if not offset.is_cpu:
-        down, across = upload(down, offset), upload(across, offset)
-    unmoved = (down + across).flatten(0, 2)
+    unmoved = (onto(offset, down) + onto(offset, across)).flatten(0, 2)
     positions = widened(offset.detach()).unflatten(1, (-1, len(unmoved))) + unmoved
     return torch.where(positions.flatten(1, 2) == -1, offset.detach(), offset)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 import ascend_ops
 from ascend_ops.library.precision import widened
 from ascend_ops.meta.checks import check_shape
-from ascend_ops.npu.transfers import upload
+from ascend_ops.patches.mmcv._devices import onto
 from ascend_ops.patches.mmcv._patch import replaces
 from ascend_ops.patches.mmcv.iou import bbox_overlaps, in_degrees
 
@@ -78,6 +78,8 @@ def batched_nms(
         return theirs(boxes, scores, idxs, nms_cfg, class_agnostic)
     options = dict(nms_cfg)
     kind = options.pop("type", "nms")
+    if getattr(kind, "__module__", None) == "mmcv.ops.nms":  # as configs in pure Python name it
+        kind = kind.__name__
     agnostic = options.pop("class_agnostic", class_agnostic)
     # MMCV's loop over many boxes parts the classes, whatever class_agnostic says.
     is_split = boxes.shape[0] >= options.pop("split_thr", 10000)
@@ -155,4 +157,4 @@ def nms_match(dets: Tensor | np.ndarray, iou_threshold: float) -> list[Any]:
         left = left[~joins]
     if not isinstance(dets, Tensor):
         return [group.numpy() for group in groups]
-    return list(upload(torch.cat(groups), dets).split([len(group) for group in groups]))
+    return list(onto(dets, torch.cat(groups)).split([len(group) for group in groups]))

@@ -10,7 +10,7 @@ from torch.nn.modules.utils import _pair
 import ascend_ops
 from ascend_ops.library.precision import compute_dtype, widened
 from ascend_ops.meta.checks import FLOATS, check_dtype, check_shape, require
-from ascend_ops.npu.transfers import upload
+from ascend_ops.patches.mmcv._devices import onto
 from ascend_ops.patches.mmcv._patch import replaces
 from ascend_ops.patches.mmcv._sampling import FeatureMap
 from ascend_ops.patches.mmcv.iou import in_degrees
@@ -88,10 +88,10 @@ def _pool_samples(
     sides = corners[:, 2:] - corners[:, :2]
     sides = sides if aligned else sides.clamp(min=1)
     groups = _by_sample_counts(op, sides, bins, sampling_ratio)
-    geometry = _onto(input, torch.cat([boxes[:, :1], corners[:, :2], sides], 1))
+    geometry = onto(input, torch.cat([boxes[:, :1], corners[:, :2], sides], 1))
     feature_map, parts = FeatureMap(input), []
     for (down, across), members in groups.items():
-        chosen = _onto(input, members)
+        chosen = onto(input, members)
         image, left, top, width, height = geometry[chosen].T[..., None, None, None]
         if shift is not None:
             left = left + width * shift[chosen, 0, :, :, None]
@@ -102,13 +102,13 @@ def _pool_samples(
             )
             continue
         sample = torch.arange(down * across, device="cpu")
-        y = _positions(top, height, bins[0], (-1, 1, 1), _onto(top, sample // across), down)
-        x = _positions(left, width, bins[1], (-1, 1), _onto(top, sample % across), across)
+        y = _positions(top, height, bins[0], (-1, 1, 1), onto(top, sample // across), down)
+        x = _positions(left, width, bins[1], (-1, 1), onto(top, sample % across), across)
         # The device cannot raise: as on the fused route, a box on no image gives NaN.
         known = image.nan_to_num().clamp(0, len(input) - 1).floor()
         pooled = pool(feature_map, known.long(), *torch.broadcast_tensors(y, x))
         parts.append(torch.where(known == image, pooled, math.nan))
-    order = _onto(input, torch.cat(list(groups.values())).argsort())
+    order = onto(input, torch.cat(list(groups.values())).argsort())
     return torch.cat(parts).index_select(0, order).permute(0, 3, 1, 2).to(input.dtype).contiguous()
 
 
@@ -122,10 +122,6 @@ def _checked_bins(op: str, input: Tensor, rois: Tensor, output_size: Size) -> tu
         lambda: f"{op}: output_size must be one or two positive sizes, got {output_size}",
     )
     return bins
-
-
-def _onto(like: Tensor, tensor: Tensor) -> Tensor:
-    return tensor.cpu() if like.is_cpu else upload(tensor, like)
 
 
 def _by_sample_counts(

@@ -12,5 +12,7 @@ ascend_ops.patch_mmcv()
 
 
 @pytest.fixture(params=["cpu", "npu"])
-def device(request):
+def device(request, monkeypatch):
+    if request.param == "cpu":  # as on a machine that has no NPU, and so no pinned memory
+        monkeypatch.delattr("ascend_ops.npu.transfers._empty_pinned")
     return request.param

@@ -360,6 +360,7 @@ def test_point_sets(device):
 
     assert_near(gious.cpu(), expected(sets), 1e-5)
     assert_near(gradient[:11].cpu(), formulas.slopes(expected, sets[:11].double()))
+    assert not gradient[-1].view(9, 2)[1::2].any()  # a point on an edge is no corner
     for row, corners in zip(sets.tolist(), rectangles.tolist(), strict=True):
         hull, rectangle = formulas.hull(*row), formulas.hull(*corners)
         assert rectangle.area == pytest.approx(shapely.oriented_envelope(hull).area, rel=1e-5)

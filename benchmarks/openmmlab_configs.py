@@ -11,6 +11,7 @@ import importlib
 import inspect
 import logging
 import os
+import re
 import sys
 import time
 import traceback
@@ -37,13 +38,15 @@ from mmengine import Config  # noqa: E402
 
 NO_FAMILIES = ("_base_", "common")  # parts of configs
 OTHER_LIBRARIES = ("mmcls.", "mmpretrain.")  # their backbones use no operator of MMCV
-BROKEN = ("cascade-rpn_r50-caffe_fpn_1x_coco.py",)  # with any MMCV: it lacks `num_classes`
+# These fail with any MMCV: SSD's head cannot predict, and the other config lacks `num_classes`.
+BROKEN = re.compile("ssd|^cascade-rpn_r50-caffe_fpn_1x")
+SIDES = {"sasm_reppoints": 384, "ssd": 300, "wider_face": 300}  # they need larger images
 
 
 def configs_in(family: Path) -> list[Path]:
     """The shortest name first, which is as a rule the plainest."""
     paths = family.rglob("*.py")
-    return sorted(paths, key=lambda path: (path.name in BROKEN, len(path.name), path))
+    return sorted(paths, key=lambda path: (bool(BROKEN.search(path.name)), len(path.name), path))
 
 
 def type_names(settings: Any) -> Iterator[str]:
@@ -117,7 +120,7 @@ def run_one(family: Path, options: argparse.Namespace) -> str:
     path = next(path for path in configs_in(family) if "model" in Config.fromfile(path))
     config = models.small_config(path, options.narrower)
     model = models.build(config)
-    side = 300 if "ssd" in path.name else options.side  # its last layers have no padding
+    side = SIDES.get(family.name, options.side)
     model.to(options.device)
     models.predictions(model, models.batch(config, side, images=1))
     loss = models.losses(model, models.batch(config, side))["loss"]

@@ -14,7 +14,7 @@ from mmdet.models import ResNet
 from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import HorizontalBoxes
 from mmdet.structures.mask import BitmapMasks
-from mmengine import Config
+from mmengine import Config, MessageHub
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import MODELS, init_default_scope
 from mmengine.structures import InstanceData, PixelData
@@ -31,7 +31,7 @@ LIMITS = {
     "num_dn_queries": 8,
     "num_layers": 3,
     "num_points": 64,
-    "num_proposals": 20,
+    "num_proposals": 10,
     "num_queries": 20,
     "stacked_convs": 1,
 }
@@ -41,7 +41,7 @@ WIDTHS = ("channels", "embed_dims", "num_feats", "num_groups", "widen_factor")
 
 def shrunk(settings: Any, narrower: int = 1, key: str = "") -> Any:
     """With fewer layers and boxes, with channels divided by `narrower`, and without checkpoints."""
-    if key in DROPPED or (key == "init_cfg" and "Pretrained" in str(settings)):
+    if key in DROPPED or (key == "init_cfg" and "checkpoint" in str(settings)):
         return None
     if isinstance(settings, dict):
         return {name: shrunk(value, narrower, name) for name, value in settings.items()}
@@ -74,9 +74,10 @@ def one_block_a_stage() -> Any:
 def build(config: Config) -> Any:
     init_default_scope(config.default_scope)
     torch.manual_seed(0)
-    with one_block_a_stage():
+    refusal = PermissionError("the config still names a checkpoint, and none may be fetched")
+    with one_block_a_stage(), mock.patch("socket.getaddrinfo", side_effect=refusal):
         model = MODELS.build(copy.deepcopy(config.model))
-    model.init_weights()
+        model.init_weights()
     return revert_sync_batchnorm(model)
 
 
@@ -97,7 +98,7 @@ def _sample(config: Config, side: int, image: int) -> DetDataSample:
     boxes: Any = HorizontalBoxes(corners)
     if config.default_scope == "mmrotate":
         boxes = RotatedBoxes(torch.cat([boxes.cxcywh, torch.tensor([[0.3], [-0.6]])], 1))
-        if "'box_type_mapping': {'gt_bboxes': 'rbox'}" not in str(config.train_dataloader):
+        if "'box_type_mapping': {'gt_bboxes': 'rbox'}" not in str(config.get("train_dataloader")):
             boxes = boxes.convert_to("qbox")
     size = side, side
     facts = {"img_shape": size, "ori_shape": size, "scale_factor": (1.0, 1.0), "img_id": image}
@@ -105,7 +106,7 @@ def _sample(config: Config, side: int, image: int) -> DetDataSample:
     labels = torch.zeros(2, dtype=torch.long)
     sample.gt_instances = InstanceData(bboxes=boxes, labels=labels)
     sample.ignored_instances = InstanceData(bboxes=boxes[:0], labels=labels[:0])
-    data = str(config.train_dataloader)
+    data = str(config.get("train_dataloader"))
     if "'with_mask': True" in data or "Panoptic" in data:
         sample.gt_instances.masks = BitmapMasks(masks, side, side)
     if "'with_seg': True" in data or "Panoptic" in data:
@@ -117,6 +118,7 @@ def _sample(config: Config, side: int, image: int) -> DetDataSample:
 
 def losses(model: Any, data: dict[str, list[Any]]) -> dict[str, torch.Tensor]:
     """By name. "loss" is their sum."""
+    MessageHub.get_current_instance().update_info("iter", 1)  # as the Runner does
     model.train()
     inputs = model.data_preprocessor(copy.deepcopy(data), True)
     return model.parse_losses(model(**inputs, mode="loss"))[1]

@@ -2,9 +2,11 @@
 
 from torch import Tensor
 
-from ascend_ops.npu.transfers import upload
-
 
 def onto(like: Tensor, tensor: Tensor) -> Tensor:
-    """`upload` pins memory, which a machine without an accelerator cannot."""
-    return tensor.cpu() if like.is_cpu else upload(tensor, like)
+    """`tensor` on the device of `like`, without a wait for an NPU."""
+    if like.device.type != "npu":
+        return tensor.to(like.device)
+    from ascend_ops.npu.transfers import upload  # the package works without that folder
+
+    return upload(tensor, like)

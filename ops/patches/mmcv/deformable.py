@@ -53,8 +53,8 @@ def modulated_deform_conv2d(
     op = "deform_conv2d" if mask is None else "modulated_deform_conv2d"
     check_shape(op, "weight", weight, ["O", "C / groups", "KH", "KW"])
     check_shape(op, "input", input, ["N", weight.shape[1] * groups, "H", "W"])
-    stride, padding, dilation = _pair(stride), _pair(padding), _pair(dilation)
-    axes = zip(input.shape[2:], weight.shape[2:], stride, padding, dilation, strict=True)
+    steps = [_pair(setting) for setting in (stride, padding, dilation)]
+    axes = zip(input.shape[2:], weight.shape[2:], *steps, strict=True)
     rows, columns = (_unmoved_taps(op, *axis) for axis in axes)
     taps, size = deform_groups * len(rows) * len(columns), (rows.shape[1], columns.shape[1])
     if mask is None:

@@ -1,6 +1,7 @@
 """MMCV's overlaps of upright and of rotated boxes."""
 
 import math
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -9,6 +10,8 @@ import ascend_ops
 from ascend_ops.library.precision import widened
 from ascend_ops.meta.checks import check_shape
 from ascend_ops.patches.mmcv._patch import replaces
+
+Mode = Literal["iou", "iof"]
 
 
 def in_degrees(boxes: Tensor, clockwise: bool) -> Tensor:
@@ -64,7 +67,7 @@ def like(overlaps: Tensor, boxes: Tensor) -> Tensor:
 def box_iou_rotated(
     bboxes1: Tensor,
     bboxes2: Tensor,
-    mode: str = "iou",
+    mode: Mode = "iou",
     aligned: bool = False,
     clockwise: bool = True,
 ) -> Tensor:
@@ -97,6 +100,6 @@ def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor) -> Tensor:
     return iou.to(torch.promote_types(box3d1.dtype, box3d2.dtype))
 
 
-def _paired(boxes1: Tensor, boxes2: Tensor, mode: str) -> Tensor:
+def _paired(boxes1: Tensor, boxes2: Tensor, mode: Mode) -> Tensor:
     first, second = (in_degrees(boxes.flatten(0, 1), True) for boxes in (boxes1, boxes2))
     return ascend_ops.box_iou_rotated(first, second, paired=True, mode=mode).view(boxes1.shape[:2])

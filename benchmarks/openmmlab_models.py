@@ -18,7 +18,6 @@ from mmengine import Config, MessageHub
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import MODELS, init_default_scope
 from mmengine.structures import InstanceData, PixelData
-from mmrotate.structures import RotatedBoxes
 
 # The most that each setting may be.
 LIMITS = {
@@ -97,6 +96,8 @@ def _sample(config: Config, side: int, image: int) -> DetDataSample:
         mask[y1:y2, x1:x2] = 1
     boxes: Any = HorizontalBoxes(corners)
     if config.default_scope == "mmrotate":
+        from mmrotate.structures import RotatedBoxes
+
         boxes = RotatedBoxes(torch.cat([boxes.cxcywh, torch.tensor([[0.3], [-0.6]])], 1))
         if "'box_type_mapping': {'gt_bboxes': 'rbox'}" not in str(config.get("train_dataloader")):
             boxes = boxes.convert_to("qbox")
@@ -118,7 +119,7 @@ def _sample(config: Config, side: int, image: int) -> DetDataSample:
 
 def losses(model: Any, data: dict[str, list[Any]]) -> dict[str, torch.Tensor]:
     """By name. "loss" is their sum."""
-    MessageHub.get_current_instance().update_info("iter", 1)  # as the Runner does
+    MessageHub.get_current_instance().update_info_dict({"iter": 1, "epoch": 0})  # as the Runner
     model.train()
     inputs = model.data_preprocessor(copy.deepcopy(data), True)
     return model.parse_losses(model(**inputs, mode="loss"))[1]

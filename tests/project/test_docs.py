@@ -14,6 +14,7 @@ ELSEWHERE = (
     "docs/emulator.md",
     "docs/emulator-triton.md",
     "docs/estimates.md",
+    "docs/openmmlab.md",
     "docs/races.md",
     "docs/report.md",
     "docs/torchvision.md",

@@ -9,6 +9,7 @@ import torch
 from models.training import assert_gradients_are_the_cpus
 from openmmlab.packages import config_file
 from PIL import Image
+from support.documentation import blocks
 
 import ascend_ops
 from ascend_ops.testing import recorded_kernels
@@ -132,3 +133,8 @@ def test_an_epoch_of_the_runner_in_mixed_precision(small, tmp_path):
     losses, _ = runner.message_hub.get_scalar("train/loss").data
     assert len(losses) == 3 and losses[-1] < losses[0]
     assert (tmp_path / "epoch_1.pth").is_file()
+
+
+def test_the_page_of_docs():
+    (program,) = blocks("python", "docs/openmmlab.md")
+    exec(program, {})

@@ -183,6 +183,17 @@ def test_var_mean_trains_after_the_round_trip():
     torch.testing.assert_close(torch.autograd.grad(sum(loaded(x)).sum(), x), expected)
 
 
+def test_paste_masks_takes_odd_boxes_and_has_no_weights():
+    def function(masks, boxes):
+        return ascend_ops.paste_masks(masks, boxes, (12, 15))
+
+    boxes = [[1, 2, 9.5, 30], [-9, -9, -3, 5], [8, 8, 2, 2], [-3e38, 1, 3e38, 9], [math.nan] * 4]
+    inputs = torch.rand(5, 1, 6, 6), torch.tensor(boxes)
+    model = export(function, *inputs, dynamic=False)
+    check_both_ways(function, model, [inputs])
+    assert not list(ascend_ops.onnx.load(model).parameters())
+
+
 def test_nms():
     def function(boxes, scores):
         return ascend_ops.nms(boxes, scores, 0.3)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from math import inf, nan
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,7 +42,7 @@ def _oracle(
         x1, y1, x2, y2 = box.clip(-(2.0**60), 2.0**60)
         rows, row_taps, down = _pixels_and_taps(y1, y2, growth, padded.shape[1], image_size[0])
         columns, taps, across = _pixels_and_taps(x1, x2, growth, padded.shape[2], image_size[1])
-        cells = index, row_taps[:, None, :, None], taps[None, :, None]
+        cells: Any = index, row_taps[:, None, :, None], taps[None, :, None]
         weights = down[:, None, :, None] * across[None, :, None]
         images[index, 0, rows, columns] = (padded[cells] * weights).sum((0, 1))
         pasted.append(((index, 0, rows, columns), cells, weights))
@@ -83,7 +84,7 @@ def _samples() -> Iterator[Call]:
     yield Call("no masks", masks[:0], boxes[:0], size)
     yield Call("no pixels", masks, boxes, (0, 4))
     most = torch.finfo().max
-    odd = {
+    odd: dict[str, list[list[float]]] = {
         "off the image": [[-30, 2, -9, 9], [50, 2, 70, 9], [2, -30, 9, -9], [2, 40, 9, 1e9]],
         "round zero": [[-0.9, -0.9, -0.2, -0.2], [-5, -5, -0.5, 0.5], [36, 20, 36.9, 20.9]],
         "empty": [[0, 0, 0, 0], [4.5, 3, 4.5, 12], [9, 3, 2, 12], [3, 9, 12, 8], [20, 20, 2, 2]],

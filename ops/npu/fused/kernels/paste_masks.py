@@ -92,7 +92,7 @@ def collect(
             run = tl.zeros([COLUMNS], tl.float32)
             for pixel in range(first, tl.minimum(first + _RUN, end)):
                 offset = _position(axis, pixel) - cell.to(tl.float32)
-                values = load_unpadded(source + pixel.to(tl.int64) * depth + column, inside)
+                values = load_unpadded(source + pixel * depth.to(tl.int64) + column, inside)
                 run += values * tl.where(offset < 0, 1 + offset, 1 - offset)
             total += run
         tl.store(out + row * depth + left + column, dense_copy(total), inside)
@@ -210,7 +210,7 @@ def _paste_rows(
         while (stop < end) & (_position(down, stop).to(tl.int32) == row):
             stop += 1
         for line in range(y, stop):
-            share = _position(down, line) - row.to(tl.float32)
+            share = _position(down, line) - tl.cast(row, tl.float32)
             blend = upper * (1 - share) + lower * share
             tl.store(
                 corner + line * stride + column, blend.to(corner.dtype.element_ty), column < count

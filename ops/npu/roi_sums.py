@@ -1,8 +1,8 @@
 """The stock routes of roi_align_rotated and multi_scale_roi_align.
 
 The host lists which pixels each bin reads, since the chips' division may round otherwise. All
-feature maps make one table with a row for each pixel, and the device adds weighted rows: of that
-table for the bins, or of the bins' gradients for the pixels.
+feature maps make one table, with a row for each pixel and a row of zeros after each image. The
+device adds weighted rows: of that table for the bins, or of the bins' gradients for the pixels.
 """
 
 import itertools
@@ -18,12 +18,14 @@ from ascend_ops.library import Aclnn
 from ascend_ops.library.chips import current_chip
 from ascend_ops.library.precision import compute_dtype, widened
 from ascend_ops.npu.gather_plan import GATHER_BYTES, fill_with_nan
+from ascend_ops.npu.roi_grid import grid_of
 from ascend_ops.npu.transfers import upload
 from ascend_ops.shared.long_sums import add_at
 from ascend_ops.shared.roi_align_reference import boxes_by_level, reads_on_host
 from ascend_ops.shared.roi_taps import Origins, Reads, as_rows, finite_boxes, from_rows
 
 _MOST_READS = 2**22  # that go to the device at once
+_MOST_IN_GRID = 2**24  # reads
 _RUN = 64  # the most terms of one running sum
 _CHIPS_WITH_BAGS = ("A2", "A3", "950")
 _SPLIT = Aclnn("aclnnSplitWithSize", "Tensor self, int[] sizes, int64 dim, Tensor[] out")
@@ -44,15 +46,24 @@ class _Pyramid:
     ) -> None:
         """`boxes` and `levels` are on the host."""
         self.dtype, bins = compute_dtype(pooled.dtype), pooled.shape[2:]
-        self.planes = [height * width for *_, height, width in sizes]
+        planes = [height * width for *_, height, width in sizes]
+        self.image_rows = sum(planes) + 1
         self.finite = finite_boxes(boxes, self.dtype)
         self._per_box = math.prod(bins)
         self._samples = torch.ones(len(boxes), 1, dtype=self.dtype, device="cpu")
         self._reads: list[Iterator[Reads]] = []
-        for level, members in enumerate(boxes_by_level(op, sizes[0][0], boxes, levels, len(sizes))):
+        by_level = boxes_by_level(op, sizes[0][0], boxes, levels, len(sizes))
+        taps = 4 * max(sampling["sampling_ratio"], 0) ** 2
+        fits = len(boxes) * self._per_box * taps <= _MOST_IN_GRID and taps <= _RUN
+        fits = fits and sizes[0][0] * self.image_rows < 2**30 and _has_bags(self.dtype)
+        self.grid = None
+        if fits and 0 not in (taps, len(boxes), *planes):
+            self.grid = grid_of(boxes, levels, sizes, bins, scales, **sampling)
+            return
+        for level, members in enumerate(by_level):
             if len(members) and 0 not in sizes[level]:
                 own = boxes[members]
-                first_pixels = own[:, 0].long() * sum(self.planes) + sum(self.planes[:level])
+                first_pixels = own[:, 0].long() * self.image_rows + sum(planes[:level])
                 origins = Origins(members * self._per_box, first_pixels)
                 size = sizes[level][0], 1, *sizes[level][2:]  # the lists serve all channels
                 reads, self._samples[members] = reads_on_host(
@@ -62,6 +73,13 @@ class _Pyramid:
 
     def reads(self) -> Iterator[Reads]:
         """Of all levels, in as few pieces as can be, with the weights of means."""
+        if self.grid is not None:
+            # With the boxes last, the CPU's inner loops are long.
+            pixels, weights = self.grid.pairs(lambda each: each.movedim(0, -1).contiguous())
+            bins = torch.arange(len(self.finite) * self._per_box, dtype=torch.int32, device="cpu")
+            bins = bins.view(-1, *pixels.shape[:2], 1, 1, 1, 1).movedim(0, -1).contiguous()
+            yield Reads(bins.expand_as(pixels).flatten(), pixels.flatten(), weights.view(-1, 1))
+            return
         waiting: list[Reads] = []
         samples = self._samples.repeat_interleave(self._per_box)
         for bin, pixel, weight in itertools.chain(*self._reads):
@@ -79,9 +97,15 @@ def gather(op: str, out: Tensor, maps: Sequence[Tensor], **arguments: Any) -> No
     pyramid, bins = _Pyramid(op, [each.shape for each in maps], out, **arguments), out.shape[2:]
     if out.numel() == 0:
         return
-    sums = out.new_zeros(len(out) * math.prod(bins), out.shape[1], dtype=pyramid.dtype)
-    if planes := [each.flatten(2).mT for each in maps if each.numel()]:
-        table = widened(torch.cat(planes, dim=1)).flatten(0, 1).contiguous()
+    planes = [each.flatten(2).mT for each in maps if each.numel()]
+    zeros = out.new_zeros(len(maps[0]), 1, out.shape[1])
+    table = widened(torch.cat([*planes, zeros], dim=1)).flatten(0, 1).contiguous()
+    if pyramid.grid is not None:
+        pairs = pyramid.grid.pairs(lambda each: upload(each, table))
+        rows, weights = (each.flatten(3).flatten(0, 2) for each in pairs)
+        sums = F.embedding_bag(rows, table.detach(), mode="sum", per_sample_weights=weights)
+    else:
+        sums = table.new_zeros(len(out) * math.prod(bins), out.shape[1])
         for reads in pyramid.reads():
             _add_rows(sums, reads.bin, table, reads.pixel, reads.weight)
     out.copy_(from_rows(sums, len(out), bins))
@@ -91,13 +115,13 @@ def gather(op: str, out: Tensor, maps: Sequence[Tensor], **arguments: Any) -> No
 def scatter(op: str, outs: Sequence[Tensor], grad: Tensor, **arguments: Any) -> None:
     """The transpose of `gather`."""
     pyramid = _Pyramid(op, [out.shape for out in outs], grad, **arguments)
-    sums = grad.new_zeros(len(outs[0]), sum(pyramid.planes), grad.shape[1], dtype=pyramid.dtype)
-    if sums.numel() == 0:
+    sums = grad.new_zeros(len(outs[0]), pyramid.image_rows, grad.shape[1], dtype=pyramid.dtype)
+    if sums[:, :-1].numel() == 0:
         return
     shares = widened(as_rows(grad)).contiguous()
     for reads in pyramid.reads():
         _add_rows(sums.flatten(0, 1), reads.pixel, shares, reads.bin, reads.weight)
-    _split(sums.to(grad.dtype), [out.flatten(2) for out in outs if out.numel()])
+    _split(sums.to(grad.dtype)[:, :-1], [out.flatten(2) for out in outs if out.numel()])
 
 
 def _split(table: Tensor, outs: Sequence[Tensor]) -> None:
@@ -111,6 +135,21 @@ def _split(table: Tensor, outs: Sequence[Tensor]) -> None:
         _SPLIT(table, sizes, 1, [out.mT for out in outs])
 
 
+def _runs(targets: Tensor) -> tuple[Tensor, Tensor]:
+    """Where each short run of one target starts once `targets` are sorted, and that target."""
+    counts = targets.bincount()
+    ends = counts.cumsum(0)
+    begins = torch.zeros_like(targets, dtype=torch.bool)
+    begins[(ends - counts)[counts > 0]] = True
+    begins[::_RUN] = True
+    starts = begins.nonzero().view(-1)
+    return starts, torch.searchsorted(ends, starts, right=True)
+
+
+def _has_bags(dtype: torch.dtype) -> bool:
+    return dtype is torch.float32 and current_chip().name in _CHIPS_WITH_BAGS
+
+
 def _add_rows(sums: Tensor, targets: Tensor, table: Tensor, rows: Tensor, weights: Tensor) -> None:
     """`sums[targets] += table[rows] * weights`, with the three lists on the host."""
     narrow = torch.int32 if max(len(sums), len(table)) < 2**31 else torch.int64
@@ -118,21 +157,19 @@ def _add_rows(sums: Tensor, targets: Tensor, table: Tensor, rows: Tensor, weight
     def indices(values: Tensor) -> Tensor:
         return upload(values.to(narrow), table)
 
-    if table.dtype is torch.float32 and current_chip().name in _CHIPS_WITH_BAGS:
+    if _has_bags(table.dtype):
         # An embedding bag stores no product, so one launch serves any number of them.
-        targets, order = targets.to(narrow).sort(stable=True)
-        begins = torch.ones_like(targets, dtype=torch.bool)
-        torch.ne(targets[1:], targets[:-1], out=begins[1:])
-        begins[::_RUN] = True
-        starts = begins.nonzero().view(-1)
+        keys = targets.float() if len(sums) <= 2**24 else targets  # integers sort on the AI CPU
+        order = upload(keys, table).sort(stable=True).indices
+        starts, owners = _runs(targets)
         runs = F.embedding_bag(
-            indices(rows.index_select(0, order)),
+            indices(rows).index_select(0, order),
             table.detach(),
             indices(starts),
             mode="sum",
-            per_sample_weights=upload(weights.view(-1).index_select(0, order), table),
+            per_sample_weights=upload(weights.view(-1), table).index_select(0, order),
         )
-        add_at(sums, indices(targets[starts]), runs)
+        add_at(sums, indices(owners), runs)
         return
     most = max(GATHER_BYTES // (table.shape[1] * table.itemsize), 1)
     lists = indices(targets), indices(rows), upload(weights, table)

@@ -75,11 +75,11 @@ class Neighbours(NamedTuple):
     fraction: Tensor  # the weight of `above`
 
 
-def is_on_axis(position: Tensor, size: int) -> Tensor:
+def is_on_axis(position: Tensor, size: int | Tensor) -> Tensor:
     return (position >= -1) & (position <= size)
 
 
-def neighbours(position: Tensor, size: int) -> Neighbours:
+def neighbours(position: Tensor, size: int | Tensor) -> Neighbours:
     """Up to a pixel beyond the axis, a position reads the pixel at the edge."""
     on_map = is_on_axis(position, size)
     position = torch.where(on_map, position.clamp(min=0), 0)

@@ -29,7 +29,9 @@ def _nms(
     name = "nms" if idxs is None else "batched_nms"
     capacity = nodes.per_class_limit(name, scores, 0, max_output)
     indices, count = _padded(name, boxes, scores, idxs, iou_threshold, max_output, capacity, None)
-    return op.Squeeze(slice_axis(indices, 1, 0, count), axes(0))
+    # Gather copies: once the file is loaded, Inductor cannot slice a view by a size from the data.
+    places = op.Range(constant(0), op.Squeeze(capacity, axes(0)), constant(1))
+    return slice_axis(op.Gather(op.Squeeze(indices, axes(0)), places), 0, 0, count)
 
 
 @translates("ascend_ops::padded_nms", lowest_opset=12)

@@ -51,7 +51,6 @@ def unpatched() -> Iterator[None]:
 
 
 def count(detector: Callable[[Tensor], Any], images: Tensor) -> Any:
-    detector(images)  # a model sets its anchors up at its first call
     with ascend_emulator.costs() as used:
         detector(images)
     return used
@@ -68,6 +67,8 @@ def report(only: list[str]) -> None:
         images = torch.rand(IMAGES, 3, HEIGHT, WIDTH, generator=torch.Generator().manual_seed(0))
         model, images = untrained(name, images, **options_of(name)).npu(), images.npu()
         with unpatched():
+            if not name.startswith("ssd"):
+                model(images)  # the others move their anchors to the device at the first call
             ways = {"stock": count(model, images)}
         with ascend_ops.npu.use_route("fused"):
             ways["patched"] = count(model, images)

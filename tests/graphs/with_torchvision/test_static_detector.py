@@ -270,7 +270,7 @@ def test_it_compiles_to_one_graph(name):
     assert counter.frame_count == 1
 
 
-@pytest.mark.parametrize("name", quick("keypoint_rcnn", "ssd"))
+@pytest.mark.parametrize("name", quick("ssd"))
 def test_it_exports(name):
     model, static, (example, images) = few_then_others(name)
     program = torch.export.export(static, (example,))

@@ -139,9 +139,10 @@ def test_the_binding_of_multi_scale_roi_align_needs_no_shape_rule(change, messag
 
 @pytest.mark.parametrize("width", [100, 1024, 1100])  # a row has up to 64 tiles of 16 or 32 pixels
 @pytest.mark.parametrize("turn", [torch.clone, turned], ids=["upright", "rotated"])
-def test_multi_scale_roi_align_of_boxes_far_apart(turn, width, compiled_kernel):
+def test_multi_scale_roi_align_of_boxes_far_apart(turn, width, compiled_kernel, set_threads):
     """Only the parts of the feature map that the boxes touch are copied."""
+    set_threads(1)  # so that one sweep spans the whole width
     corners = [[0, 0], [width - 7, 1], [13, 4], [width // 2 - 2, 6], [width - 20, 14], [29, 15]]
     low = torch.tensor(corners).float()
     boxes = turn(torch.cat([torch.zeros(6, 1), low, low + torch.tensor([6.5, 4])], 1))
-    verify_sample(MULTI_SCALE_ROI_ALIGN, Call("", [normal(1, 9, 20, width)], boxes, 4, [1], 2))
+    verify_sample(MULTI_SCALE_ROI_ALIGN, Call("", [normal(1, 33, 20, width)], boxes, 7, [1], 2))

@@ -7,6 +7,7 @@ small, because the emulator's convolutions are slow; the counts hardly depend on
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ import ascend_emulator
 import ascend_ops
 from ascend_ops.library.private import scoped_library
 
+sys.path.append(str(Path(sys.prefix, "torchvision")))  # where the Makefile installs it
 ascend_ops.patch_torchvision()
 
 from detector_models import MODELS, untrained  # noqa: E402

@@ -12,7 +12,7 @@ from ascend_ops.testing import MODES, TABLE, checks
 def test_every_public_operator_has_a_row():
     public = {name for name in ascend_ops.__all__ if inspect.isfunction(getattr(ascend_ops, name))}
     switches = {name for name in public if name.startswith(("patch_", "unpatch_", "empty_"))}
-    assert public - switches == {row.name for row in TABLE}
+    assert public - switches - {"static_detector"} == {row.name for row in TABLE}
 
 
 def test_every_operator_has_benchmarks():

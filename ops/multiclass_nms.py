@@ -147,7 +147,10 @@ def _backward(
 
     places = _places(len(box_shape), score_shape[2], labels, indices)
     parts = zip(grads[:2], needs_grad, places, (box_shape, score_shape), strict=True)
-    return tuple(spread(g, *rest) if g is not None and need else None for g, need, *rest in parts)
+    return tuple(
+        spread(grad, at, shape) if grad is not None and need else None
+        for grad, need, at, shape in parts
+    )
 
 
 def _jvp(tangents: tuple[Tensor, Tensor], results: tuple[Tensor, ...]) -> tuple[Tensor | None, ...]:

@@ -174,8 +174,8 @@ def suppress(
         launch(kernels.finish_images, images, *stretch, TILE=_TILE)
         start += tiles * _TILE
 
-    items, extent = images * math.ceil(padded_to / _RESULT_TILE), (images, limit, padded_to)
-    launch(fill_results, items, indices, *details, kept, counts, *found, *extent, TILE=_RESULT_TILE)
+    items, room = images * math.ceil(padded_to / _RESULT_TILE), (images, limit, padded_to)
+    launch(fill_results, items, indices, *details, kept, counts, *found, *room, TILE=_RESULT_TILE)
 
 
 def _blocks(images: int, length: int, limit: int, longest: int) -> list[int]:

@@ -97,8 +97,8 @@ def _samples() -> Iterator[Call]:
     special = torch.tensor([-0.0, 0.1, inf, nan, -inf, 1, 0.0, nan]).view(1, 4, 2)
     for floor in (None, -inf, 0.1):
         yield Call(f"scores above {floor}", boxes[:1, :4], special, 0.9, 8, score_threshold=floor)
-        cuts = {"score_threshold": floor, "max_class_candidates": 2}
-        yield Call(f"two of each class above {floor}", boxes[:1, :4], special, 0.9, 8, **cuts)
+        options = {"score_threshold": floor, "max_class_candidates": 2}
+        yield Call(f"two of each class above {floor}", boxes[:1, :4], special, 0.9, 8, **options)
     yield Call("no images", boxes[:0], scores[:0], 0.5, 3)
     yield Call("no boxes", boxes[:, :0], scores[:, :0], 0.5, 3)
     yield Call("no classes", boxes, scores[:, :, :0], 0.5, 3)

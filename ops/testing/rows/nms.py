@@ -63,7 +63,7 @@ def _padded_oracle(
     indices = np.full((*scores.shape[:-1], max_output), -1)
     for image in np.ndindex(scores.shape[:-1]):
         rows = passing(scores[image], score_threshold)
-        arrays = (array[image][rows] for array in (boxes, scores, categories))
+        arrays = boxes[image][rows], scores[image][rows], categories[image][rows]
         (kept,), _ = batched_oracle(*arrays, iou_threshold, max_output)
         indices[image][: len(kept)] = rows[kept]
     return [indices, np.asarray((indices >= 0).sum(-1))], None

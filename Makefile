@@ -117,7 +117,7 @@ sanitize: build/sanitize/built
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	$(BIN)/python -m fuzzing --calls $(CALLS) $(ARGS)
 
-bench: .venv-torchvision/has-openvino .venv/has-kernels .venv/has-torch-npu .venv/has-triton-ascend
+bench: .venv-torchvision/has-openvino $(INSTALLED)
 	$(PEER)/python benchmarks/run.py $(ARGS)
 	$(EMULATE) --chip a2 $(BIN)/python benchmarks/npu_estimates.py
 	$(EMULATE) --chip a2 $(BIN)/python benchmarks/published/compare.py

@@ -1,7 +1,7 @@
 """box_iou_rotated: how much rotated boxes overlap. docs/rotated.md has the method."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,6 +9,7 @@ from torch import Tensor
 from ascend_ops.library import Operator, as_bool, check_tensor, cpu, fx_node, has_proxy
 from ascend_ops.library.batching import sample_by_sample
 from ascend_ops.meta import box_iou_rotated as rules
+from ascend_ops.shared.long_sums import PairwiseSum
 from ascend_ops.shared.rotated_overlap import Boxes, new_tangents, overlap, read_boxes, tangents
 from ascend_ops.shared.rotated_slopes import as_rows, slopes
 
@@ -18,7 +19,7 @@ _DIVISORS = {"iou": ("union", "union"), "iof": ("boxes", "others")}  # as each a
 
 
 def box_iou_rotated(
-    boxes1: Tensor, boxes2: Tensor, *, paired: bool = False, mode: Literal["iou", "iof"] = "iou"
+    boxes1: Tensor, boxes2: Tensor, *, paired: bool = False, mode: str = "iou"
 ) -> Tensor:
     """The area that two boxes share, over the area of their union, for every pair.
 
@@ -74,7 +75,7 @@ def backward_reference(
     totals = []
     for band in _blocks(first, second, paired, _PAIRS_AT_ONCE // 2):
         parts = (slopes(a, b, ious[place], grad[place], divisor) for place, a, b in band)
-        totals.append(next(parts) if paired else sum(part.sum(2) for part in parts))
+        totals.append(next(parts) if paired else PairwiseSum(part.sum(2) for part in parts).total())
     return as_rows(Boxes(*first), torch.cat(totals, 1))
 
 

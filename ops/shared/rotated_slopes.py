@@ -20,8 +20,8 @@ def slopes(a: Boxes, b: Boxes, ious: Tensor, grad: Tensor, divisor: str) -> Tens
     sizes = (a.half_width + a.half_height) + (b.half_width + b.half_height)
     is_near = (b.x - a.x).abs().maximum((b.y - a.y).abs()) < 2 * sizes  # never with a NaN
     dx, dy = (
-        tuple(torch.where(is_near, part, zero) for part in difference(*centres))
-        for centres in ((b.x, a.x), (b.y, a.y))
+        (torch.where(is_near, offset, zero), torch.where(is_near, error, zero))
+        for offset, error in (difference(b.x, a.x), difference(b.y, a.y))
     )
     lengths, middles = _edges_inside(a, b, dx, dy)
     meet = is_near & ((ious > 0) | (lengths.sum(0) > 0))
@@ -84,7 +84,7 @@ def _edges_inside(a: Boxes, b: Boxes, dx: Pair, dy: Pair) -> tuple[Tensor, Tenso
     tie = TIE[turn.dtype]
     is_parallel = turn.abs() <= tie
     band = (dx[0].abs() + dy[0].abs() + more[0]) * tie
-    share = sum((gap - within(gap, band)).sign() for gap in (like, opposite)) / 2
+    share = ((like - within(like, band)).sign() + (opposite - within(opposite, band)).sign()) / 2
     share = torch.where(is_parallel, share, torch.ones_like(share))
 
     # b's other two edges cut the edge's line, and so do those two unless they are parallel to it.

@@ -139,14 +139,14 @@ def _slopes(
     over_whole = gain / (a[2] * a[3] * (4 * weights[0]) + b[2] * b[3] * (4 * weights[1]))
     moments = [lengths[i] * places[i] for i in (0, 1, 2, 3)]
     half_gain = gain * 0.5
-    slopes = (
+    changes = (
         (lengths[0] - lengths[2]) * gain,
         (lengths[1] - lengths[3]) * gain,
         widths * half_gain - loss * a[3],
         heights * half_gain - loss * a[2],
         ((moments[0] + moments[2]) + (moments[1] + moments[3])) * half_gain,
     )
-    slopes = [slope * over_whole for slope in slopes]
+    slopes = [change * over_whole for change in changes]
     slopes = [(slope * grad).to(tl.int32, bitcast=True) for slope in slopes]
     # A box without area, or one so far off that a step overflows, has NaN for its lengths.
     meet = widths + heights + ious > 0
@@ -179,14 +179,15 @@ def _edges_inside(a: tl.tuple, secant: tl.tuple, b: tl.tuple) -> tl.tuple:
     sideways = v, -u, -v, u
 
     # An axis at a time: fewer values are then alive, so that a tile can be larger.
-    lengths, places = (), ()
+    lengths: tl.tuple = ()
+    places: tl.tuple = ()
     for axis in tl.static_range(2):
         depths = own[axis] - (u, v)[axis], own[axis] + (u, v)[axis]
         bends = [depth * versine for depth in depths]
         highs = _plus_and_minus(less[axis], more[axis], high[axis])
         lows = _plus_and_minus(less_error[axis], more_error[axis], low[axis])
-        gaps = [highs[k] + lows[k] for k in (0, 1, 2, 3)]
-        gaps = gaps[0] + bends[0], gaps[1] + bends[1], bends[0] - gaps[2], bends[1] - gaps[3]
+        flat = [highs[k] + lows[k] for k in (0, 1, 2, 3)]
+        gaps = flat[0] + bends[0], flat[1] + bends[1], bends[0] - flat[2], bends[1] - flat[3]
 
         beyond = _all_beyond(gaps, (distance + more[axis]) * _TIE)
         shares = [beyond[i] - beyond[i + 2] for i in (0, 1)]
@@ -210,8 +211,8 @@ def _edges_inside(a: tl.tuple, secant: tl.tuple, b: tl.tuple) -> tl.tuple:
         starts = [smaller(start, own[1 - axis]) for start in starts]
         ends = [larger(ends[i], starts[i]) for i in (0, 1)]
         inside = [ends[i] - starts[i] for i in (0, 1)]
-        places = places + (starts[0] + ends[0], starts[1] + ends[1])  # noqa: RUF005
-        lengths = lengths + (inside[0] * shares[0], inside[1] * shares[1])  # noqa: RUF005
+        places = places + [starts[i] + ends[i] for i in (0, 1)]
+        lengths = lengths + [inside[i] * shares[i] for i in (0, 1)]
     return [lengths[i] for i in (0, 2, 1, 3)], [places[i] for i in (0, 2, 1, 3)]
 
 

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple, SupportsFloat, SupportsIndex
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import _register_namedtuple
 
 from ascend_ops import meta
 from ascend_ops.library import (
@@ -18,6 +17,7 @@ from ascend_ops.library import (
     has_proxy,
     widened,
 )
+from ascend_ops.library.private import register_namedtuple
 from ascend_ops.nms import PADDED_NMS
 from ascend_ops.nms import reference as nms_reference
 from ascend_ops.shared.nms import as_more_images, passing_rows
@@ -34,7 +34,7 @@ class Detections(NamedTuple):
 
 
 # Without a name, torch.export cannot save a program that returns it.
-_register_namedtuple(Detections, serialized_type_name="ascend_ops.Detections")
+register_namedtuple(Detections, serialized_type_name="ascend_ops.Detections")
 
 
 def multiclass_nms(

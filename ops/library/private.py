@@ -14,6 +14,7 @@ from torch._functorch.autograd_function import custom_function_call_vmap_helper
 from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd.function import _SingleLevelFunction as SingleLevelFunction
+from torch.utils._pytree import _register_namedtuple
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -22,6 +23,7 @@ OpOverload = torch._ops.OpOverload
 AFTER_AUTOGRAD = torch._C._after_autograd_keyset
 below_autograd = torch._C._AutoDispatchBelowAutograd
 parse_schema = torch._C.parse_schema
+register_namedtuple = _register_namedtuple
 scoped_library = torch.library._scoped_library
 unpack_dual = torch._unpack_dual
 without_autocast = torch._C._DisableAutocast

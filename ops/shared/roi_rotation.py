@@ -69,7 +69,9 @@ class Frames(NamedTuple):
         return down, across
 
 
-def frames_in_pixels(boxes: Tensor, scale: float, aligned: bool, dtype: torch.dtype) -> Frames:
+def frames_in_pixels(
+    boxes: Tensor, scale: float | Tensor, aligned: bool, dtype: torch.dtype
+) -> Frames:
     values = widened(boxes[:, 1:]).to(dtype)
     values = torch.where(finite_boxes(boxes, dtype).view(-1, 1), values, math.nan)
     centre, sides = (values[:, :4] * scale).split(2, dim=1)

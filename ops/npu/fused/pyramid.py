@@ -30,7 +30,7 @@ def pyramid_of(
     """What the kernels' `map_at` reads. The strides are those of `dims`."""
     levels = []
     for each, down, across in zip(maps, scales[::2], scales[1::2], strict=True):
-        offset = each.storage_offset() if each.data_ptr() % _ALIGNMENT else 0
+        offset = int(each.storage_offset()) if each.data_ptr() % _ALIGNMENT else 0
         base = each.as_strided([1], [1], 0) if offset else each
         layout = unspecialized([offset, *(each.stride(dim) for dim in dims), *each.shape[2:]])
         levels.append((base, *layout, float(down), float(across)))

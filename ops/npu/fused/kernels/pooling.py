@@ -78,7 +78,7 @@ def at_level(levels: tl.tuple, level: tensor) -> tl.tuple:
 
 @triton.jit
 def _either(is_first: tensor, first: tl.tuple, second: tl.tuple) -> tl.tuple:
-    chosen = ()
+    chosen: tl.tuple = ()
     for k in tl.static_range(len(first)):
         chosen += (tl.where(is_first, first[k], second[k]),)
     return chosen

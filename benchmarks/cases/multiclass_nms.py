@@ -41,7 +41,8 @@ def case(name: str, boxes: Tensor, scores: Tensor, least: float) -> Case:
         "openvino": _openvino_nms(boxes, by_class, least),
         "openvino MulticlassNms": _openvino_multiclass(boxes, by_class, least),
     }
-    return Case("multiclass_nms", name, lambda: call().scores[0, :count], peers)
+    # OpenVINO's MulticlassNms takes scores within 1e-6 for equal, and may swap them.
+    return Case("multiclass_nms", name, lambda: call().scores[0, :count], peers, tolerance=2e-6)
 
 
 def _onnxruntime(boxes: Tensor, scores: Tensor, least: float) -> Contender:

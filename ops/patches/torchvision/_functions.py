@@ -14,8 +14,10 @@ from ascend_ops.meta.checks import FLOATS
 
 Function = Callable[..., Any]
 
-# Traced by torch.compile, torch 2.10's own function always says True.
-is_exporting = torch.compiler.assume_constant_result(lambda: torch.compiler.is_exporting())
+
+def export_test() -> Callable[[], bool]:
+    """Traced by torch.compile, torch 2.10's own function always says True. This imports dynamo."""
+    return torch.compiler.assume_constant_result(lambda: torch.compiler.is_exporting())
 
 
 def replace_function(undo: ExitStack, original: Function, ours: Function) -> None:
@@ -27,6 +29,7 @@ def replace_function(undo: ExitStack, original: Function, ours: Function) -> Non
 
 
 def _rebind(old: Function, new: Function) -> None:
+    """Under another name, a program may have kept the original on purpose."""
     for module in list(sys.modules.values()):
         if issubclass(type(module), ModuleType):
             names = object.__getattribute__(module, "__dict__")  # `vars` would load a lazy module

@@ -12,6 +12,7 @@ from ascend_ops.library.precision import widened
 from ascend_ops.meta.checks import FLOATS, known
 from ascend_ops.multi_scale_roi_align import multi_scale_roi_align
 from ascend_ops.patches.patch import replace_attribute
+from ascend_ops.patches.torchvision._functions import export_test
 from ascend_ops.patches.torchvision._patch import PATCH
 from ascend_ops.patches.torchvision._pooling import exceeds_our_limits
 from ascend_ops.shared.roi_arguments import image_column
@@ -28,8 +29,7 @@ def _replace_multi_scale_roi_align(undo: ExitStack) -> None:
 
 
 def _instead_of(theirs: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    # Traced by torch.compile, torch 2.10's own function always says True.
-    is_exporting = torch.compiler.assume_constant_result(lambda: torch.compiler.is_exporting())
+    is_exporting = export_test()
 
     @functools.wraps(theirs)
     def pool(*arguments: Any) -> Tensor:

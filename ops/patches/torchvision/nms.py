@@ -11,6 +11,7 @@ from ascend_ops.library.private import override_fake, scoped_library
 from ascend_ops.meta.checks import FLOATS, REALS, known
 from ascend_ops.nms import NMS
 from ascend_ops.patches.patch import replace_attribute
+from ascend_ops.patches.torchvision._functions import export_test
 from ascend_ops.patches.torchvision._patch import PATCH, replaces
 
 BatchedNms = Callable[[Tensor, Tensor, Tensor, float], Tensor]
@@ -46,8 +47,7 @@ def _replace_batched_nms(undo: ExitStack) -> None:
 
 
 def _batched_nms(original: BatchedNms, by_offsets: BatchedNms, scripted: BatchedNms) -> BatchedNms:
-    # Traced by torch.compile, torch 2.10's own function always says True.
-    is_exporting = torch.compiler.assume_constant_result(lambda: torch.compiler.is_exporting())
+    is_exporting = export_test()
 
     def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
         # Scripts, traces and exported programs are for processes that may lack our operator.

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from ascend_ops.meta.sigmoid_focal_loss import MAX_GAMMA
-from ascend_ops.patches.torchvision._functions import are_ours, is_exporting, replace_function
+from ascend_ops.patches.torchvision._functions import are_ours, export_test, replace_function
 from ascend_ops.patches.torchvision._patch import PATCH
 from ascend_ops.sigmoid_focal_loss import sigmoid_focal_loss as ours
 
@@ -14,6 +14,8 @@ from ascend_ops.sigmoid_focal_loss import sigmoid_focal_loss as ours
 @PATCH.step
 def _replace_loss(undo: ExitStack) -> None:
     from torchvision.ops.focal_loss import sigmoid_focal_loss as original
+
+    is_exporting = export_test()
 
     def sigmoid_focal_loss(
         inputs: Tensor, targets: Tensor, alpha: Any = 0.25, gamma: Any = 2, reduction: str = "none"

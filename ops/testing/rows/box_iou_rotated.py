@@ -201,7 +201,8 @@ def _bad_calls() -> Iterator[BadCall]:
 
 def _examples() -> Iterator[Call]:
     yield Call("7 x 3", rotated_boxes(7, 100), rotated_boxes(3, 100, seed=1))
-    yield Call("paired iof", *near_pairs(4, 100), paired=True, mode="iof")
+    # The first pair's edges are nearly parallel, where float32 cannot hold a second derivative.
+    yield Call("paired iof", *(boxes[1:] for boxes in near_pairs(4, 100)), paired=True, mode="iof")
 
 
 def _workloads() -> Iterator[Call]:

@@ -201,8 +201,10 @@ def _bad_calls() -> Iterator[BadCall]:
 
 def _examples() -> Iterator[Call]:
     yield Call("7 x 3", rotated_boxes(7, 100), rotated_boxes(3, 100, seed=1))
-    # The first pair's edges are nearly parallel, where float32 cannot hold a second derivative.
-    yield Call("paired iof", *(boxes[1:] for boxes in near_pairs(4, 100)), paired=True, mode="iof")
+    # Far from parallel edges, where float32 cannot hold a second derivative, and from kinks.
+    predicted = torch.tensor([[0, 0, 40, 30, 10], [3, -3, 36, 32, -12], [-3, 4, 28, 40, 3.0]])
+    targets = torch.tensor([[6, 3, 36, 34, -15], [-3, 3, 40, 26, 11], [0, 0, 38, 30, 25.0]])
+    yield Call("paired iof", predicted, targets, paired=True, mode="iof")
 
 
 def _workloads() -> Iterator[Call]:

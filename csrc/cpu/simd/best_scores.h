@@ -102,6 +102,11 @@ class ScoreScan {
     int64_t i = 0;
     for (; i + 4 * N <= count; i += 4 * N) {
       prefetch_ahead(scores, 4 * N, i);
+      auto below = load<N>(scores + i) < floor_;
+      UNROLL for (int part = N; part < 4 * N; part += N) {
+        below &= load<N>(scores + i + part) < floor_;
+      }
+      if (lane_bits(below) == (1u << N) - 1) continue;
       uint64_t lanes = 0;
       UNROLL for (int part = 0; part < 4 * N; part += N) lanes |= reaching(i + part) << part;
       offer_lanes(i, lanes);

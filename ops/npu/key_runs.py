@@ -1,0 +1,136 @@
+"""Sort integer keys, find the runs of equal ones, and reduce each run, in stock operators.
+
+Nothing here waits for the device, and no size or launch depends on the data. Before the 950, the AI
+Core sorts only floats, and float32 holds integers only up to 2^24. But the bits of positive floats
+rise with their values, so an int32 key is sorted as the float that has its bits.
+
+Keys lie in [0, bound]. A row whose key is `bound` is skipped: it sorts last and is in no run.
+"""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ascend_ops.library.chips import current_chip
+
+KEY_BIAS = 2**23  # the bits of the least normal float32; a chip may take smaller ones for zero
+MAX_INT32_BOUND = 2**31 - 2**25  # which stays clear of infinity and NaN
+MAX_BOUND = 2**60
+
+_DIGIT_BITS = 30  # of an int64 key, that one sort takes
+_PIECE = 256  # the most rows of one running sum
+_CHIPS_WITH_BAGS = ("A2", "A3", "950")
+
+
+class Runs(NamedTuple):
+    """Run r is `order[starts[r] : starts[r + 1]]`. Runs go by rising key, and their rows rise."""
+
+    order: Tensor  # [P] int64
+    ids: Tensor  # [P] int32: the run of each entry of `order`, or `count` for a skipped row
+    starts: Tensor  # [P + 1] int32; from `count` on, the number of rows that are not skipped
+    count: Tensor  # type: ignore[assignment]  # 0-d int32; it hides tuple.count
+
+
+def key_dtype(bound: int) -> torch.dtype:
+    """int64 keys take two sorts."""
+    return torch.int32 if bound <= MAX_INT32_BOUND else torch.int64
+
+
+def bounded(keys: Tensor, bound: int) -> Tensor:
+    """Signed integers of any value as keys: those outside [0, bound) are skipped."""
+    if keys.dtype is not torch.int64:
+        keys = keys.to(key_dtype(bound))
+    keys = keys.clamp(-1, bound).to(key_dtype(bound))
+    return keys - keys.clamp(max=0) * (bound + 1)
+
+
+def sort_keys(keys: Tensor, bound: int) -> tuple[Tensor, Tensor]:
+    """The [P] keys in rising order, and their int64 rows. Equal keys keep their order."""
+    keys = keys.to(key_dtype(bound))
+    if len(keys) < 2:  # which would go to the AI CPU
+        return keys, torch.arange(len(keys), device=keys.device)
+    if keys.dtype is torch.int32:
+        floats, order = _as_floats(keys).sort(stable=True)
+        return floats.view(torch.int32) - KEY_BIAS, order
+    # Dividing int64 takes the AI CPU. So a product moves the high digit to the high word.
+    high = (keys * 2 ** (32 - _DIGIT_BITS)).view(torch.int32)[1::2]
+    low = (keys - high.long() * 2**_DIGIT_BITS).int()
+    order = _as_floats(low).sort(stable=True).indices
+    order = order.index_select(0, _as_floats(high.index_select(0, order)).sort(stable=True).indices)
+    return keys.index_select(0, order), order
+
+
+def find_runs(keys: Tensor, bound: int) -> Runs:
+    rows = len(keys)
+    keys, order = sort_keys(keys, bound)
+    # With one more skipped row, the last run has an end even if no row is skipped.
+    edges = torch.cat([keys.new_full([1], -1), keys, keys.new_full([1], bound)])
+    begins = (edges[1:] - edges[:-1]).clamp_(max=1).int()
+    ids = begins.cumsum(0, dtype=torch.int32) - 1
+    return Runs(order, ids[:-1], group_starts(ids[:-1], rows, ids[-1]), ids[-1])
+
+
+def group_starts(keys: Tensor, groups: int, bound: Tensor | None = None) -> Tensor:
+    """[groups + 1] int32: where each key below `groups` starts once sorted, and where they end.
+
+    A key that no row has gives an empty run. A 0-d `bound` skips that key, in place of `groups`.
+    """
+    ones = keys.new_ones([1], dtype=torch.int32).expand(len(keys))
+    counted = ones if bound is None else (bound - keys).clamp_(max=1)
+    lengths = ones.new_zeros(groups + 2)
+    lengths[1:].index_add_(0, keys, counted)
+    return lengths[:-1].cumsum(0, dtype=torch.int32)
+
+
+def first_rows(keys: Tensor, bound: int) -> Tensor:
+    """[P] int32: for each row, the lowest row with its key. Skipped rows share a key too."""
+    runs = find_runs(keys, bound)
+    firsts = runs.order.int().index_select(0, runs.starts.index_select(0, runs.ids))
+    return torch.empty_like(firsts).scatter_(0, runs.order, firsts)
+
+
+def find_keys(table: Tensor, queries: Tensor, bound: int) -> Tensor:
+    """int32: each query's lowest row in `table`, or `len(table)` if it is absent or skipped.
+
+    Neither needs to be sorted. `searchsorted` would run on the AI CPU.
+    """
+    rows, flat = len(table), queries.flatten()
+    found = first_rows(torch.cat([table, flat]), bound)[rows:]
+    is_skipped = 1 - (bound - flat).clamp_(max=1).int()
+    return found.add(is_skipped, alpha=rows).clamp_(max=rows).view(queries.shape)
+
+
+def sum_runs(table: Tensor, rows: Tensor, starts: Tensor, weights: Tensor | None = None) -> Tensor:
+    """[len(starts) - 1, C]: the sums of `table[rows] * weights` over the runs that `starts` cuts.
+
+    Every entry of `rows` must be a row of `table`, also those after the last run. Long runs are
+    added in pieces, which bounds the rounding and shares them among the cores.
+    """
+    runs = len(starts) - 1
+    if 0 in (runs, len(rows), table.numel()):
+        return table.new_zeros(runs, table.shape[1])
+    cuts = torch.arange(0, len(rows), _PIECE, dtype=torch.int32, device=rows.device)
+    pieces, _ = sort_keys(torch.cat([starts, cuts]), len(rows))
+    sums = _sum_bags(table, rows, pieces, weights)
+    places = torch.arange(len(pieces), dtype=torch.int32, device=rows.device)
+    # Before a run's start lie the starts of the earlier runs, and the cuts below it.
+    cuts_below = (starts + (_PIECE - 1)).div(_PIECE, rounding_mode="floor")
+    return _sum_bags(sums, places, places[: runs + 1] + cuts_below, None)[:runs]
+
+
+def _sum_bags(table: Tensor, rows: Tensor, starts: Tensor, weights: Tensor | None) -> Tensor:
+    """A sum for each of `starts`. The first is 0, and the last bag takes the remaining rows."""
+    if table.dtype is not torch.float64 and current_chip().name in _CHIPS_WITH_BAGS:
+        return F.embedding_bag(
+            rows.int(), table.detach(), starts, mode="sum", per_sample_weights=weights
+        )
+    bags = group_starts(starts, len(rows))[1:] - 1
+    terms = table.index_select(0, rows)
+    terms = terms if weights is None else terms.mul_(weights[:, None])
+    return table.new_zeros(len(starts), table.shape[1]).index_add_(0, bags, terms)
+
+
+def _as_floats(keys: Tensor) -> Tensor:
+    return (keys + KEY_BIAS).view(torch.float32)

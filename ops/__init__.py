@@ -23,6 +23,7 @@ from ascend_ops.patches.complex import patch_complex, unpatch_complex
 from ascend_ops.patches.mmcv import patch_mmcv, unpatch_mmcv
 from ascend_ops.patches.torchvision import patch_torchvision, unpatch_torchvision
 from ascend_ops.patches.transformers import patch_transformers, unpatch_transformers
+from ascend_ops.points_in_boxes import points_in_boxes
 from ascend_ops.reshape import reshape
 from ascend_ops.roi_align import RoIAlign, roi_align
 from ascend_ops.roi_align_rotated import RoIAlignRotated, roi_align_rotated
@@ -58,6 +59,7 @@ __all__ = [
     "patch_mmcv",
     "patch_torchvision",
     "patch_transformers",
+    "points_in_boxes",
     "reshape",
     "roi_align",
     "roi_align_rotated",

@@ -25,6 +25,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import ascend_ops
 from ascend_ops.testing import TABLE
+from ascend_ops.testing.rows.points_in_boxes import scene
 from ascend_ops.testing.verify import trainable
 
 RANKS = 2
@@ -209,6 +210,21 @@ def var_mean(mesh):
     ]:
         free = {(Shard(before),): Shard(after) for before, after in kept.items()}
         check(mesh, lambda x, d=dim, k=keepdim: ascend_ops.var_mean(x, d, keepdim=k), [x], free)
+
+
+@on_each_rank
+def points_in_boxes(mesh):
+    inputs = scene(3, 9, 5)
+    free = {(Shard(0), Shard(0)): Shard(0), (Shard(1), Replicate()): Shard(1)}
+    by_box = {(Replicate(), Shard(1)): Shard(2)}
+    check(mesh, ascend_ops.points_in_boxes, inputs, free | by_box, free | by_box)
+    check(
+        mesh,
+        lambda *args: ascend_ops.points_in_boxes(*args, first=True),
+        inputs,
+        [*free, *by_box],
+        free,
+    )
 
 
 @on_each_rank

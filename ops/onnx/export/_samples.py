@@ -3,14 +3,11 @@
 Samples are [K, PH, PW, ratio, ratio]. Each of a box's axes has two of the last four dimensions.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from ascend_ops.onnx.export._nodes import (
     DataType,
@@ -25,10 +22,7 @@ from ascend_ops.onnx.export._nodes import (
 )
 from ascend_ops.onnx.export._pixels import OUTSIDE, PixelTable, Tap
 from ascend_ops.onnx.export._pooling import Boxes
-from ascend_ops.shared.roi_rotation import series_coefficients
-
-# The exporter's optimizer takes a tiny addend for 0. A power of two changes no rounding.
-_LIFT = 2.0**30
+from ascend_ops.onnx.export._sines import cosine_and_sine
 
 
 class Maps(NamedTuple):
@@ -78,7 +72,7 @@ class Sampling:
         width, height = (self._side(columns(values, i)) for i in (2, 3))
         v = self._positions(0, op.Mul(height, self._number(-0.5)), height)
         u = self._positions(1, op.Mul(width, self._number(-0.5)), width)
-        cosine, sine = self._cosine_and_sine(columns(values, 4))
+        cosine, sine = cosine_and_sine(columns(values, 4), self.dtype)
         y = op.Add(op.Sub(cy, op.Mul(u, sine)), op.Mul(v, cosine))
         x = op.Add(op.Add(cx, op.Mul(u, cosine)), op.Mul(v, sine))
         return self._means(maps, boxes, y, x)
@@ -110,29 +104,6 @@ class Sampling:
         sums = op.ReduceSum(samples, constant([3, 4]), keepdims=0)
         means = op.Transpose(op.Div(sums, self._number(self.ratio**2)), perm=[0, 3, 1, 2])
         return op.Add(means, boxes.nan_if_bad)
-
-    def _cosine_and_sine(self, degrees: Value) -> tuple[Value, Value]:
-        """The operator's own series, since each runtime has its own Sin."""
-        number = self._number
-        degrees = op.Mod(degrees, number(360), fmod=1)
-        quarters = op.Round(op.Mul(degrees, number(1 / 90)))
-        rest = op.Sub(degrees, op.Mul(quarters, number(90)))
-        radians = op.Mul(rest, number(math.pi / 180))
-        square = op.Mul(radians, radians)
-        dtype = torch.float64 if self.dtype == DataType.DOUBLE else torch.float32
-
-        def series(first_power: int) -> Value:
-            terms = (number(c * _LIFT) for c in series_coefficients(first_power, dtype))
-            total = reduce(lambda total, term: op.Add(op.Mul(total, square), term), terms)
-            return op.Mul(total, number(1 / _LIFT))
-
-        cosine, sine = series(0), op.Mul(series(1), radians)
-        # Whole quarters have a cosine and a sine of 0 or ±1, so these products and sums are exact.
-        place = op.Cast(op.Add(quarters, number(4)), to=DataType.INT64)
-        c, s = (op.Gather(number(np.resize(n, 9)), place) for n in ([1, 0, -1, 0], [0, 1, 0, -1]))
-        return op.Sub(op.Mul(cosine, c), op.Mul(sine, s)), op.Add(
-            op.Mul(sine, c), op.Mul(cosine, s)
-        )
 
 
 def _per_box(matrix: Value) -> Value:

@@ -1,0 +1,111 @@
+"""points_in_boxes: which 3-D boxes hold each point. Every rounding here is part of the contract."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from ascend_ops.library import Operator, as_bool, check_tensor, fx_node, has_proxy
+from ascend_ops.meta import points_in_boxes as rules
+from ascend_ops.shared.roi_rotation import cosine_and_sine
+
+_OP = "points_in_boxes"
+_PAIRS_AT_ONCE = 10 * 2**20  # each takes at most 18 bytes of scratch in float32
+DEGREES_A_RADIAN = 180 / math.pi
+
+
+def points_in_boxes(points: Tensor, boxes: Tensor, *, first: bool = False) -> Tensor:
+    """Finds the 3-D boxes that hold each point.
+
+    A box's sides are open, and its top and bottom are closed. A point on an edge gets the same
+    answer on every device. A box with a value that is not finite holds nothing, and a point with
+    one is in no box.
+
+    Args:
+        points (Tensor[B, P, 3]): rows of (x, y, z), of any real dtype.
+        boxes (Tensor[B, M, 7]): rows of (centre x, y, z, length, width, height, yaw). The yaw
+            turns the length from x towards y, in radians.
+        first: give only the first box that holds each point.
+
+    Returns:
+        Tensor[B, P, M] of bools; or with ``first`` Tensor[B, P] of int64, with -1 for no box.
+    """
+    if has_proxy(points, boxes, first):
+        return fx_node(points_in_boxes, points, boxes, first=first)
+    check_tensor(_OP, "points", points)
+    check_tensor(_OP, "boxes", boxes)
+    return POINTS_IN_BOXES.fast_call(points, boxes, as_bool(_OP, "first", first))
+
+
+def common_dtype(points: Tensor, boxes: Tensor) -> torch.dtype:
+    return torch.float64 if torch.float64 in (points.dtype, boxes.dtype) else torch.float32
+
+
+def reference(points: Tensor, boxes: Tensor, first: bool = False) -> Tensor:
+    out = rules.points_in_boxes(points, boxes, first)
+    fill_in_blocks(out, points, boxes, first)
+    return out
+
+
+def fill_in_blocks(out: Tensor, points: Tensor, boxes: Tensor, first: bool) -> None:
+    count, dtype = boxes.shape[1], common_dtype(points, boxes)
+    if out.numel() == 0:
+        return
+    if count == 0:
+        out.fill_(-1)
+        return
+    frames = _frames(boxes.to(dtype))
+    if first:
+        countdown = torch.arange(count, 0, -1, dtype=torch.float32, device=out.device)
+    for clouds, rows in _blocks(*points.shape[:2], max(_PAIRS_AT_ONCE // max(count, 4), 1)):
+        inside = _inside(points[clouds, rows].to(dtype), frames[:, clouds])
+        if first:
+            best = (inside * countdown).amax(2)
+            out[clouds, rows].copy_(torch.where(best == 0, -1.0, count - best))
+        else:
+            out[clouds, rows].copy_(inside)
+
+
+def _frames(boxes: Tensor) -> Tensor:
+    """[8, B, 1, M]: the centre, half of each size, the cosine and the sine."""
+    fields = boxes.permute(2, 0, 1)[:, :, None]
+    nan_or_zero = (fields - fields).sum(0)
+    turn = cosine_and_sine(fields[6:] * DEGREES_A_RADIAN)
+    return torch.cat([fields[:3], fields[3:6] * 0.5 + nan_or_zero, *turn])
+
+
+def _inside(points: Tensor, frames: Tensor) -> Tensor:
+    x, y, z, half_length, half_width, half_height, cosine, sine = frames
+    inside = (points[..., 2:] - z).abs_() <= half_height
+    dx, dy = points[..., :1] - x, points[..., 1:2] - y
+    inside &= (dx * cosine).add_(dy * sine).abs_() < half_length
+    inside &= dy.mul_(cosine).sub_(dx.mul_(sine)).abs_() < half_width
+    return inside
+
+
+def _blocks(clouds: int, points: int, at_once: int) -> Iterator[tuple[slice, slice]]:
+    """Several whole clouds, or a part of one."""
+    together = max(at_once // points, 1)
+    for cloud in range(0, clouds, together):
+        for row in range(0, points, at_once):
+            yield slice(cloud, cloud + together), slice(row, row + at_once)
+
+
+POINTS_IN_BOXES = Operator(
+    "ascend_ops::points_in_boxes(Tensor points, Tensor boxes, bool first=False) -> Tensor",
+    rules.points_in_boxes,
+    reference,
+    refuses={
+        "npu float64": "the chips compute in float32",
+        "torchair": "no GE node is known to round a point on an edge as we do",
+    },
+)
+POINTS_IN_BOXES.derivatives([])
+
+
+@POINTS_IN_BOXES.vmap
+def _batched(size: int, batched: set[str], points: Tensor, boxes: Tensor, first: bool) -> Tensor:
+    clouds = boxes.shape[-3]
+    points, boxes = (each.expand(size, -1, -1, -1).flatten(0, 1) for each in (points, boxes))
+    return POINTS_IN_BOXES.op(points, boxes, first).unflatten(0, (size, clouds))

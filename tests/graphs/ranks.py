@@ -218,13 +218,7 @@ def points_in_boxes(mesh):
     free = {(Shard(0), Shard(0)): Shard(0), (Shard(1), Replicate()): Shard(1)}
     by_box = {(Replicate(), Shard(1)): Shard(2)}
     check(mesh, ascend_ops.points_in_boxes, inputs, free | by_box, free | by_box)
-    check(
-        mesh,
-        lambda *args: ascend_ops.points_in_boxes(*args, first=True),
-        inputs,
-        [*free, *by_box],
-        free,
-    )
+    check(mesh, partial(ascend_ops.points_in_boxes, first=True), inputs, free, free | by_box)
 
 
 @on_each_rank

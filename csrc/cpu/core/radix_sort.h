@@ -1,10 +1,14 @@
-// A stable sort in linear time.
+// Stable sorts in linear time. Being stable, they give one order on any number of threads.
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
-#include <numeric>
+#include <span>
+#include <utility>
 #include <vector>
+
+#include "core/runtime.h"
 
 namespace ascend_ops {
 
@@ -18,20 +22,72 @@ inline constexpr auto precedes = [](const Keyed& a, const Keyed& b) -> bool {
   return (a.key < b.key) | ((a.key == b.key) & (a.index < b.index));
 };
 
+// Puts `item_of(i)` for each i below `count` into `sorted`, by `bucket_of(i)`. Those whose bucket
+// is not below `buckets` are left out. Gives where each bucket ends. Place must hold `count`.
+template <class Place, class Item, class BucketOf, class ItemOf>
+std::vector<Place> counting_sort(Item* sorted, int64_t count, uint64_t buckets, BucketOf bucket_of,
+                                 ItemOf item_of) {
+  // Each thread counts for itself, so their number is bounded to keep memory linear.
+  const int64_t parts = std::clamp<int64_t>(4 * count / (buckets + 1), 1, threads_for(4.0 * count));
+  const int64_t step = ceil_div(count, parts);
+  std::vector<std::vector<Place>> places(parts);
+  const auto in_parts = [&](const std::function<void(int64_t)>& part) {
+    parts == 1 ? part(0) : run_workers(parts, part);
+  };
+
+  // The parts copy what they use, which could otherwise change with any store.
+  in_parts([=, &places](int64_t part) {
+    places[part].resize(buckets);
+    Place* const counts = places[part].data();
+    const auto bucket_at = bucket_of;
+    const uint64_t limit = buckets;
+    for (int64_t i = part * step, end = std::min(count, i + step); i < end; ++i) {
+      if (const uint64_t bucket = bucket_at(i); bucket < limit) ++counts[bucket];
+    }
+  });
+  Place total = 0;
+  for (uint64_t bucket = 0; bucket < buckets; ++bucket) {
+    for (std::vector<Place>& of_part : places) total += std::exchange(of_part[bucket], total);
+  }
+  in_parts([=, &places](int64_t part) {
+    Place* const next = places[part].data();
+    Item* const out = sorted;
+    const auto bucket_at = bucket_of;
+    const auto item_at = item_of;
+    const uint64_t limit = buckets;
+    for (int64_t i = part * step, end = std::min(count, i + step); i < end; ++i) {
+      if (const uint64_t bucket = bucket_at(i); bucket < limit) out[next[bucket]++] = item_at(i);
+    }
+  });
+  return std::move(places.back());
+}
+
+// Sorts by the bits of `key_of(item)` that are set in `varying`. Gives `items` or `spare`,
+// whichever holds the result.
+template <class Item, class KeyOf>
+Item* radix_sort(Item* items, Item* spare, int64_t count, uint64_t varying, KeyOf key_of) {
+  const int widest = std::clamp<int>(std::bit_width<uint64_t>(count) - 3, 6, 11);
+  while (varying) {
+    const int shift = std::countr_zero(varying), left = std::bit_width(varying) - shift;
+    const uint64_t mask = (uint64_t{1} << ceil_div(left, ceil_div(left, widest))) - 1;
+    counting_sort<size_t>(
+        spare, count, mask + 1, [=](int64_t i) { return key_of(items[i]) >> shift & mask; },
+        [=](int64_t i) { return items[i]; });
+    std::swap(items, spare);
+    varying &= ~(mask << shift);
+  }
+  return items;
+}
+
 // By key. If the indices rise to begin with, they then do so among equal keys.
 inline void radix_sort(std::vector<Keyed>& items) {
   if (items.size() < 64) return std::sort(items.begin(), items.end(), precedes);
   uint64_t varying = 0;
   for (const Keyed& item : items) varying |= item.key ^ items[0].key;
-  std::vector<Keyed> sorted(items.size());
-  for (int shift = 0; shift < 64; shift += 8) {
-    if ((varying >> shift & 255) == 0) continue;
-    size_t places[256] = {};
-    for (const Keyed& item : items) ++places[item.key >> shift & 255];
-    std::exclusive_scan(places, places + 256, places, size_t{0});
-    for (const Keyed& item : items) sorted[places[item.key >> shift & 255]++] = item;
-    items.swap(sorted);
-  }
+  std::vector<Keyed> spare(items.size());
+  const auto key_of = [](const Keyed& item) { return item.key; };
+  if (radix_sort(items.data(), spare.data(), items.size(), varying, key_of) != items.data())
+    items.swap(spare);
 }
 
 }  // namespace ascend_ops

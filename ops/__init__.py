@@ -33,6 +33,7 @@ from ascend_ops.soft_nms import soft_nms
 from ascend_ops.tuning import record as _record  # noqa: F401  (tells the routes what is proven)
 from ascend_ops.unsqueeze import unsqueeze
 from ascend_ops.var_mean import var_mean
+from ascend_ops.voxelize import padded_voxelize, voxel_cells, voxelize
 
 __version__ = "0.3.0"
 
@@ -54,6 +55,7 @@ __all__ = [
     "nms",
     "nms_rotated",
     "padded_nms",
+    "padded_voxelize",
     "paste_masks",
     "patch_complex",
     "patch_mmcv",
@@ -73,6 +75,8 @@ __all__ = [
     "unpatch_transformers",
     "unsqueeze",
     "var_mean",
+    "voxel_cells",
+    "voxelize",
 ]
 
 import_after("torch.distributed.tensor", f"{__name__}.dtensor")

@@ -7,6 +7,7 @@ from ascend_ops import _run as _run  # first: the command `run` leaves here, bef
 from ascend_ops import library as library
 from ascend_ops import npu as npu
 from ascend_ops import onnx as onnx
+from ascend_ops.bev_pool import bev_pool
 from ascend_ops.box_iou_rotated import box_iou_rotated
 from ascend_ops.complex import complex
 from ascend_ops.deform_conv2d import DeformConv2d, deform_conv2d
@@ -28,6 +29,7 @@ from ascend_ops.reshape import reshape
 from ascend_ops.roi_align import RoIAlign, roi_align
 from ascend_ops.roi_align_rotated import RoIAlignRotated, roi_align_rotated
 from ascend_ops.roi_pool import RoIPool, roi_pool
+from ascend_ops.scatter_rows import scatter_rows
 from ascend_ops.sigmoid_focal_loss import sigmoid_focal_loss
 from ascend_ops.soft_nms import soft_nms
 from ascend_ops.tuning import record as _record  # noqa: F401  (tells the routes what is proven)
@@ -45,6 +47,7 @@ __all__ = [
     "RoIAlignRotated",
     "RoIPool",
     "batched_nms",
+    "bev_pool",
     "box_iou_rotated",
     "complex",
     "deform_conv2d",
@@ -66,6 +69,7 @@ __all__ = [
     "roi_align",
     "roi_align_rotated",
     "roi_pool",
+    "scatter_rows",
     "sigmoid_focal_loss",
     "soft_nms",
     "static_detector",

@@ -51,7 +51,7 @@ test:
 # the longest parts would come last and leave a core idle.
 test-slow:
 	-+$(PARTS) build/wheel/built build/sanitize/built $(PEER_ENVIRONMENT) $(INSTALLED) \
-		.venv/has-ultralytics .venv/has-openmmlab
+		.venv/has-ultralytics .venv/has-openmmlab .venv/has-spconv
 	+$(PARTS) test-oldest test-torchvision sanitize $(MACHINES) $(SUITES) SELECT='-m slow' CALLS=4000
 
 test-op:
@@ -79,7 +79,7 @@ WORKERS ?= 2
 ARM_TOOLS ?= arm-tools
 
 # It yields to the part beside it, which has only one process to finish with.
-test-cpu: $(INSTALLED) .venv/has-ultralytics $(ARM_TOOLS)
+test-cpu: $(INSTALLED) .venv/has-ultralytics .venv/has-spconv $(ARM_TOOLS)
 	nice $(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(OPTIONS)
 
 # After a failure in torch_npu's task queue every later test fails too, so the first is the one to read.
@@ -117,8 +117,8 @@ sanitize: build/sanitize/built
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	$(BIN)/python -m fuzzing --calls $(CALLS) $(ARGS)
 
-bench: .venv-torchvision/has-openvino $(INSTALLED)
-	$(PEER)/python benchmarks/run.py $(ARGS)
+bench: .venv-torchvision/has-openvino .venv/has-spconv $(INSTALLED)
+	PYTHONPATH=.venv/spconv $(PEER)/python benchmarks/run.py $(ARGS)
 	$(EMULATE) --chip a2 $(BIN)/python benchmarks/npu_estimates.py
 	$(EMULATE) --chip a2 $(BIN)/python benchmarks/published/compare.py
 	$(EMULATE) --chip a2 $(BIN)/python benchmarks/npu_launches.py
@@ -187,6 +187,14 @@ OPENMMLAB := mmcv-lite==2.2.0 onedl-mmengine==0.10.12 onedl-mmdetection==3.5.1 o
 		addict==2.4.0 faster-coco-eval==1.8.1 imaug==0.4.3 opencv-python-headless==5.1.0.95 \
 		platformdirs pycocotools==2.0.11 six termcolor terminaltables==3.1.10 yapf==0.43.0 \
 		matplotlib==3.11.2 contourpy cycler fonttools kiwisolver pyparsing python-dateutil
+	touch $@
+
+# So is spconv's CPU build, a peer and an oracle for the point operators. It has only x86 wheels.
+.venv/has-spconv: .venv/has-torch
+	test "$$(uname -m)" != x86_64 || \
+	$(BIN)/pip install -q --no-deps --upgrade --target .venv/spconv spconv==2.3.8 cumm==0.7.11 \
+		ccimport pccm fire lark ninja portalocker pybind11 termcolor \
+		requests certifi charset-normalizer idna urllib3
 	touch $@
 
 # One wheel, built against one torch, serves the other environments. It takes the kernels that are

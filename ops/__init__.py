@@ -32,6 +32,15 @@ from ascend_ops.roi_pool import RoIPool, roi_pool
 from ascend_ops.scatter_rows import scatter_rows
 from ascend_ops.sigmoid_focal_loss import sigmoid_focal_loss
 from ascend_ops.soft_nms import soft_nms
+from ascend_ops.sparse_conv3d import sparse_conv3d
+from ascend_ops.sparse_layers import (
+    SparseConv3d,
+    SparseInverseConv3d,
+    SparseModule,
+    SparseSequential,
+    SparseTensor,
+    SubmanifoldConv3d,
+)
 from ascend_ops.tuning import record as _record  # noqa: F401  (tells the routes what is proven)
 from ascend_ops.unsqueeze import unsqueeze
 from ascend_ops.var_mean import var_mean
@@ -46,6 +55,12 @@ __all__ = [
     "RoIAlign",
     "RoIAlignRotated",
     "RoIPool",
+    "SparseConv3d",
+    "SparseInverseConv3d",
+    "SparseModule",
+    "SparseSequential",
+    "SparseTensor",
+    "SubmanifoldConv3d",
     "batched_nms",
     "bev_pool",
     "box_iou_rotated",
@@ -72,6 +87,7 @@ __all__ = [
     "scatter_rows",
     "sigmoid_focal_loss",
     "soft_nms",
+    "sparse_conv3d",
     "static_detector",
     "unpatch_complex",
     "unpatch_mmcv",

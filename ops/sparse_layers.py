@@ -1,0 +1,325 @@
+"""Sparse convolutions as modules, and the tensor that carries their tables from layer to layer."""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, SupportsIndex
+
+import torch
+from torch import Tensor, nn
+
+from ascend_ops.library import as_bool, as_int, as_ints, check_tensor, fx_node, has_proxy
+from ascend_ops.library.arguments import Integers
+from ascend_ops.meta import sparse_conv3d as rules
+from ascend_ops.meta.checks import known
+from ascend_ops.meta.sparse_conv3d import OP
+from ascend_ops.sparse_conv3d import (
+    SPARSE_NEIGHBOURS,
+    SPARSE_REVERSE,
+    as_sites,
+    convolve,
+    strided_table,
+    triple,
+)
+
+
+@dataclass(eq=False, repr=False)
+class _Origin:
+    """The sites that a strided layer was given, and its table: what its inverse goes back to."""
+
+    sites: Tensor
+    spatial_shape: Sequence[int]
+    tables: dict[str, Tensor]
+    origin: "_Origin | None"
+    table: Tensor
+    kernel_size: Sequence[int]
+
+
+@dataclass(eq=False, repr=False)
+class SparseTensor:
+    """Features at some cells of a batch of grids, which are 0 elsewhere.
+
+    Args:
+        features (Tensor[N, C]): a row for each site.
+        sites (Tensor[N, 4]): distinct integer rows of (batch, z, y, x).
+        spatial_shape: a grid's ``(depth, height, width)``.
+        batch_size: the number of grids.
+
+    The layers fill in ``tables`` and ``origin``, which belong to these sites. For other sites, make
+    a new tensor from the first four arguments.
+    """
+
+    features: Tensor
+    sites: Tensor
+    spatial_shape: Sequence[int]
+    batch_size: int
+    tables: dict[str, Tensor] = field(default_factory=dict)
+    origin: _Origin | None = None
+
+    @classmethod
+    def from_dense(cls, dense: Tensor) -> "SparseTensor":
+        """The cells of ``[B, C, D, H, W]`` at which any channel is not 0."""
+        check_tensor("SparseTensor.from_dense", "dense", dense)
+        if dense.dim() != 5:
+            raise ValueError(
+                "SparseTensor.from_dense: dense must have shape [B, C, D, H, W], "
+                f"got {list(dense.shape)}"
+            )
+        sites = (dense != 0).any(1).nonzero()
+        features = dense.movedim(1, -1)[sites.unbind(1)]
+        return cls(features, sites.int(), tuple(dense.shape[2:]), dense.shape[0])
+
+    def with_features(self, features: Tensor) -> "SparseTensor":
+        """Other features at the same sites."""
+        grid = self.spatial_shape, self.batch_size
+        return SparseTensor(features, self.sites, *grid, self.tables, self.origin)
+
+    def to(self, device: torch.device | str) -> "SparseTensor":
+        """On another device, without the layers' tables."""
+        grid = self.spatial_shape, self.batch_size
+        return SparseTensor(self.features.to(device), self.sites.to(device), *grid)
+
+    def dense(self) -> Tensor:
+        """Contiguous ``[B, C, D, H, W]``."""
+        sites, shape, batch_size = _parts(self)
+        grids = self.features.new_zeros(batch_size, *shape, self.features.shape[1])
+        return grids.index_put(sites.long().unbind(1), self.features).movedim(-1, 1).contiguous()
+
+    def __repr__(self) -> str:
+        return (
+            f"SparseTensor(features={self.features!r}, sites={self.sites!r}, "
+            f"spatial_shape={self.spatial_shape}, batch_size={self.batch_size})"
+        )
+
+
+for _kind in (_Origin, SparseTensor):
+    torch.export.register_dataclass(_kind, serialized_type_name=f"ascend_ops.{_kind.__name__}")
+
+
+def _parts(input: SparseTensor) -> tuple[Tensor, list[int], int]:
+    """The sites, spatial shape and batch size, as the operators take them."""
+    if not isinstance(input, SparseTensor):
+        raise TypeError(f"{OP}: input must be a SparseTensor, got {type(input).__name__}")
+    check_tensor(OP, "features", input.features)
+    return (
+        as_sites(input.sites),
+        as_ints(OP, "spatial_shape", input.spatial_shape, symbolic=True),
+        as_int(OP, "batch_size", input.batch_size, symbolic=True),
+    )
+
+
+class SparseModule(nn.Module):
+    """The base of a module that takes a :class:`SparseTensor`, such as a residual block."""
+
+
+class SparseSequential(nn.Sequential, SparseModule):
+    """Gives each :class:`SparseModule` the sparse tensor, and any other module its features."""
+
+    def forward(self, input: Any) -> Any:
+        for module in self:
+            if isinstance(module, SparseModule) or isinstance(input, Tensor):
+                input = module(input)
+            else:
+                input = input.with_features(module(input.features))
+        return input
+
+
+class _Convolution(SparseModule):
+    """The parameters of `torch.nn.Conv3d`."""
+
+    _SHOWN: tuple[str, ...] = ()
+
+    def __init__(
+        self,
+        in_channels: SupportsIndex,
+        out_channels: SupportsIndex,
+        kernel_size: Integers,
+        bias: bool,
+    ) -> None:
+        super().__init__()
+        self.in_channels = inputs = as_int(OP, "in_channels", in_channels)
+        self.out_channels = outputs = as_int(OP, "out_channels", out_channels)
+        if min(inputs, outputs) < 1:
+            raise ValueError(
+                f"{OP}: in_channels and out_channels must be positive, got {inputs} and {outputs}"
+            )
+        self.kernel_size = tuple(triple("kernel_size", kernel_size))
+        rules.check_window(self.kernel_size, (1, 1, 1), (0, 0, 0), (1, 1, 1))
+        self.weight = nn.Parameter(torch.empty(outputs, inputs, *self.kernel_size))
+        self.bias = nn.Parameter(torch.empty(outputs)) if as_bool(OP, "bias", bias) else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """As `torch.nn.Conv3d` starts."""
+        bound = 1 / math.sqrt(self.weight.shape[1:].numel())
+        for parameter in self.parameters(recurse=False):
+            nn.init.uniform_(parameter, -bound, bound)
+
+    def extra_repr(self) -> str:
+        shown = "".join(f"{name}={getattr(self, name)}, " for name in ("kernel_size", *self._SHOWN))
+        return f"{self.in_channels}, {self.out_channels}, {shown}bias={self.bias is not None}"
+
+
+class SubmanifoldConv3d(_Convolution):
+    """:func:`sparse_conv3d` with ``submanifold=True``, from and to a :class:`SparseTensor`.
+
+    Its result carries the table of neighbours. Later layers with this kernel size and dilation use
+    it for as long as the sites stay the same.
+    """
+
+    _SHOWN = ("dilation",)
+
+    def __init__(
+        self,
+        in_channels: SupportsIndex,
+        out_channels: SupportsIndex,
+        kernel_size: Integers = 3,
+        *,
+        dilation: Integers = 1,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(in_channels, out_channels, kernel_size, bias)
+        self.dilation = tuple(triple("dilation", dilation))
+        rules.centred_padding(self.kernel_size, (1, 1, 1), (0, 0, 0), self.dilation)
+
+    def forward(self, input: SparseTensor) -> SparseTensor:
+        return _submanifold(input, self.weight, self.bias, self.kernel_size, self.dilation)
+
+
+class SparseConv3d(_Convolution):
+    """:func:`sparse_conv3d`, from and to a :class:`SparseTensor`."""
+
+    _SHOWN = ("stride", "padding", "dilation")
+
+    def __init__(
+        self,
+        in_channels: SupportsIndex,
+        out_channels: SupportsIndex,
+        kernel_size: Integers,
+        stride: Integers = 1,
+        padding: Integers = 0,
+        dilation: Integers = 1,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(in_channels, out_channels, kernel_size, bias)
+        self.stride = tuple(triple("stride", stride))
+        self.padding = tuple(triple("padding", padding))
+        self.dilation = tuple(triple("dilation", dilation))
+        rules.check_window(self.kernel_size, self.stride, self.padding, self.dilation)
+
+    def forward(self, input: SparseTensor) -> SparseTensor:
+        window = self.kernel_size, self.stride, self.padding, self.dilation
+        return _strided(input, self.weight, self.bias, *window)
+
+
+class SparseInverseConv3d(_Convolution):
+    """Goes back to the sites that the last :class:`SparseConv3d` not yet undone was given.
+
+    It has that layer's kernel size, and uses its table. The values are those of
+    ``conv_transpose3d`` with ``weight.transpose(0, 1)``.
+    """
+
+    def __init__(
+        self,
+        in_channels: SupportsIndex,
+        out_channels: SupportsIndex,
+        kernel_size: Integers,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(in_channels, out_channels, kernel_size, bias)
+
+    def forward(self, input: SparseTensor) -> SparseTensor:
+        return _inverse(input, self.weight, self.bias, self.kernel_size)
+
+
+def _submanifold(
+    input: SparseTensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    kernel_size: Sequence[int],
+    dilation: Sequence[int],
+) -> Any:
+    if has_proxy(input, weight):
+        return fx_node(_submanifold, input, weight, bias, kernel_size, dilation)
+    sites, *grid = _parts(input)
+    rules.check_layer(input.features, sites, weight)
+    key = " ".join([str(number) for number in (*kernel_size, *dilation)])
+    table = input.tables.get(key)
+    if table is None:
+        padding = rules.centred_padding(kernel_size, (1, 1, 1), (0, 0, 0), dilation)
+        window = kernel_size, (1, 1, 1), padding, dilation
+        table = SPARSE_NEIGHBOURS.fast_call(sites, None, *grid, *window)
+    features = convolve(input.features, table, weight, bias, symmetric=True)
+    tables = {**input.tables, key: table}
+    return SparseTensor(
+        features, sites, input.spatial_shape, input.batch_size, tables, input.origin
+    )
+
+
+def _strided(
+    input: SparseTensor, weight: Tensor, bias: Tensor | None, *window: Sequence[int]
+) -> Any:
+    if has_proxy(input, weight):
+        return fx_node(_strided, input, weight, bias, *window)
+    sites, shape, batch_size = _parts(input)
+    rules.check_layer(input.features, sites, weight)
+    targets, table, output_shape = strided_table(sites, shape, batch_size, *window)
+    features = convolve(input.features, table, weight, bias, symmetric=False)
+    origin = _Origin(sites, tuple(shape), input.tables, input.origin, table, window[0])
+    return SparseTensor(features, targets, tuple(output_shape), batch_size, {}, origin)
+
+
+def _inverse(
+    input: SparseTensor, weight: Tensor, bias: Tensor | None, kernel_size: Sequence[int]
+) -> Any:
+    if has_proxy(input, weight):
+        return fx_node(_inverse, input, weight, bias, kernel_size)
+    sites, _, batch_size = _parts(input)
+    rules.check_layer(input.features, sites, weight)
+    origin = input.origin
+    if origin is None or known(origin.table.shape[0] != sites.shape[0]):
+        raise ValueError(
+            f"{OP}: the input of SparseInverseConv3d must have the sites that a SparseConv3d gave, "
+            "got a tensor that no such layer led to"
+        )
+    if tuple(origin.kernel_size) != tuple(kernel_size):
+        raise ValueError(
+            f"{OP}: kernel_size must be that of the layer to undo, {list(origin.kernel_size)}, "
+            f"got {list(kernel_size)}"
+        )
+    table = SPARSE_REVERSE.fast_call(origin.table, origin.sites.shape[0])
+    features = convolve(input.features, table, weight, bias, symmetric=False)
+    grid = origin.spatial_shape, batch_size
+    return SparseTensor(features, origin.sites, *grid, origin.tables, origin.origin)
+
+
+# Where each of conv3d's [out, in, KD, KH, KW] is in another library's weight.
+_AXES = {"spconv": (0, 4, 1, 2, 3), "mmcv": (4, 3, 0, 1, 2)}
+
+
+def converted_weights(
+    model: nn.Module, state_dict: dict[str, Any], source: Literal["spconv", "mmcv"]
+) -> dict[str, Any]:
+    """A ``state_dict`` from spconv 2 or from MMCV, ready for ``model.load_state_dict``.
+
+    Only the weights of the sparse convolutions of ``model`` change. spconv 1 has MMCV's order.
+    """
+    op = "converted_weights"
+    if source not in _AXES:
+        raise ValueError(f"{op}: source must be one of {list(_AXES)}, got {source!r}")
+    converted = copy.copy(state_dict)  # with its `_metadata`
+    for path, layer in model.named_modules(remove_duplicate=False):
+        name = f"{path}.weight".lstrip(".")
+        if isinstance(layer, _Convolution) and name in state_dict:
+            theirs = state_dict[name]
+            shape = layer.weight.movedim((0, 1, 2, 3, 4), _AXES[source]).shape
+            if theirs.shape != shape:
+                raise ValueError(
+                    f"{op}: {name} must have {source}'s shape {list(shape)}, "
+                    f"got {list(theirs.shape)}"
+                )
+            converted[name] = theirs.permute(_AXES[source]).contiguous()
+    return converted

@@ -8,14 +8,23 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ascend_ops.library import Operator, as_float, as_int, check_tensor, fx_node, has_proxy
+from ascend_ops.library import (
+    Operator,
+    as_float,
+    as_int,
+    blocks,
+    check_tensor,
+    cpu,
+    fx_node,
+    has_proxy,
+)
 from ascend_ops.library.arguments import is_sequence
 from ascend_ops.library.batching import sample_by_sample
 from ascend_ops.meta import voxelize as rules
-from ascend_ops.meta.voxelize import grid_of
+from ascend_ops.meta.voxelize import Grid, grid_of
 from ascend_ops.nms import NMS
 
-_ROW_BIAS = 2**23  # makes a row's number the bits of a normal float32
+_DIGIT = 2**16  # float32 holds a row's number exactly as two digits
 
 
 def voxelize(
@@ -149,11 +158,12 @@ def _fake(points: Tensor, max_points: int, **arguments: Any) -> tuple[Tensor, ..
 
 def _by_indexing(op: Callable[..., Any], points: Tensor, **settings: Any) -> tuple[Tensor, ...]:
     """Voxelizes the rows' numbers, and then looks the points up, which autograd can follow."""
-    rows = torch.arange(points.shape[0], dtype=torch.int32, device=points.device)
-    labels = (rows + _ROW_BIAS).view(torch.float32)
-    labelled = torch.cat([points.detach()[:, :3].float(), labels[:, None]], 1)
-    voxels, *others = op(labelled, *settings.values())
-    places = (voxels.view(torch.int32)[..., 3] - (_ROW_BIAS - 1)).clamp(min=0)
+    xyz = points.detach()[:, :3].float()
+    # Counted from 1, since 0 pads. Unlike arange, this also makes a DTensor.
+    rows = torch.ones_like(xyz[:, 0], dtype=torch.int32).cumsum(0, dtype=torch.int32)
+    digits = (rows // _DIGIT)[:, None].float(), (rows % _DIGIT)[:, None].float()
+    voxels, *others = op(torch.cat([xyz, *digits], 1), *settings.values())
+    places = voxels[..., 3].int() * _DIGIT + voxels[..., 4].int()
     table = torch.cat([points.new_zeros(1, points.shape[1]), points])
     return table.index_select(0, places.flatten()).view(*places.shape, points.shape[1]), *others
 
@@ -194,3 +204,61 @@ def _cells_vmap(size: int, batched: set[str], points: Tensor, **grid: Any) -> Te
 @PADDED_VOXELIZE.vmap
 def _padded_vmap(size: int, batched: set[str], **arguments: Any) -> tuple[Tensor, ...]:
     return sample_by_sample(PADDED_VOXELIZE, size, batched, arguments)
+
+
+@VOXEL_CELLS.cpu_kernel
+def _cells_on_cpu(
+    out: Tensor, points: Tensor, voxel_size: list[float], bounds: list[float]
+) -> None:
+    cpu.kernels.voxel_cells(cpu.width, out, _xyz(points), *grid_of(voxel_size, bounds))
+
+
+@VOXELIZE.cpu_kernel
+def _on_cpu(
+    out: tuple[Tensor, Tensor, Tensor],
+    points: Tensor,
+    voxel_size: list[float],
+    bounds: list[float],
+    max_points: int,
+    max_voxels: int,
+) -> None:
+    voxels, room = out[0], min(len(points), max_voxels)
+    cells, counts = out[1].new_empty(room, 3), out[2].new_empty(room)
+    members, count = _list_voxels(cells, counts, points, grid_of(voxel_size, bounds), max_points)
+    out[1].resize_(count, 3).copy_(cells[:count])
+    out[2].resize_(count).copy_(counts[:count])
+    # No two scans have equally many voxels. With sizes rounded up, they still reuse each other's
+    # memory. The spare rows are filled too, since torch.save would store what they held.
+    step = 1 << max(count.bit_length() - 5, 0)
+    blocks.reuse_memory(voxels.resize_(-(-count // step) * step, *voxels.shape[1:]))
+    cpu.kernels.fill_voxels(cpu.width, voxels, points.contiguous(), members)
+    voxels.resize_(count, *voxels.shape[1:])
+
+
+@PADDED_VOXELIZE.cpu_kernel
+def _padded_on_cpu(
+    out: tuple[Tensor, Tensor, Tensor, Tensor],
+    points: Tensor,
+    voxel_size: list[float],
+    bounds: list[float],
+    max_points: int,
+) -> None:
+    members, count = _list_voxels(out[1], out[2], points, grid_of(voxel_size, bounds), max_points)
+    cpu.kernels.fill_voxels(cpu.width, out[0], points.contiguous(), members)
+    out[3].fill_(count)
+
+
+PADDED_VOXELIZE.reuses_memory = True
+
+
+def _list_voxels(
+    cells: Tensor, counts: Tensor, points: Tensor, grid: Grid, max_points: int
+) -> tuple[Tensor, int]:
+    """Fills `cells` and `counts`. Gives the points that the voxels keep, and the voxels' number."""
+    members = counts.new_empty(len(points), 2)
+    arguments = members, cells, counts, _xyz(points), *grid, max_points
+    return members, cpu.kernels.list_voxels(cpu.width, *arguments)
+
+
+def _xyz(points: Tensor) -> Tensor:
+    return points if points.dtype is torch.float32 else points[:, :3].float()

@@ -1,0 +1,91 @@
+// Numbers the distinct keys of a list in the order in which they first come.
+//
+// KeyRuns could serve, with a second pass for that order. But a hash table gives it at once, and on
+// one thread takes less time than the sort on two. Its memory is linear in the keys that it
+// numbers.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <chrono>
+#include <cstdint>
+#include <span>
+
+#include "core/runtime.h"
+
+namespace ascend_ops {
+
+class FirstComeIds {
+ public:
+  static constexpr uint64_t kNoKey = ~uint64_t{0};
+
+  // An entry's key gives way to that key's id, and to how many entries had it before.
+  union Entry {
+    uint64_t key;
+    struct {
+      uint32_t id, rank;
+    } place;
+  };
+
+  // Of at most 2^30 entries. kNoKey, and the keys after the first `most`, get an id past the
+  // others.
+  FirstComeIds(std::span<Entry> entries, int64_t most)
+      : most_(std::min<int64_t>(most, entries.size())),
+        keys_(kFirst + most_),
+        lengths_(kFirst + most_) {
+    const uint64_t size = std::bit_ceil<uint64_t>(3 * most_ + 4);
+    const Scratch<uint32_t> scratch(size);
+    uint32_t *const table = scratch.get(), *const lengths = lengths_.get();
+    uint64_t* const keys = keys_.get();
+    std::fill_n(table, size, kEmpty);
+    std::fill_n(lengths, kFirst + most_, 0);
+    // No result depends on the hash. The clock changes it, so no input collides at every call.
+    const uint64_t salt = std::chrono::steady_clock::now().time_since_epoch().count();
+    const auto home_of = [salt, shift = std::countl_zero(size - 1)](uint64_t key) {
+      key = (key ^ salt) * 0x9e3779b97f4a7c15;
+      return (key ^ key >> 32) * 0x9e3779b97f4a7c15 >> shift;
+    };
+    table[home_of(kNoKey)] = kLeftOut, keys[kLeftOut] = kNoKey;
+
+    constexpr size_t kBlock = 256;
+    uint32_t next = kFirst;
+    const uint32_t full = kFirst + most_;
+    for (size_t first = 0; first < entries.size(); first += kBlock) {
+      const std::span<Entry> block =
+          entries.subspan(first, std::min(kBlock, entries.size() - first));
+      uint32_t homes[kBlock], ids[kBlock];
+      for (size_t i = 0; i < block.size(); ++i)
+        __builtin_prefetch(table + (homes[i] = home_of(block[i].key)));
+      for (size_t i = 0; i < block.size(); ++i) {
+        // An empty place seems to hold the key too. So whether it is new takes no branch.
+        const uint64_t key = keys[kEmpty] = block[i].key;
+        uint64_t at = homes[i];
+        while (keys[table[at]] != key) at = (at + 1) & (size - 1);
+        uint32_t id = table[at];
+        if (next < full) {
+          const uint32_t is_new = id == kEmpty;
+          table[at] = id |= next & -is_new;
+          keys[next] = key, next += is_new;
+        }
+        ids[i] = id;
+      }
+      for (size_t i = 0; i < block.size(); ++i)
+        block[i].place = {ids[i] - kFirst, lengths[ids[i]]++};
+    }
+    count_ = next - kFirst;
+  }
+
+  int64_t count() const { return count_; }
+  uint64_t key(int64_t id) const { return keys_[kFirst + id]; }
+  uint32_t length(int64_t id) const { return lengths_[kFirst + id]; }
+
+ private:
+  // The table holds ids plus kFirst.
+  static constexpr uint32_t kEmpty = 0, kLeftOut = 1, kFirst = 2;
+
+  int64_t most_, count_;
+  Scratch<uint64_t> keys_;
+  Scratch<uint32_t> lengths_;
+};
+
+}  // namespace ascend_ops

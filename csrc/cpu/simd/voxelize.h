@@ -1,0 +1,152 @@
+// Finds each point's cell, lists the points of each occupied cell, and copies them into voxels.
+
+using Cells = Vec<int32_t>;
+constexpr int kPointsAtOnce = kLanes<float>;
+
+// Calls `take(first, count, x, y, z)` for all points, a vector at a time. A point outside the grid
+// has three of -1.
+template <class Take>
+void locate_points(const Array& xyz, const VoxelGrid grid, Take take) {
+  using Floats = Vec<float>;
+  const int64_t row_step = xyz.strides[0], axis_step = xyz.strides[1];
+  parallel_ranges(xyz.sizes[0], 4, [=, data = xyz.as<const float>()](int64_t first, int64_t end) {
+    const auto locate = [&](int64_t count) ALWAYS_INLINE {
+      Floats quotients[3];
+      Cells is_inside = splat<Cells>(-1), cells[3];
+      UNROLL for (int axis = 0; axis < 3; ++axis) {
+        const float* const column = data + first * row_step + axis * axis_step;
+        const Floats values = generate<Floats>(
+            [&](int lane) ALWAYS_INLINE { return column[(lane < count ? lane : 0) * row_step]; });
+        quotients[axis] = (values - grid.lows[axis]) / grid.sizes[axis];
+        // Taking the smaller first also turns NaN into a number outside.
+        const Floats side = splat<Floats>(grid.sides[axis]);
+        quotients[axis] = smaller(quotients[axis], side);
+        cells[axis] = __builtin_convertvector(quotients[axis] >= 0 ? quotients[axis] : side, Cells);
+        is_inside &= (cells[axis] - grid.sides[axis]) >> 31;
+      }
+      take(first, count, cells[0] | ~is_inside, cells[1] | ~is_inside, cells[2] | ~is_inside);
+    };
+    for (; first + kPointsAtOnce <= end; first += kPointsAtOnce) locate(kPointsAtOnce);
+    if (first < end) locate(end - first);
+  });
+}
+
+void voxel_cells(const Array& cells, const Array& xyz, const VoxelGrid& grid) {
+  int32_t* const out = cells.as<int32_t>();
+  locate_points(xyz, grid,
+                [out](int64_t first, int64_t count, Cells x, Cells y, Cells z) ALWAYS_INLINE {
+                  int32_t* row = out + 3 * first;
+                  UNROLL for (int lane = 0; lane < count; ++lane, row += 3) {
+                    row[0] = z[lane], row[1] = y[lane], row[2] = x[lane];
+                  }
+                });
+}
+
+int64_t list_voxels(const Array& members, const Array& cells, const Array& counts, const Array& xyz,
+                    const VoxelGrid& grid, int64_t max_points) {
+  const int64_t points = xyz.sizes[0], room = cells.sizes[0];
+  // Each axis has bits of its own, so that no division is needed to take a key apart.
+  constexpr int kBits = std::countr_zero<uint64_t>(kMostCellsAlong);
+  const Scratch<FirstComeIds::Entry> scratch(points);
+  FirstComeIds::Entry* const entries = scratch.get();
+  locate_points(xyz, grid,
+                [=](int64_t first, int64_t count, Cells x, Cells y, Cells z) ALWAYS_INLINE {
+                  using Keys = Vec<uint64_t, kPointsAtOnce>;
+                  const Keys keys = __builtin_convertvector(x, Keys) |
+                                    __builtin_convertvector(y, Keys) << kBits |
+                                    __builtin_convertvector(z, Keys) << 2 * kBits;
+                  std::memcpy(entries + first, &keys, count * sizeof(uint64_t));
+                });
+  const FirstComeIds found({entries, entries + points}, room);
+
+  const int64_t voxels = found.count();
+  const Scratch<uint32_t> starts(voxels);
+  int32_t* const kept = counts.as<int32_t>();
+  uint32_t listed = 0;
+  for (int64_t voxel = 0; voxel < voxels; listed += kept[voxel++]) {
+    starts[voxel] = listed;
+    kept[voxel] = std::min<int64_t>(found.length(voxel), max_points);
+  }
+  std::fill(kept + voxels, kept + room, 0);
+  int32_t* const zyx = cells.as<int32_t>();
+  parallel_ranges(voxels, 2, [&](int64_t voxel, int64_t end) {
+    for (; voxel < end; ++voxel) {
+      const uint64_t key = found.key(voxel);
+      UNROLL for (int axis = 0; axis < 3; ++axis) {
+        zyx[3 * voxel + axis] = (key >> (2 - axis) * kBits) % kMostCellsAlong;
+      }
+    }
+  });
+  std::fill(zyx + 3 * voxels, zyx + 3 * room, -1);
+
+  Member* const list = members.as<Member>();
+  parallel_ranges(points, 2, [=, starts = starts.get()](int64_t row, int64_t end) {
+    for (; row < end; ++row) {
+      const auto [voxel, rank] = entries[row].place;
+      if (voxel < voxels && rank < max_points) list[starts[voxel] + rank] = {uint32_t(row), voxel};
+    }
+  });
+  std::fill(list + listed, list + points, Member{0, INT32_MAX});
+  return voxels;
+}
+
+// Puts the rows of voxels [first, end) into `zeros`, kChunk bytes at a time, which a row has at
+// least. Gives the first member of a later voxel.
+template <int kChunk>
+const Member* place_rows(char* zeros, int64_t first, int64_t end, int64_t slots, const char* points,
+                         int64_t rows, int64_t bytes, const Member* member, const Member* past) {
+  for (int64_t previous = -1, slot = 0; member < past && member->voxel < end; ++member) {
+    const int64_t row = member->row, voxel = member->voxel;
+    slot = (slot + 1) & -int64_t{voxel == previous}, previous = voxel;  // a branch would mispredict
+    if (row >= rows || voxel < first || slot >= slots)
+      throw std::out_of_range("fill_voxels: members must come from list_voxels");
+    char* const target = zeros + ((voxel - first) * slots + slot) * bytes;
+    const char* const source = points + row * bytes;
+    std::memcpy(target, source, kChunk);
+    for (int64_t at = bytes - kChunk; at > 0; at -= kChunk)
+      std::memcpy(target + at, source + at, kChunk);
+  }
+  return member;
+}
+
+// At these sizes memset takes a string instruction, which is slow to start.
+void clear(char* bytes, int64_t count) {
+  Vec<float> zeros{};
+  asm("" : "+m"(zeros));  // or the compiler would make the loop a memset again
+  int64_t at = 0;
+  for (; at + 4 * VECTOR_BYTES <= count; at += 4 * VECTOR_BYTES) {
+    UNROLL for (int i = 0; i < 4; ++i) store_bits(bytes + at + i * VECTOR_BYTES, zeros);
+  }
+  std::memset(bytes + at, 0, count - at);
+}
+
+void fill_voxels(const Array& voxels, const Array& points, const Array& members) {
+  if (voxels.numel() == 0) return;
+  int64_t bytes = points.sizes[1];
+  with_float_type(points.dtype, [&]<class T>() { bytes *= sizeof(T); });
+  const auto place = bytes < 16 ? place_rows<4> : place_rows<16>;
+  const int64_t count = voxels.sizes[0], slots = voxels.sizes[1], rows = points.sizes[0];
+  const Member *const list = members.as<Member>(), *const past = list + rows;
+
+  // A block of voxels stays in the cache from its zeros to its rows. A large result is streamed
+  // from there, for which 32 voxels make whole cache lines.
+  const int64_t voxel_bytes = slots * bytes, fitting = ceil_div(8192, voxel_bytes);
+  const bool streams = count * voxel_bytes >= 4 << 20 && fitting > 1;
+  const int64_t step = streams ? 32 * ceil_div(fitting, 32) : fitting;
+  parallel_ranges(
+      ceil_div(count, step), step * voxel_bytes / 16.0, [&](int64_t block, int64_t end) {
+        const Scratch<char> staging(streams ? step * voxel_bytes : 0);
+        const Member* member =
+            std::ranges::lower_bound(list, past, block * step, {}, &Member::voxel);
+        for (; block < end; ++block) {
+          const int64_t first = block * step, stop = std::min(count, first + step);
+          const int64_t size = (stop - first) * voxel_bytes;
+          char* const target = voxels.as<char>() + first * voxel_bytes;
+          char* const zeros = streams && can_stream(target, size) ? staging.get() : target;
+          clear(zeros, size);
+          member = place(zeros, first, stop, slots, points.as<char>(), rows, bytes, member, past);
+          if (zeros != target) stream(target, zeros, size);
+        }
+        finish_streams();
+      });
+}

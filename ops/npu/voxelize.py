@@ -1,8 +1,4 @@
-"""The stock routes of voxelize, padded_voxelize and voxel_cells.
-
-A chip's quotient may be a float off, so nothing is divided. The host finds the least coordinate of
-each cell. A product tells which of those edges is nearest a point, and a comparison on which side.
-"""
+"""The stock routes of voxelize, padded_voxelize and voxel_cells. They divide nothing."""
 
 import functools
 
@@ -14,32 +10,19 @@ from ascend_ops.meta.voxelize import Grid, grid_of
 from ascend_ops.npu.chips import ALL_BUT_310B
 from ascend_ops.npu.key_runs import bounded, find_runs, key_dtype, sort_keys
 from ascend_ops.npu.transfers import upload
+from ascend_ops.shared.cell_edges import cell_edges
 from ascend_ops.voxelize import PADDED_VOXELIZE, VOXEL_CELLS, VOXELIZE
-
-_INFINITY = 0x7F800000  # as bits
-
-
-@np.errstate(all="ignore")
-def edges_of(low: float, size: float, side: int) -> np.ndarray:
-    """[side + 1] float32: for each k, the least coordinate whose cell is k or more."""
-
-    def floats(ranks: np.ndarray) -> np.ndarray:
-        return np.copysign(np.abs(ranks).astype(np.int32).view(np.float32), ranks, dtype=np.float32)
-
-    cells = np.arange(side + 1, dtype=np.float32)
-    below, above = np.full(side + 1, -_INFINITY), np.full(side + 1, _INFINITY)
-    for _ in range(32):  # a bisection over all floats, which their bits put in order
-        middle = (below + above) // 2
-        reaches = (floats(middle) - np.float32(low)) / np.float32(size) >= cells
-        below, above = np.where(reaches, below, middle), np.where(reaches, middle, above)
-    return floats(above)
 
 
 @functools.lru_cache(maxsize=8)
-def _grid_table(grid: Grid) -> Tensor:
-    """Six numbers for each of z, y and x, and then their edges, which go as one transfer."""
+def grid_table(grid: Grid) -> Tensor:
+    """The int32 words of all that the device needs to know, to go as one transfer.
+
+    For z, y and x: the lows, the sizes' reciprocals, the first edges, the last edges, the sides,
+    and where each axis starts among the edges. The edges follow these 18 words.
+    """
     lows, sizes, sides = (each[::-1] for each in grid)
-    edges = list(map(edges_of, lows, sizes, sides))
+    edges = cell_edges(grid)
     firsts, lasts = ([each[end] for each in edges] for end in (0, -1))
     offsets = 0, sides[0] + 1, sides[0] + sides[1] + 2
     head = np.array([lows, np.reciprocal(sizes), firsts, lasts], np.float32).view(np.int32)
@@ -49,7 +32,7 @@ def _grid_table(grid: Grid) -> Tensor:
 
 def _cells(points: Tensor, grid: Grid) -> Tensor:
     """[3, P] int32: the rows of z, y and x."""
-    table = upload(_grid_table(grid), points)
+    table = upload(grid_table(grid), points)
     lows, reciprocals, firsts, lasts = table.view(torch.float32)[:12].view(4, 3, 1)
     sides, offsets = table[12:18].view(2, 3, 1)
     zyx = torch.stack([points[:, axis] for axis in (2, 1, 0)]).float()

@@ -124,30 +124,12 @@ class RingReader {
     const Span fresh{std::max(rows.start, loaded_), rows.end};
     for (int64_t y = fresh.start; y < fresh.end; ++y) {
       Block* const row = ring_.claim(y);
-      const int64_t tile = coverage ? coverage->tile : width;
-      const uint64_t here = coverage ? coverage->of_row(y) : 1;
-      const uint64_t next = coverage ? coverage->of_row(y + 1) : y + 1 < map_.sizes[2];
-      // A row is too short a stream for the processor, so each piece asks for the one below it.
-      constexpr int64_t kPiece = 64;
-      for (uint64_t left = here | next; left;) {
-        const int first = std::countr_zero(left);
-        const bool copies = here >> first & 1, asks = next >> first & 1;
-        const int tiles =
-            std::countr_one(((copies ? here : ~here) & (asks ? next : ~next)) >> first);
-        left &= ~uint64_t{1} << (first + tiles - 1);
-        for (int64_t x = first * tile, end = std::min(x + tiles * tile, width); x < end;
-             x += kPiece) {
-          const int64_t count = std::min(kPiece, end - x);
-          if (asks) {
-            const Matrix<T> below = cells_of(y + 1).from(0, x);
-            for (int64_t run = 0; run < std::max(channels_, count); ++run)
-              prefetch_run(below, channels_, count, run);
-          }
-          if (!copies) continue;
-          if (channels_ < Block::kChannels) std::fill_n(row + x, count, Block{});
-          copy_matrix(channels_of(row + x), cells_of(y).from(0, x), channels_, count);
-        }
-      }
+      const Tiles tiles = coverage
+                              ? Tiles{coverage->tile, coverage->of_row(y), coverage->of_row(y + 1)}
+                              : Tiles{width, 1, y + 1 < map_.sizes[2]};
+      const bool is_planar = map_.strides[3] == 1 && channels_ == Block::kChannels &&
+                             width >= kLanesOf<typename Block::V>;
+      is_planar ? transpose_row(row, y, tiles) : copy_row(row, y, tiles);
     }
     loaded_ = std::max(loaded_, rows.end);
     return fresh;
@@ -165,6 +147,67 @@ class RingReader {
   const Sweep* sweep_ = nullptr;
   int64_t channel_ = 0, channels_ = 0;
   int32_t loaded_ = 0;
+
+ private:
+  // The tiles to copy in a row, and in the row below it. Each has a bit.
+  struct Tiles {
+    int64_t width;
+    uint64_t here, next;
+  };
+
+  // A row is too short a stream for the processor, so each piece asks for the one below it.
+  void copy_row(Block* row, int64_t y, Tiles tiles) const {
+    constexpr int64_t kPiece = 64;
+    const auto [tile, here, next] = tiles;
+    for (uint64_t left = here | next; left;) {
+      const int first = std::countr_zero(left);
+      const bool copies = here >> first & 1, asks = next >> first & 1;
+      const int run = std::countr_one(((copies ? here : ~here) & (asks ? next : ~next)) >> first);
+      left &= ~uint64_t{1} << (first + run - 1);
+      const int64_t end = std::min((first + run) * tile, sweep_->columns.size());
+      for (int64_t x = first * tile; x < end; x += kPiece) {
+        const int64_t count = std::min(kPiece, end - x);
+        if (asks) {
+          const Matrix<T> below = cells_of(y + 1).from(0, x);
+          for (int64_t index = 0; index < std::max(channels_, count); ++index)
+            prefetch_run(below, channels_, count, index);
+        }
+        if (!copies) continue;
+        if (channels_ < Block::kChannels) std::fill_n(row + x, count, Block{});
+        copy_matrix(channels_of(row + x), cells_of(y).from(0, x), channels_, count);
+      }
+    }
+  }
+
+  // Memory serves a few long streams faster than many short ones. So this takes one vector's
+  // channels along the whole row, and meanwhile asks for those that it will take next.
+  void transpose_row(Block* row, int64_t y, Tiles tiles) const {
+    constexpr int N = kLanesOf<typename Block::V>, kLine = 64 / sizeof(T);
+    const int64_t width = sweep_->columns.size(), plane = map_.strides[1];
+    for (int v = 0; v < Block::kVectors; ++v) {
+      const T* const pixels = cells_of(y).at(v * N, 0);
+      const bool is_last = v + 1 == Block::kVectors;
+      const uint64_t asked = is_last ? tiles.next : tiles.here;
+      const int64_t ahead = is_last ? map_.strides[2] - v * N * plane : N * plane;
+      for (uint64_t left = tiles.here | asked; left; left &= left - 1) {
+        const int tile = std::countr_zero(left);
+        const bool copies = tiles.here >> tile & 1, asks = asked >> tile & 1;
+        const int64_t end = std::min((tile + 1) * tiles.width, width);
+        for (int64_t x = tile * tiles.width; x < end; x += N) {
+          if (asks && x % kLine == 0) {
+            UNROLL for (int c = 0; c < N; ++c) __builtin_prefetch(pixels + ahead + c * plane + x);
+          }
+          if (!copies) continue;
+          // The last square overlaps the one before it.
+          const int64_t start = std::min(x, width - N);
+          typename Block::V square[N];
+          UNROLL for (int c = 0; c < N; ++c) square[c] = load<N>(pixels + c * plane + start);
+          transpose(square);
+          UNROLL for (int i = 0; i < N; ++i) row[start + i][v] = square[i];
+        }
+      }
+    }
+  }
 };
 
 // Reads the map where it lies: for few channels, or boxes that touch little of it.

@@ -37,7 +37,7 @@ _BACKWARD = Aclnn(
 )
 _UP_TO_FLOAT32 = (torch.float16, torch.bfloat16, torch.float32)
 _MOST_TAPS = 2048
-_LONGEST = 2**20  # for sides and steps, so that whole positions are exact and fit CANN's int32
+LONGEST = 2**20  # for sides and steps, so that whole positions are exact and fit CANN's int32
 
 
 def _declines(
@@ -47,8 +47,8 @@ def _declines(
         return "it leaves the result of an empty call unwritten"
     if math.prod(weight.shape[2:]) > _MOST_TAPS or math.prod(weight.shape[1:]) > MOST_TERMS_ON_NPU:
         return f"it is given {_MOST_TAPS} taps and {MOST_TERMS_ON_NPU} weights for each output"
-    if max(*input.shape[2:], *stride, *padding, *dilation) > _LONGEST:
-        return f"it is given no side or step over {_LONGEST}"
+    if max(*input.shape[2:], *stride, *padding, *dilation) > LONGEST:
+        return f"it is given no side or step over {LONGEST}"
     if _column_bytes(input, offset, weight) > COLUMN_BYTES:
         return f"one image's column matrix would be over {COLUMN_BYTES} bytes"
     return None
@@ -155,7 +155,7 @@ class _Samples:
         zeros = offset - offset
         self.poison = zeros[:, 0::2] + zeros[:, 1::2]
         self.finite = self.poison == 0
-        near = offset.clamp(-8 * _LONGEST, 8 * _LONGEST)
+        near = offset.clamp(-8 * LONGEST, 8 * LONGEST)
         self.moves = [near[:, 0::2], near[:, 1::2]]
         self.mask = self.poison + (1 if mask is None else mask[images].float())
         self.has_mask = mask is not None

@@ -1,6 +1,6 @@
 """multiclass_nms for NPU tensors: on the host, as the other NMS operators."""
 
 from ascend_ops.multiclass_nms import MULTICLASS_NMS
-from ascend_ops.npu.nms import add_padded_host_route
+from ascend_ops.npu.nms import add_host_route
 
-add_padded_host_route(MULTICLASS_NMS)
+add_host_route(MULTICLASS_NMS)

@@ -1,8 +1,11 @@
 """What all patches share: they apply whole or not at all, only once, and can be undone."""
 
+import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from types import ModuleType
+from typing import Any
 
 Step = Callable[[ExitStack], None]
 
@@ -36,6 +39,13 @@ class Patch:
         undo, self._undo = self._undo, None
         if undo is not None:
             undo.close()
+
+
+def module_namespaces() -> Iterator[dict[str, Any]]:
+    """The globals of every imported module."""
+    for module in list(sys.modules.values()):
+        if issubclass(type(module), ModuleType):
+            yield object.__getattribute__(module, "__dict__")  # `vars` would load a lazy module
 
 
 def replace_attribute(undo: ExitStack, owner: object, name: str, value: object) -> None:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ascend_ops.deform_conv2d import DEFORM_CONV2D, DEFORM_CONV2D_BACKWARD
 from ascend_ops.ms_deform_attn import computed_in
+from ascend_ops.npu.deform_conv2d import LONGEST
 from ascend_ops.npu.fused.bilinear import (
     LANES,
     Layout,
@@ -24,7 +25,6 @@ from ascend_ops.shared.deform_reference import count_offset_groups
 from ascend_ops.shared.long_sums import MOST_TERMS_ON_NPU
 
 _RUN = 128  # pixels that one matrix product adds up, which bounds its rounding
-_LONGEST = 2**20  # for sides and steps, so that whole positions are exact in float32
 
 
 class _Plan:
@@ -64,8 +64,8 @@ def _declines(
     steps = *stride, *padding, *dilation
     if input.numel() == 0 or weight.numel() == 0:
         return "it takes no empty tensor"
-    if max(*input.shape[2:], *offset.shape[2:], *steps, math.prod(weight.shape[2:])) > _LONGEST:
-        return f"it takes no side or step over {_LONGEST}, and no more taps"
+    if max(*input.shape[2:], *offset.shape[2:], *steps, math.prod(weight.shape[2:])) > LONGEST:
+        return f"it takes no side or step over {LONGEST}, and no more taps"
     for_a_sample = max(input.shape[1], len(weight)) if backward else 0
     if max(math.prod(weight.shape[1:]), for_a_sample) > MOST_TERMS_ON_NPU:
         return f"it would add over {MOST_TERMS_ON_NPU} terms for an output or a sample"

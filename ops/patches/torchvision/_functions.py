@@ -1,16 +1,15 @@
 """Replaces functions that torchvision writes in Python, where the dispatcher never sees them."""
 
 import functools
-import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ascend_ops.meta.checks import FLOATS
+from ascend_ops.patches.patch import module_namespaces
 
 Function = Callable[..., Any]
 
@@ -30,11 +29,9 @@ def replace_function(undo: ExitStack, original: Function, ours: Function) -> Non
 
 def _rebind(old: Function, new: Function) -> None:
     """Under another name, a program may have kept the original on purpose."""
-    for module in list(sys.modules.values()):
-        if issubclass(type(module), ModuleType):
-            names = object.__getattribute__(module, "__dict__")  # `vars` would load a lazy module
-            if names.get(old.__name__) is old:
-                names[old.__name__] = new
+    for names in module_namespaces():
+        if names.get(old.__name__) is old:
+            names[old.__name__] = new
 
 
 def are_ours(*tensors: Any) -> bool:

@@ -68,10 +68,10 @@ def _replace_kernels(undo: ExitStack) -> None:
             continue
         library.impl(name, kernel, dispatch_key, allow_override=True)
         if dispatch_key == "CPU" and not has_derivative(name):
-            library.impl(name, _with_our_derivative(name, kernel), "Autograd")
+            library.impl(name, with_our_derivative(name, kernel), "Autograd")
 
 
-def _with_our_derivative(name: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
+def with_our_derivative(name: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
     def run(*args: Any) -> Any:
         if not torch.compiler.is_exporting():
             return kernel(*args)

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from ascend_ops.box_iou_rotated import BOX_IOU_ROTATED
-from ascend_ops.patches.torchvision._patch import _with_our_derivative, replaces
+from ascend_ops.patches.torchvision._patch import replaces, with_our_derivative
 
 _OP = "box_iou_rotated"
 
@@ -14,4 +14,4 @@ def _box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
 
 
 # Theirs has no derivative. Its backward only warns, and passes no gradient on.
-replaces(_OP, ("AutogradCPU", "AutogradPrivateUse1"))(_with_our_derivative(_OP, _box_iou_rotated))
+replaces(_OP, ("AutogradCPU", "AutogradPrivateUse1"))(with_our_derivative(_OP, _box_iou_rotated))

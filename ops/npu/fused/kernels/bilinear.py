@@ -31,6 +31,7 @@ from ascend_ops.npu.fused.kernels.common import (
     kept_for_scalars,
     kernel,
     load_unpadded,
+    tile_at,
     uninitialized,
 )
 
@@ -41,13 +42,6 @@ BACKWARD_LANES = tl.constexpr(bilinear.BACKWARD_LANES)
 ENTRY = tl.constexpr(2 * CHANNELS)  # floats
 SAMPLES = tl.constexpr(16)
 _STRIP = tl.constexpr(64)  # pixels of a row, which go to or from the table at once
-
-
-@triton.jit
-def tile_at(first: tl.tensor, stride: tl.tensor, used: tl.tuple, SHAPE: tl.constexpr) -> tl.tuple:
-    """The pointers and the mask of a tile, of which so many rows and columns are `used`."""
-    row, column = tl.arange(0, SHAPE[0])[:, None], tl.arange(0, SHAPE[1])[None, :]
-    return first + row * stride + column, (row < used[0]) & (column < used[1])
 
 
 @triton.jit

@@ -107,3 +107,10 @@ def store_strided(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> No
     """The reverse of `load_strided`, for a vector: spreads it over blocks just for the store."""
     block = tl.arange(0, 256 // values.dtype.primitive_bitwidth)[None, :]
     tl.store(pointers[:, None] + block, values[:, None], mask[:, None] & (block < 1))
+
+
+@triton.jit
+def tile_at(first: tl.tensor, stride: tl.tensor, used: tl.tuple, SHAPE: tl.constexpr) -> tl.tuple:
+    """The pointers and the mask of a tile, of which so many rows and columns are `used`."""
+    row, column = tl.arange(0, SHAPE[0])[:, None], tl.arange(0, SHAPE[1])[None, :]
+    return first + row * stride + column, (row < used[0]) & (column < used[1])

@@ -25,10 +25,9 @@ from ascend_ops.npu.fused.kernels.bilinear import (
     spread,
     store_tile,
     tap_shares,
-    tile_at,
     zero_dots,
 )
-from ascend_ops.npu.fused.kernels.common import integer_of, kernel, load_unpadded
+from ascend_ops.npu.fused.kernels.common import integer_of, kernel, load_unpadded, tile_at
 
 
 @triton.jit

@@ -27,13 +27,13 @@ from ascend_ops.npu.fused.kernels.bilinear import (
     spread,
     store_tile,
     tap_shares,
-    tile_at,
     zero_dots,
 )
 from ascend_ops.npu.fused.kernels.common import (
     dense_copy,
     kernel,
     load_unpadded,
+    tile_at,
     uninitialized,
 )
 

@@ -10,14 +10,13 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from ascend_ops.npu.fused.kernels.common import integer_of, kernel, load_unpadded
+from ascend_ops.npu.fused.kernels.common import integer_of, kernel, load_unpadded, tile_at
 from ascend_ops.npu.fused.kernels.pooling import (
     address,
     level_of,
     load_row,
     map_at,
     pixels_between,
-    run_of,
 )
 
 PLANES_TO_PIXELS, CLEAR_PIXELS = constexpr(0), constexpr(1)
@@ -93,8 +92,8 @@ def _copy_tile(
     is_near: tensor,
     ACTION: constexpr,
 ) -> None:
-    planes, in_planes = run_of(own[0], own[1], channels, columns, CHANNELS, _COLUMNS)
-    pixels, in_pixels = run_of(packed[0], packed[1], columns, channels, _COLUMNS, CHANNELS)
+    planes, in_planes = tile_at(own[0], own[1], (channels, columns), (CHANNELS, _COLUMNS))
+    pixels, in_pixels = tile_at(packed[0], packed[1], (columns, channels), (_COLUMNS, CHANNELS))
     if is_near:
         if ACTION == PLANES_TO_PIXELS:
             tl.store(pixels, tl.trans(load_unpadded(planes, in_planes)), in_pixels)
@@ -103,7 +102,7 @@ def _copy_tile(
         elif ACTION == PIXELS_TO_PLANES:
             tl.store(planes, tl.trans(load_unpadded(pixels, in_pixels)), in_planes)
         else:
-            narrow, _ = run_of(own[0], own[1], columns, channels, _COLUMNS, CHANNELS)
+            narrow, _ = tile_at(own[0], own[1], (columns, channels), (_COLUMNS, CHANNELS))
             tl.store(narrow, load_unpadded(pixels, in_pixels), in_pixels)
     elif ACTION == PIXELS_TO_PLANES:
         tl.store(planes, 0.0, in_planes)

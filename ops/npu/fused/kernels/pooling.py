@@ -10,7 +10,7 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 from triton.language.extra.cann.extension import extract_slice, insert_slice
 
-from ascend_ops.npu.fused.kernels.common import dense_copy, integer_of, load_unpadded
+from ascend_ops.npu.fused.kernels.common import dense_copy, integer_of, load_unpadded, tile_at
 
 BINS = constexpr(8)  # of one row, which a program pools side by side
 
@@ -177,20 +177,6 @@ def address(
 
 
 @triton.jit
-def run_of(
-    first: tensor,
-    stride: tensor,
-    pixels: tensor,
-    channels: tensor,
-    PIXELS: constexpr,
-    CHANNELS: constexpr,
-) -> tl.tuple:
-    """The pointers and the mask, each [PIXELS, CHANNELS], of pixels that lie `stride` apart."""
-    pixel, channel = tl.arange(0, PIXELS)[:, None], tl.arange(0, CHANNELS)[None, :]
-    return first + pixel * stride + channel, (pixel < pixels) & (channel < channels)
-
-
-@triton.jit
 def strip_of(plane: tl.tuple, top: tensor, bottom: tensor) -> tl.tuple:
     """Some rows of a `plane`, which is an image's first pixel, its strides and its channels."""
     first, strides, channels = plane
@@ -200,7 +186,9 @@ def strip_of(plane: tl.tuple, top: tensor, bottom: tensor) -> tl.tuple:
 @triton.jit
 def column_of(strip: tl.tuple, x: tensor, ROWS: constexpr, CHANNELS: constexpr) -> tl.tuple:
     first, strides, rows, channels = strip
-    return run_of(first + x.to(tl.int64) * strides[2], strides[1], rows, channels, ROWS, CHANNELS)
+    return tile_at(
+        first + x.to(tl.int64) * strides[2], strides[1], (rows, channels), (ROWS, CHANNELS)
+    )
 
 
 @triton.jit
@@ -214,7 +202,7 @@ def _bins_of(bins: tl.tuple, i: tensor, CHANNELS: constexpr) -> tl.tuple:
     """A row of an item's `bins`: their first, their strides, and their count and channels."""
     first, strides, extent = bins
     first += tl.cast(i, tl.int64) * strides[1]
-    return run_of(first, strides[2], extent[0], extent[1], BINS, CHANNELS)
+    return tile_at(first, strides[2], extent, (BINS, CHANNELS))
 
 
 @triton.jit

@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from ascend_ops.npu.fused.kernels.common import dense_copy, kernel, larger, uninitialized
+from ascend_ops.npu.fused.kernels.common import dense_copy, kernel, larger, tile_at, uninitialized
 from ascend_ops.npu.fused.kernels.pooling import (
     BINS,
     address,
@@ -22,7 +22,6 @@ from ascend_ops.npu.fused.kernels.pooling import (
     load_box,
     load_column,
     per_bin,
-    run_of,
     sizes_of,
     split_item,
     store_bins,
@@ -279,5 +278,5 @@ def _add_bin(
     x = _start(across, j) + dx
     count, first = _end(across, j) - x, first + x.to(tl.int64) * stride
     if count > 0:
-        pointers, mask = run_of(first, stride, count, channels, patch.shape[1], patch.shape[2])
+        pointers, mask = tile_at(first, stride, (count, channels), (patch.shape[1], patch.shape[2]))
         tl.atomic_add(pointers, window_column(patch, j - first_j), mask)

@@ -1,5 +1,6 @@
 """The docs' examples run, and their links lead somewhere."""
 
+import importlib
 import re
 
 import pytest
@@ -45,3 +46,15 @@ def test_links_lead_somewhere():
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page for page in PAGES[1:] if f"]({page})" not in readme] == []
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        *(f"ascend_ops{part}" for part in ("", ".onnx", ".npu", ".library", ".testing")),
+        *("ascend_emulator", "ascend_emulator.estimate"),
+    ],
+)
+def test_the_index_lists_every_public_name(module):
+    listed = re.findall(r"(\w+)`", (ROOT / "docs/api.md").read_text())
+    assert [name for name in importlib.import_module(module).__all__ if name not in listed] == []

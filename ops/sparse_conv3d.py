@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ascend_ops.library import Operator, as_bool, as_ints, check_tensor, fx_node, has_proxy
+from ascend_ops.library import Operator, as_bool, as_ints, check_tensor, cpu, fx_node, has_proxy
 from ascend_ops.library.arguments import Integers
 from ascend_ops.library.batching import sample_by_sample
 from ascend_ops.meta import sparse_conv3d as rules
@@ -157,6 +157,44 @@ SPARSE_WEIGHT_GRAD = _float_operator(
     rules.sparse_weight_grad,
     references.weight_grad_reference,
 )
+_OF_FIXED_SIZE = SPARSE_NEIGHBOURS, SPARSE_REVERSE, SPARSE_PRODUCT, SPARSE_WEIGHT_GRAD
+for _of_fixed_size in _OF_FIXED_SIZE:
+    _of_fixed_size.reuses_memory = True
+
+
+@SPARSE_SITES.cpu_kernel
+def _sites_on_cpu(out: Tensor, sites: Tensor, batch_size: int | None, **geometry: Any) -> None:
+    out.set_(
+        cpu.kernels.sparse_sites(sites.contiguous(), rules.batch_limit(batch_size), **geometry)
+    )
+
+
+@SPARSE_NEIGHBOURS.cpu_kernel
+def _neighbours_on_cpu(
+    out: Tensor, sites: Tensor, targets: Tensor | None, batch_size: int | None, **geometry: Any
+) -> None:
+    targets = None if targets is None else targets.contiguous()
+    samples = rules.batch_limit(batch_size)
+    cpu.kernels.sparse_neighbours(cpu.width, out, sites.contiguous(), targets, samples, **geometry)
+
+
+@SPARSE_REVERSE.cpu_kernel
+def _reverse_on_cpu(out: Tensor, table: Tensor) -> None:
+    cpu.kernels.sparse_reverse(cpu.width, out, table.contiguous())
+
+
+@SPARSE_PRODUCT.cpu_kernel
+def _product_on_cpu(
+    out: Tensor, features: Tensor, table: Tensor, weight: Tensor, bias: Tensor | None
+) -> None:
+    cpu.kernels.sparse_product(
+        cpu.width, out, features.contiguous(), table.contiguous(), weight, bias
+    )
+
+
+@SPARSE_WEIGHT_GRAD.cpu_kernel
+def _weight_grad_on_cpu(out: Tensor, features: Tensor, table: Tensor, grad: Tensor) -> None:
+    cpu.kernels.sparse_weight_grad(cpu.width, out, *map(Tensor.contiguous, (features, table, grad)))
 
 
 def _features_grad(
@@ -255,7 +293,7 @@ def _one_sample_at_a_time(operator: Operator) -> None:
         return sample_by_sample(operator, size, batched, arguments)
 
 
-for _of_fixed_size in (SPARSE_NEIGHBOURS, SPARSE_REVERSE, SPARSE_PRODUCT, SPARSE_WEIGHT_GRAD):
+for _of_fixed_size in _OF_FIXED_SIZE:
     _one_sample_at_a_time(_of_fixed_size)
 
 

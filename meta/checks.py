@@ -42,7 +42,8 @@ def check_dtype(op: str, name: str, tensor: Tensor, allowed: Sequence[torch.dtyp
         *others, last = (str(dtype).removeprefix("torch.") for dtype in allowed)
         choices = f"{', '.join(others)} or {last}" if others else last
         raise TypeError(f"{op}: {name} must be {choices}, got {tensor.dtype}")
-    check_dense(op, name, tensor)
+    if tensor.layout is not torch.strided:
+        check_dense(op, name, tensor)
 
 
 def check_dense(op: str, name: str, tensor: Tensor) -> None:
@@ -60,7 +61,17 @@ def check_device(op: str, name: str, tensor: Tensor, other_name: str, other: Ten
 
 def check_shape(op: str, name: str, tensor: Tensor, expected: Sequence[int | str]) -> None:
     """A name in `expected` stands for any size."""
+    shape = tensor.shape
+    if len(shape) == len(expected):
+        for size, wanted in zip(shape, expected):  # noqa: B905, since `strict` doubles its cost
+            if type(wanted) is not str and (size == wanted) is not True:
+                break
+        else:
+            return
+    _require_shape(op, name, tensor, expected)
 
+
+def _require_shape(op: str, name: str, tensor: Tensor, expected: Sequence[int | str]) -> None:
     def message() -> str:
         wanted = ", ".join(map(str, expected))
         return f"{op}: {name} must have shape [{wanted}], got {list(tensor.shape)}"

@@ -127,7 +127,8 @@ BOX_IOU_ROTATED_BACKWARD = Operator(
 
 @BOX_IOU_ROTATED.cpu_kernel
 def _on_cpu(out: Tensor, boxes1: Tensor, boxes2: Tensor, paired: bool, mode: str) -> None:
-    boxes1, boxes2 = boxes1.to(out.dtype), boxes2.to(out.dtype)
+    if not boxes1.dtype is boxes2.dtype is out.dtype:
+        boxes1, boxes2 = boxes1.to(out.dtype), boxes2.to(out.dtype)
     cpu.kernels.box_iou_rotated(cpu.width, out, boxes1, boxes2, paired, mode == "iof")
 
 
@@ -153,12 +154,12 @@ def _batched(
         boxes1, boxes2 = (boxes.expand(size, -1, -1) for boxes in (boxes1, boxes2))
         boxes2 = boxes2.flatten(0, 1)
     elif batched == {"boxes2"}:
-        ious = BOX_IOU_ROTATED.op(boxes1, boxes2.flatten(0, 1), paired, mode)
+        ious = BOX_IOU_ROTATED.fast_call(boxes1, boxes2.flatten(0, 1), paired, mode)
         return ious.unflatten(1, boxes2.shape[:2]).movedim(1, 0)
     elif "boxes2" in batched:
         arguments = {"boxes1": boxes1, "boxes2": boxes2, "paired": paired, "mode": mode}
         return sample_by_sample(BOX_IOU_ROTATED, size, batched, arguments)
-    ious = BOX_IOU_ROTATED.op(boxes1.flatten(0, 1), boxes2, paired, mode)
+    ious = BOX_IOU_ROTATED.fast_call(boxes1.flatten(0, 1), boxes2, paired, mode)
     return ious.unflatten(0, boxes1.shape[:2])
 
 

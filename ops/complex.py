@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ascend_ops import meta
 from ascend_ops.library import Operator, check_tensor, cpu, fx_node, has_proxy
+from ascend_ops.library.shortcut import can_skip_dispatcher
 from ascend_ops.meta.checks import known
 from ascend_ops.shared.ordered_sum import ORDERED_SUM
 
@@ -48,11 +49,15 @@ def _on_cpu(out: Tensor, real: Tensor, imag: Tensor) -> None:
 def _backward(
     grad: Tensor, shapes: Sequence[Sequence[int]], needs_grad: Sequence[bool]
 ) -> list[Tensor | None]:
-    parts = zip((grad.real, grad.imag), shapes, needs_grad, strict=True)
-    return [_sum_to_size(part, shape) if needed else None for part, shape, needed in parts]
+    return [
+        _sum_to_size(grad.real, shapes[0]) if needs_grad[0] else None,
+        _sum_to_size(grad.imag, shapes[1]) if needs_grad[1] else None,
+    ]
 
 
 def _sum_to_size(grad: Tensor, shape: Sequence[int]) -> Tensor:
+    if can_skip_dispatcher(grad) and grad.shape == shape:
+        return grad
     padded = [1] * (grad.dim() - len(shape)) + list(shape)
     dims = [
         d for d, size in enumerate(padded) if known(size == 1) and not known(grad.shape[d] == 1)
@@ -70,9 +75,13 @@ COMPLEX.derivatives(
 
 @COMPLEX.vmap
 def _vmap(size: int, batched: set[str], **parts: Tensor) -> Any:
+    if len(batched) == 2 and parts["real"].dim() == parts["imag"].dim():
+        return COMPLEX.fast_call(*parts.values())
     samples = [part if name in batched else part[None] for name, part in parts.items()]
     rank = max(part.dim() for part in samples)
-    return COMPLEX.op(*(part[(slice(None), *[None] * (rank - part.dim()))] for part in samples))
+    return COMPLEX.fast_call(
+        *(part[(slice(None), *[None] * (rank - part.dim()))] for part in samples)
+    )
 
 
 @COMPLEX.autocast

@@ -239,7 +239,7 @@ def _backward(
     grads = [None] * 4
     if any(wanted):
         steps = stride, padding, dilation
-        found = DEFORM_CONV2D_BACKWARD.op(grad, input, offset, weight, mask, *steps, wanted)
+        found = DEFORM_CONV2D_BACKWARD.fast_call(grad, input, offset, weight, mask, *steps, wanted)
         grads = [each if needed else None for each, needed in zip(found, wanted, strict=True)]
     return *grads, bias_gradient(grad) if bias_wanted else None
 
@@ -316,7 +316,7 @@ def _vmap(size: int, batched: set[str], **arguments: Any) -> Any:
         if (value := arguments[name]) is not None:
             samples = value if name in batched else value.expand(size, *value.shape)
             images, arguments[name] = samples.shape[1], samples.flatten(0, 1)
-    return DEFORM_CONV2D.op(**arguments).unflatten(0, (size, images))
+    return DEFORM_CONV2D.fast_call(**arguments).unflatten(0, (size, images))
 
 
 @DEFORM_CONV2D_BACKWARD.vmap

@@ -226,7 +226,7 @@ def _backward(
     sampling_locations: Tensor,
     attention_weights: Tensor,
 ) -> Any:
-    return MS_DEFORM_ATTN_BACKWARD.op(
+    return MS_DEFORM_ATTN_BACKWARD.fast_call(
         grad, value, spatial_shapes, sampling_locations, attention_weights
     )
 
@@ -242,7 +242,7 @@ def _batch_as_images(operator: Operator) -> None:
             tensor = arguments[name]
             tensor = tensor if name in batched else tensor.expand(size, *tensor.shape)
             arguments[name] = tensor.flatten(0, 1)
-        results = operator.op(**arguments)
+        results = operator.fast_call(**arguments)
         return map_tensors(lambda result: result.unflatten(0, (size, images)), results)
 
 

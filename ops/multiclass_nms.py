@@ -61,9 +61,9 @@ def multiclass_nms(
         max_class_candidates: of those, only this many of each class's best take part.
         max_candidates: of those in turn, only this many of each image's best take part.
     """
-    cuts = {"max_candidates": max_candidates, "max_class_candidates": max_class_candidates}
     arguments = boxes, scores, iou_threshold, max_output
-    if has_proxy(*arguments, score_threshold, *cuts.values()):
+    if has_proxy(*arguments, score_threshold, max_candidates, max_class_candidates):
+        cuts = {"max_candidates": max_candidates, "max_class_candidates": max_class_candidates}
         return fx_node(multiclass_nms, *arguments, score_threshold=score_threshold, **cuts)
     op = "multiclass_nms"
     check_tensor(op, "boxes", boxes)
@@ -74,9 +74,14 @@ def multiclass_nms(
         as_float(op, "iou_threshold", iou_threshold),
         as_int(op, "max_output", max_output, symbolic=True),
         None if score_threshold is None else as_float(op, "score_threshold", score_threshold),
-        *[n if n is None else as_int(op, name, n, symbolic=True) for name, n in cuts.items()],
+        _as_cut("max_candidates", max_candidates),
+        _as_cut("max_class_candidates", max_class_candidates),
     )
     return Detections(*results)
+
+
+def _as_cut(name: str, count: SupportsIndex | None) -> int | None:
+    return None if count is None else as_int("multiclass_nms", name, count, symbolic=True)
 
 
 def reference(
@@ -175,7 +180,7 @@ def _vmap(
 ) -> tuple[Tensor, ...]:
     named = {"boxes": boxes, "scores": scores}
     tensors = [t if name in batched else t.expand(size, *t.shape) for name, t in named.items()]
-    return as_more_images(MULTICLASS_NMS.op, size, tensors, *settings.values())
+    return as_more_images(MULTICLASS_NMS.fast_call, size, tensors, *settings.values())
 
 
 @MULTICLASS_NMS.cpu_kernel
@@ -184,12 +189,13 @@ def _on_cpu(
     boxes: Tensor,
     scores: Tensor,
     iou_threshold: float,
+    max_output: int,  # naming every argument spares a tiny call the adapter
     score_threshold: float | None,
     max_candidates: int | None,
     max_class_candidates: int | None,
 ) -> None:
     corners = widened(boxes)
-    kept = out[0] if corners.dtype is boxes.dtype else torch.empty_like(out[0], dtype=corners.dtype)
+    kept = out[0] if corners is boxes else torch.empty_like(out[0], dtype=corners.dtype)
     settings = iou_threshold, score_threshold, max_candidates, max_class_candidates
     cpu.run_interruptibly(cpu.kernels.multiclass_nms, kept, *out[1:], corners, scores, *settings)
     if kept is not out[0]:  # float32 would round large integers

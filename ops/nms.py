@@ -178,8 +178,8 @@ def _padded_vmap(
         idxs = (idxs[:, None] if is_shared else idxs).expand_as(scores)
     settings = iou_threshold, max_output, score_threshold
     if scores.dim() == 2:
-        return tuple(PADDED_NMS.op(boxes, scores, idxs, *settings))
-    return as_more_images(PADDED_NMS.op, size, (boxes, scores, idxs), *settings)
+        return tuple(PADDED_NMS.fast_call(boxes, scores, idxs, *settings))
+    return as_more_images(PADDED_NMS.fast_call, size, (boxes, scores, idxs), *settings)
 
 
 @NMS.cpu_kernel

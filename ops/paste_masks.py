@@ -184,7 +184,7 @@ def _backward_on_cpu(out: Tensor, grad: Tensor, boxes: Tensor, padding: int) -> 
 PASTE_MASKS.derivatives(
     ["masks"],
     save=lambda _, masks: {"mask_size": masks.shape[2:]},
-    backward=lambda grad, boxes, mask_size, padding: PASTE_MASKS_BACKWARD.op(
+    backward=lambda grad, boxes, mask_size, padding: PASTE_MASKS_BACKWARD.fast_call(
         grad, boxes, mask_size, padding
     ),
     # A box that is not finite gives a constant.
@@ -219,7 +219,7 @@ def _batch_as_masks(operator: Operator) -> None:
             tensor = arguments[name]
             tensor = tensor if name in batched else tensor.expand(size, *tensor.shape)
             arguments[name] = tensor.flatten(0, 1)
-        return operator.op(**arguments).unflatten(0, (size, count))
+        return operator.fast_call(**arguments).unflatten(0, (size, count))
 
 
 _batch_as_masks(PASTE_MASKS)

@@ -227,7 +227,7 @@ def _backward(
     layout: dict[str, Any],
     spatial_scale: Any,
 ) -> Any:
-    return ROI_POOL_BACKWARD.op(grads[0], boxes, argmax, **layout, spatial_scale=spatial_scale)
+    return ROI_POOL_BACKWARD.fast_call(grads[0], boxes, argmax, *layout.values(), spatial_scale)
 
 
 ROI_POOL_WITH_ARGMAX.derivatives(
@@ -242,6 +242,6 @@ ROI_POOL_BACKWARD.derivatives(
     jvp=lambda tangent, _, grad, **rest: ROI_POOL_BACKWARD.op(tangent, **rest),
 )
 ROI_POOL.derivatives(["input"])
-ROI_POOL.differentiate_as(lambda **arguments: ROI_POOL_WITH_ARGMAX.op(**arguments)[0])
+ROI_POOL.differentiate_as(lambda *call: ROI_POOL_WITH_ARGMAX.op(*call)[0])
 for _operator in (ROI_POOL, ROI_POOL_WITH_ARGMAX, ROI_POOL_BACKWARD):
     register_vmap(_operator)

@@ -17,6 +17,7 @@ from ascend_ops.shared.ordered_sum import ORDERED_SUM
 _OP = "sigmoid_focal_loss"
 HEADROOM = 2.0**20  # for two terms of a huge logit's size, whose difference may be finite
 _WORTH_A_CALL = 4096  # logits, from which vmap sums each sample by itself
+_FEW_SAMPLES = 8  # whose calls cost less than the steps of one ordered sum
 _LINEAR_FROM = 40  # softplus(x) is x from here on, in float64 too
 
 
@@ -199,12 +200,14 @@ SIGMOID_FOCAL_LOSS.reuses_memory = SIGMOID_FOCAL_LOSS_BACKWARD.reuses_memory = T
 
 def unexpanded(grad: Tensor) -> Tensor:
     """0-d if it repeats one value, as the gradient of a later sum does."""
-    return grad.as_strided((), ()) if grad.numel() and not any(grad.stride()) else grad
+    repeats = grad.dim() and grad.numel() and not any(grad.stride())
+    return grad.as_strided((), ()) if repeats else grad
 
 
 def _for_cpu(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     """The kernels compute in `dtype`, and convert only between 16 bits and float32."""
-    fits = not tensor.is_floating_point() or compute_dtype(tensor.dtype) is dtype
+    own = tensor.dtype
+    fits = own is dtype or not own.is_floating_point or compute_dtype(own) is dtype
     return (tensor if fits else tensor.to(dtype)).contiguous()
 
 
@@ -250,9 +253,9 @@ def _backward(
     if reduction == "mean":
         grad = widened(grad) / inputs.numel()
     call = grad, inputs, targets, alpha, gamma
-    return tuple(
-        SIGMOID_FOCAL_LOSS_BACKWARD.op(*call, of_targets) if needed else None
-        for of_targets, needed in zip((False, True), needs_grad, strict=True)
+    return (
+        SIGMOID_FOCAL_LOSS_BACKWARD.fast_call(*call, False) if needs_grad[0] else None,
+        SIGMOID_FOCAL_LOSS_BACKWARD.fast_call(*call, True) if needs_grad[1] else None,
     )
 
 
@@ -298,6 +301,10 @@ def _with_batch(size: int, batched: Collection[str], **tensors: Tensor) -> list[
     return [t if name in batched else t.expand(size, *t.shape) for name, t in tensors.items()]
 
 
+def _is_quicker_by_sample(size: int, inputs: Tensor) -> bool:
+    return known(size <= _FEW_SAMPLES) or known(size * _WORTH_A_CALL <= inputs.numel())
+
+
 @SIGMOID_FOCAL_LOSS.vmap
 def _vmap(
     size: int,
@@ -309,10 +316,11 @@ def _vmap(
     reduction: str,
 ) -> Tensor:
     inputs, targets = _with_batch(size, batched, inputs=inputs, targets=targets)
-    if reduction != "none" and known(size > 0) and known(size * _WORTH_A_CALL <= inputs.numel()):
+    loss_of = SIGMOID_FOCAL_LOSS.fast_call
+    if reduction != "none" and known(size > 0) and _is_quicker_by_sample(size, inputs):
         samples = zip(inputs.unbind(), targets.unbind(), strict=True)
-        return torch.stack([SIGMOID_FOCAL_LOSS.op(*s, alpha, gamma, reduction) for s in samples])
-    loss = SIGMOID_FOCAL_LOSS.op(widened(inputs), targets, alpha, gamma, "none")
+        return torch.stack([loss_of(*sample, alpha, gamma, reduction) for sample in samples])
+    loss = loss_of(widened(inputs), targets, alpha, gamma, "none")
     return _reduced(loss, reduction, kept=1).to(rules.loss_dtype(inputs, targets))
 
 
@@ -330,4 +338,4 @@ def _backward_vmap(
     grad, inputs, targets = _with_batch(size, batched, grad=grad, inputs=inputs, targets=targets)
     if grad.dim() == 1:
         grad = grad.reshape(size, *[1] * (inputs.dim() - 1)).expand(inputs.shape)
-    return SIGMOID_FOCAL_LOSS_BACKWARD.op(grad, inputs, targets, alpha, gamma, of_targets)
+    return SIGMOID_FOCAL_LOSS_BACKWARD.fast_call(grad, inputs, targets, alpha, gamma, of_targets)

@@ -93,7 +93,7 @@ def _count(input: Tensor, dims: Sequence[int]) -> int:
 
 def _mean(input: Tensor, dims: Sequence[int]) -> Tensor:
     # Not torch's, whose last bits depend on the thread count.
-    return VAR_MEAN.op(input, dims, 0.0, True)[1]
+    return VAR_MEAN.fast_call(input, list(dims), 0.0, True)[1]
 
 
 def _centered(input: Tensor, mean: Tensor, dims: Sequence[int]) -> Tensor:
@@ -179,9 +179,9 @@ def _vmap(
     size: int, _: Any, input: Tensor, dim: Sequence[int], correction: float, keepdim: bool
 ) -> Moments:
     if input.dim() == 1:  # samples are 0-d, and an empty `dim` would reduce the batch
-        return VAR_MEAN.op(input[:, None], [1], correction, False)
+        return VAR_MEAN.fast_call(input[:, None], [1], correction, False)
     dims = [d + 1 for d in meta.reduced_dims(input.dim() - 1, dim)]
-    return VAR_MEAN.op(input, dims, correction, keepdim)
+    return VAR_MEAN.fast_call(input, dims, correction, keepdim)
 
 
 def _folded(input: Tensor, dim: Sequence[int], correction: float, keepdim: bool) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, SupportsFloat, SupportsIndex, TypeAlias
 import numpy as np
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from ascend_ops.library.deferred import import_due
 from ascend_ops.library.jit_trace import TRACED, traced_number
@@ -14,6 +15,8 @@ from ascend_ops.library.shortcut import can_skip_dispatcher
 
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 Numbers: TypeAlias = SupportsFloat | Sequence[SupportsFloat]
+
+_SEQUENCES = list, tuple, range
 
 
 def check_tensor(op: str, name: str, value: Any) -> None:
@@ -28,14 +31,12 @@ def check_tensor(op: str, name: str, value: Any) -> None:
 
 
 def is_sequence(value: Any) -> bool:
-    return isinstance(value, (list, tuple, range)) or (
-        isinstance(value, np.ndarray) and value.ndim > 0
-    )
+    return isinstance(value, _SEQUENCES) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 def traces_numpy(values: Any) -> bool:
     """Whether torch.compile meets NumPy numbers here, which it sees as data."""
-    return torch.compiler.is_dynamo_compiling() and (
+    return is_dynamo_compiling() and (
         isinstance(values, np.ndarray)
         or (is_sequence(values) and any(isinstance(value, np.ndarray) for value in values))
     )
@@ -47,7 +48,7 @@ def _unboxed(value: Any, symbolic: bool = False) -> Any:
     # torch.compile sees a NumPy scalar as a 0-d array.
     if not isinstance(value, (np.generic, np.ndarray)) or value.ndim:
         return value
-    if not torch.compiler.is_dynamo_compiling():
+    if not is_dynamo_compiling():
         return value.item()
     number = torch.as_tensor(value).item()
     return number if symbolic else _specialized(number)
@@ -64,7 +65,7 @@ def as_int(op: str, name: str, value: Any, symbolic: bool = False) -> Any:
         value = _unboxed(value, symbolic)
         if isinstance(value, bool) or not isinstance(value, (int, torch.SymInt)):
             raise TypeError(f"{op}: {name} takes integers, got {value!r}")
-    elif not torch.compiler.is_dynamo_compiling() and value.bit_length() > 63:
+    elif not is_dynamo_compiling() and value.bit_length() > 63:
         raise ValueError(f"{op}: {name} must fit in 64 bits, got {value}")
     return value
 
@@ -91,7 +92,7 @@ def as_float(op: str, name: str, value: Any) -> float:
         if isinstance(value, TRACED):
             return traced_number(value.tensor.double())
     # A schema has no symbolic floats.
-    return float(_specialized(value) if torch.compiler.is_dynamo_compiling() else value)
+    return float(_specialized(value) if is_dynamo_compiling() else value)
 
 
 def as_bool(op: str, name: str, value: Any) -> bool:

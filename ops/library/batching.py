@@ -1,6 +1,6 @@
 """vmap, by the operator's own rule, by the reference, or one sample at a time."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -8,7 +8,8 @@ from torch import Tensor
 
 from ascend_ops.library import private
 from ascend_ops.library.definition import Definition
-from ascend_ops.library.nested import map_tensors, replace_tensors, tensors_in, values_at_tensors
+from ascend_ops.library.nested import map_tensors, replace_tensors, tensors_in
+from ascend_ops.library.shortcut import kept_apart, shapes_of
 from ascend_ops.library.signature import Call
 
 
@@ -27,30 +28,75 @@ class Batching:
         self._unhandled = signature.unhandled_argument_finder(
             signature.names_taken_by(rule, 2) if rule else []
         )
+        self._last_valid: Any = None  # the shapes, dtypes and settings of a call that the rule took
 
     def run(self, call: Call) -> Any:
-        return private.call_vmap_rule(self._unwrapped, self._operator.dispatch, call)
+        """The kernel of the dispatcher's key for vmap."""
+        vmap, operator = private.innermost_transform(), self._operator
+        level, size = vmap.level(), vmap.batch_size()
+        with private.without_vmap():
+            batched, call = self._unwrapped(call, level, size)
+            if not batched:  # only an outer vmap has a batch here
+                return operator.dispatch(*call)
+            arguments = operator.signature.named(call)
+            sample = _sample_results(operator, batched, arguments)  # errors speak of one sample
+            if self._rule and not self._unhandled(call):
+                results = self._rule(size, batched, *call)
+            else:
+                try:
+                    results = _by_reference(operator, self._detach, batched, arguments, sample)
+                except RuntimeError:  # vmap cannot follow a reference that branches on its data
+                    results = sample_by_sample(operator, size, batched, arguments)
+        return _wrapped(results, level)
 
-    def _unwrapped(self, info: Any, in_dims: Sequence[Any], *call: Any) -> tuple[Any, Any]:
-        operator, size = self._operator, info.batch_size
-        arguments, batched = operator.signature.named(call), set()
-        for (name, value), dims in zip(arguments.items(), in_dims, strict=True):
-            pairs = list(zip(tensors_in(value), values_at_tensors(value, dims), strict=True))
-            if any(dim is not None for _, dim in pairs):
-                batched.add(name)
-                arguments[name] = replace_tensors(
-                    value, (_batch_first(*pair, size) for pair in pairs)
-                )
-        call = tuple(arguments.values())
-        sample = _sample_results(operator, batched, arguments)  # errors speak of one sample
-        if self._rule and not self._unhandled(call):
+    def run_directly(self, call: Call) -> Any:
+        """`run` without the dispatcher, or None unless the rule can take the call.
+
+        As torch does for an `autograd.Function`, it leaves the vmap while the rule runs.
+        """
+        if not self._rule or self._unhandled(call):
+            return None
+        vmap, signature = private.innermost_transform(), self._operator.signature
+        tensors: list[Tensor] = []
+        shapes = shapes_of(signature.tensors_of(call), tensors)
+        if shapes is None or not hasattr(vmap, "batch_size"):
+            return None
+        try:
+            kind = hash(shapes), shapes, [t.dtype for t in tensors], signature.settings_of(call)
+        except TypeError:  # a size is symbolic, and comparing it would constrain it
+            return None
+        level, size = vmap.level(), vmap.batch_size()
+        with vmap.lower():
+            batched, call = self._unwrapped(call, level, size)
+            if not batched:
+                return None
+            if kind != self._last_valid:
+                _sample_results(self._operator, batched, signature.named(call))
+                self._last_valid = *kind[:-1], kept_apart(kind[-1])
             results = self._rule(size, batched, *call)
-        else:
-            try:
-                results = _by_reference(operator, self._detach, batched, arguments, sample)
-            except RuntimeError:  # vmap cannot follow a reference that branches on its data
-                results = sample_by_sample(operator, size, batched, arguments)
-        return results, map_tensors(lambda _: 0, results)
+        return _wrapped(results, level)
+
+    def _unwrapped(self, call: Call, level: int, size: int) -> tuple[set[str], Call]:
+        """The names of the arguments that have a batch, and the call with each batch first."""
+        signature, batched, values = self._operator.signature, set(), list(call)
+        for position in signature.tensor_positions:
+            value = call[position]
+            if isinstance(value, Tensor):
+                tensor, dim = private.unwrap_batched(value, level)
+                if dim is None:
+                    continue
+                values[position] = _batch_first(tensor, dim, size)
+            else:
+                pairs = [private.unwrap_batched(tensor, level) for tensor in tensors_in(value)]
+                if all(dim is None for _, dim in pairs):
+                    continue
+                values[position] = replace_tensors(value, (_batch_first(*p, size) for p in pairs))
+            batched.add(signature.names[position])
+        return batched, tuple(values)
+
+
+def _wrapped(results: Any, level: int) -> Any:
+    return map_tensors(lambda result: private.wrap_batched(result, 0, level), results)
 
 
 def sample_by_sample(
@@ -81,7 +127,9 @@ def run_in_older_vmap(operator: Definition, call: Call) -> Any:
 
 
 def _batch_first(tensor: Tensor, dim: int | None, size: int) -> Tensor:
-    return tensor.expand(size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
+    if dim is None:
+        return tensor.expand(size, *tensor.shape)
+    return tensor.movedim(dim, 0) if dim else tensor
 
 
 def _map_batched(

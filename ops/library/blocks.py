@@ -7,10 +7,10 @@ block comes back only when torch frees it.
 from typing import Any
 
 import torch
-from torch import UntypedStorage
+from torch import Tensor, UntypedStorage
 
 import ascend_ops._C as _C  # type: ignore[import-not-found]
-from ascend_ops.library import shortcut
+from ascend_ops.library import private
 from ascend_ops.library.nested import tensors_in
 
 _SMALLEST, _LARGEST = 4 << 20, 256 << 20
@@ -20,10 +20,10 @@ _KNOWS_THIS_TORCH = torch.__version__ < "2.15.0.dev0"
 
 def reuse_memory(results: Any) -> None:
     """Moves dense results, whose kernel has yet to write all of them, into memory that is kept."""
-    for result in tensors_in(results):
-        if _SMALLEST <= result.nbytes <= _LARGEST and _KNOWS_THIS_TORCH and shortcut.speed:
+    for result in (results,) if type(results) is Tensor else tensors_in(results):
+        if _SMALLEST <= result.nbytes <= _LARGEST and _KNOWS_THIS_TORCH:
             storage: Any = UntypedStorage(result.nbytes, allocator=_C.result_allocator())
-            with shortcut.speed.without_versions():
+            with private.without_versions():
                 result.set_(storage, 0, result.shape, result.stride())
 
 

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -18,9 +19,15 @@ from ascend_ops.library.nested import (
     values_at_tensors,
     without_tensors,
 )
-from ascend_ops.library.signature import Call
+from ascend_ops.library.signature import Call, items_at
 
 _LEVEL = 0  # forward mode has one level; torch.func nests by wrapping tensors
+
+
+def requires_grad(value: Any) -> bool:
+    if isinstance(value, Tensor):
+        return value.requires_grad
+    return value is not None and any(map(requires_grad, value))
 
 
 def needs_derivative(value: Any) -> bool:
@@ -34,12 +41,13 @@ def _has_tangent(tensor: Tensor) -> bool:
     return tensor.layout is torch.strided and private.unpack_dual(tensor, _LEVEL)[1] is not None
 
 
-@dataclass
+@dataclass(slots=True)
 class _Recording:
     """What the node needs. It is no list or tuple, in which autograd would look for tensors."""
 
     derivatives: "Derivatives"
     call: Call
+    inputs: Any
     results: Any
     tangents: list[Tensor | None] | None
 
@@ -65,13 +73,21 @@ class Derivatives:
         self._operator, self._of = operator, tuple(of)
         self._backward = backward or self._backward_by_reference
         self._saved_names = signature.names_taken_by(self._backward, 1)
+        self._takes_needs_grad = "needs_grad" in self._saved_names
+        self._wanted = [name for name in self._saved_names if name != "needs_grad"]
+        places = [(name, at) for at, name in enumerate(signature.names) if name in self._wanted]
+        self._saved_settings = [place for place in places if place[0] not in signature.tensors]
+        self._saved_tensors = [place for place in places if place[0] in signature.tensors]
+        self._inputs: Callable[[Call], Any] = (
+            itemgetter(*self.positions) if self.positions else items_at([])
+        )
         self._save = save and signature.adapt("save", save, leading=1)
         self._jvp = jvp and signature.adapt("jvp", jvp, leading=2)
         self._jvp_unhandled = jvp and signature.unhandled_argument_finder(
             [*of, *signature.names_taken_by(jvp, 2)]
         )
         if not save:
-            signature.check_names("backward", [n for n in self._saved_names if n != "needs_grad"])
+            signature.check_names("backward", self._wanted)
         known = [*of, *self._saved_names, *(signature.names_taken_by(save, 1) if save else [])]
         self._unknown = [name for name in signature.defaults if name not in known]
         self._unhandled = signature.unhandled_argument_finder(known)
@@ -85,13 +101,18 @@ class Derivatives:
             for position, value in enumerate(call)
         )
 
-    def record(self, call: Call, results: Any) -> Any:
+    def record(self, call: Call, results: Any, is_plain: bool) -> Any:
         """Ties `results`, computed below autograd, to the arguments."""
-        inputs = tensors_in(self._inputs(call))
-        # The node only records. Inside it derivatives are off, for the outer transforms too.
-        tangents = self._tangents(call, results) if any(map(_has_tangent, inputs)) else None
-        with private.enable_single_level_autograd_function():
-            outputs = self._node.apply(_Recording(self, call, results, tangents), *inputs)
+        given = self._inputs(call)
+        inputs = tensors_in(given)
+        if is_plain:
+            outputs = self._node.apply(_Recording(self, call, given, results, None), *inputs)
+        else:
+            # The node only records. Inside it derivatives are off, for the outer transforms too.
+            tangents = self._tangents(call, results) if any(map(_has_tangent, inputs)) else None
+            recording = _Recording(self, call, given, results, tangents)
+            with private.enable_single_level_autograd_function():
+                outputs = self._node.apply(recording, *inputs)
         return replace_tensors(results, outputs)
 
     @functools.cached_property
@@ -103,10 +124,6 @@ class Derivatives:
     def _node(self) -> Any:
         """A class for each operator, since `grad_fn` and profiles show its name."""
         return type(self._operator.name.title().replace("_", ""), (_Node,), {})
-
-    def _inputs(self, call: Call) -> Any:
-        inputs = tuple(call[position] for position in self.positions)
-        return inputs[0] if len(inputs) == 1 else inputs
 
     def _with_inputs(self, call: Call, tensors: Sequence[Tensor]) -> Call:
         inputs = replace_tensors([call[position] for position in self.positions], tensors)
@@ -123,12 +140,18 @@ class Derivatives:
         values = self._operator.reference_like(results, self.detach_others(call))
         return list(map(_tangent_like, tensors_in(results), values))
 
-    def _saved(self, call: Call, results: Any) -> dict[str, Any]:
-        signature = self._operator.signature
-        values = signature.named(call) | (self._save(results, *call) if self._save else {})
-        wanted = [name for name in self._saved_names if name != "needs_grad"]
-        signature.check_names("backward", [name for name in wanted if name not in values])
-        return {name: values[name] for name in wanted}
+    def _saved(self, call: Call, results: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """What the backward names: the call's settings, and the values that may hold tensors."""
+        settings = {name: call[at] for name, at in self._saved_settings}
+        others = {name: call[at] for name, at in self._saved_tensors}
+        if self._save:
+            further = self._save(results, *call)
+            for name in self._wanted:
+                if name in further:
+                    others[name] = further[name]
+                elif name not in settings and name not in others:
+                    self._operator.signature.check_names("backward", [name])
+        return settings, others
 
     def _backward_by_reference(self, grads: Any, /, needs_grad: Any, **arguments: Any) -> Any:
         """Runs the reference anew, so that the forward pays nothing and saves only arguments."""
@@ -165,33 +188,42 @@ def _tangent_like(result: Tensor, dual: Tensor) -> Tensor | None:
 class _Node(private.SingleLevelFunction):
     @staticmethod
     def forward(ctx: Any, recording: _Recording, *_: Tensor) -> tuple[Tensor, ...]:
-        saved = recording.derivatives._saved(recording.call, recording.results)
-        values = list(saved.values())
-        ctx.save_for_backward(*tensors_in(values))
+        derivatives, results = recording.derivatives, recording.results
+        settings, others = derivatives._saved(recording.call, results)
+        saved: list[Tensor] = []
+        templates = []
+        for name, value in others.items():
+            if tensors := tensors_in(value):
+                saved += tensors
+                templates.append((name, without_tensors(value)))
+            else:
+                settings[name] = value
+        ctx.save_for_backward(*saved)
         ctx.set_materialize_grads(False)
-        ctx.derivatives, ctx.names, ctx.tangents = (
-            recording.derivatives,
-            list(saved),
-            recording.tangents,
-        )
-        ctx.templates = without_tensors(
-            (values, recording.derivatives._inputs(recording.call), recording.results)
-        )
-        ctx.route = routes.preferred()
-        return tuple(tensors_in(recording.results))
+        ctx.derivatives, ctx.route = derivatives, routes.preferred()
+        ctx.settings, ctx.templates, ctx.tangents = settings, templates, recording.tangents
+        ctx.inputs, ctx.results = without_tensors(recording.inputs), without_tensors(results)
+        return tuple(tensors_in(results))
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        needs_grad = ctx.needs_input_grad[1:]
-        if all(grad is None for grad in grads):
-            return (None,) * (1 + len(needs_grad))
-        values, inputs, results = ctx.templates
-        named = dict(zip(ctx.names, replace_tensors(values, ctx.saved_tensors), strict=True))
-        if "needs_grad" in ctx.derivatives._saved_names:
-            named["needs_grad"] = replace_tensors(inputs, needs_grad)
-        with routes.preferring(ctx.route):
-            found = ctx.derivatives._backward(replace_tensors(results, grads), **named)
-        return (None, *values_at_tensors(inputs, found))
+        for grad in grads:
+            if grad is not None:
+                break
+        else:
+            return (None,) * len(ctx.needs_input_grad)
+        derivatives, named, saved = ctx.derivatives, dict(ctx.settings), iter(ctx.saved_tensors)
+        for name, template in ctx.templates:
+            named[name] = replace_tensors(template, saved)
+        if derivatives._takes_needs_grad:
+            named["needs_grad"] = replace_tensors(ctx.inputs, ctx.needs_input_grad[1:])
+        given = replace_tensors(ctx.results, grads)
+        if ctx.route is None:
+            found = derivatives._backward(given, **named)
+        else:
+            with routes.preferring(ctx.route):
+                found = derivatives._backward(given, **named)
+        return None, *values_at_tensors(ctx.inputs, found)
 
     @staticmethod
     def jvp(ctx: Any, *_: Tensor | None) -> tuple[Tensor | None, ...]:

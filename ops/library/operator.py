@@ -1,6 +1,7 @@
 """Operator: a schema, a shape rule and a reference, and whatever makes them faster."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,12 +10,12 @@ from torch.compiler import is_compiling
 from ascend_ops.library import batching, blocks, cpu, jit_trace, private, routes
 from ascend_ops.library.deferred import import_due
 from ascend_ops.library.definition import Definition
-from ascend_ops.library.derivatives import Derivatives, needs_derivative
+from ascend_ops.library.derivatives import Derivatives, needs_derivative, requires_grad
 from ascend_ops.library.nested import tensors_in
 from ascend_ops.library.private import Function
 from ascend_ops.library.registration import implement, library_of
 from ascend_ops.library.routes import Route
-from ascend_ops.library.shortcut import Shortcut, speed
+from ascend_ops.library.shortcut import Shortcut, kept_apart, speed
 from ascend_ops.library.signature import Call
 
 # Every operator so far, by its name with the namespace.
@@ -65,6 +66,8 @@ class Operator(Definition):
         self._cpu_kernel: Callable[..., None] | None = None
         self._cpu_unhandled = signature.unhandled_argument_finder(signature.names)
         self._shortcut: Shortcut | None = None
+        all_by_position = signature.positional == len(signature.names)
+        self._complete_length = signature.positional if all_by_position else None
         self._substitutes: list[tuple[Callable[..., bool], Callable[..., Any]]] = []
         self._derivatives = Derivatives(self, signature.tensors)
         self._vmap = batching.Batching(self, self._detached)
@@ -74,7 +77,7 @@ class Operator(Definition):
             return self.fake(*signature.complete(args, kwargs))
 
         torch.library.register_fake(self.op, run_without_data, lib=library_of(self.op.namespace))
-        self._implement("CPU", self.run_on_cpu)
+        self._implement("CPU", self._run_planned_on_cpu)
         self._implement("PrivateUse1", self._run_on_npu)
         self._implement("CompositeExplicitAutograd", self._run_reference)
         self._implement("FuncTorchBatched", lambda *call: self._vmap.run(call))
@@ -92,7 +95,7 @@ class Operator(Definition):
         named = self.signature.names_taken_by(kernel, 1)
         self._cpu_unhandled = self.signature.unhandled_argument_finder(named)
         serves_all = set(self.signature.defaults) <= set(named)
-        self._shortcut = Shortcut(self, self._fill_on_cpu) if speed and serves_all else None
+        self._shortcut = Shortcut(self) if speed and serves_all else None
         return kernel
 
     def route(
@@ -181,10 +184,8 @@ class Operator(Definition):
         """
         if is_compiling():
             return self.op(*args, **kwargs)
-        if self._shortcut and cpu.width:
-            results = self._shortcut.run(args, kwargs)
-            if results is not None:
-                return results
+        if speed and (results := self._run_directly(args, kwargs)) is not None:
+            return results
         if torch.jit.is_tracing() and jit_trace.is_traced((*args, *kwargs.values())):
             return jit_trace.call_from_script(self.op, self.signature.complete(args, kwargs))
         return self.op(*args, **kwargs)
@@ -200,6 +201,51 @@ class Operator(Definition):
     def choose_route(self, call: Call) -> Route:
         """The route that this call takes now on this machine's NPU."""
         return routes.choose(self, self.routes, call)
+
+    @private.never_trace
+    def _run_directly(self, args: Call, kwargs: dict[str, Any]) -> Any:
+        """The results, or None if the call needs the dispatcher."""
+        is_complete = not kwargs and len(args) == self._complete_length
+        if (call := args if is_complete else self.signature.checked(args, kwargs)) is None:
+            return None
+        plan = self._shortcut and cpu.width and self._shortcut.plan(call)
+        if not plan:
+            return self._vmap.run_directly(call) if speed.only_transforms_are_on() else None
+        is_tracked, allocate = plan
+        if is_tracked and torch.is_grad_enabled():
+            call = kept_apart(call)  # the backward may read its lists
+            run = partial(self._fill_below_autograd, allocate, call)
+            return self._differentiate(call, run, is_plain=True)
+        out = allocate()
+        self._fill_on_cpu(out, call)
+        return out
+
+    def _run_planned_on_cpu(self, *call: Any) -> Any:
+        if not (plan := self._shortcut and cpu.width and self._shortcut.plan(call)):
+            return self.run_on_cpu(*call)
+        out = plan[1]()
+        self._fill_on_cpu(out, call)
+        return out
+
+    def _fill_below_autograd(self, allocate: Callable[[], Any], call: Call) -> Any:
+        with private.below_autograd():
+            out = allocate()
+            self._fill_on_cpu(out, call)
+        return out
+
+    def _differentiate(self, call: Call, run: Callable[[], Any], is_plain: bool = False) -> Any:
+        """`run` gives the results below autograd. A plain call has no tangent and no transform."""
+        derivatives = self._derivatives.for_call(call)
+        is_needed = requires_grad if is_plain else needs_derivative
+        for position in derivatives.positions:
+            if is_needed(call[position]):
+                break
+        else:
+            return run()
+        for applies, substitute in self._substitutes:
+            if applies(*call):
+                return substitute(*call)
+        return derivatives.record(call, run(), is_plain)
 
     def _fill_on_cpu(self, out: Any, call: Call) -> None:
         if self.reuses_memory:
@@ -254,22 +300,13 @@ class Operator(Definition):
         def run_below(keyset: private.KeySet, call: Call) -> Any:
             with private.below_autograd():
                 if speed and keyset.raw_repr() == speed.PLAIN_CPU:  # spares a second dispatch
-                    return self.run_on_cpu(*call)
+                    return self._run_planned_on_cpu(*call)
                 args, kwargs = self.signature.split(call)
                 return self.op.redispatch(keyset & private.AFTER_AUTOGRAD, *args, **kwargs)
 
         def kernel(keyset: private.KeySet, *call: Any, **kwargs: Any) -> Any:
             if len(call) != count:
                 call = self.signature.complete(call, kwargs)
-            derivatives = self._derivatives.for_call(call)
-            for position in derivatives.positions:
-                if needs_derivative(call[position]):
-                    break
-            else:
-                return run_below(keyset, call)
-            for applies, substitute in self._substitutes:
-                if applies(*call):
-                    return substitute(*call)
-            return derivatives.record(call, run_below(keyset, call))
+            return self._differentiate(call, partial(run_below, keyset, call))
 
         return kernel

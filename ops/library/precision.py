@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+_WIDE = torch.float32, torch.float64
+
 
 def compute_dtype(dtype: torch.dtype) -> torch.dtype:
     return dtype if dtype is torch.float64 else torch.float32
@@ -10,7 +12,7 @@ def compute_dtype(dtype: torch.dtype) -> torch.dtype:
 
 def widened(tensor: Tensor) -> Tensor:
     """float64 as it is, and anything else as float32."""
-    return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.float()
+    return tensor if tensor.dtype in _WIDE else tensor.float()
 
 
 def rounded_once(value: Tensor, dtype: torch.dtype) -> Tensor:

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import torch
-from torch._functorch.autograd_function import custom_function_call_vmap_helper
 from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd.function import _SingleLevelFunction as SingleLevelFunction
@@ -27,6 +26,10 @@ register_namedtuple = _register_namedtuple
 scoped_library = torch.library._scoped_library
 unpack_dual = torch._unpack_dual
 without_autocast = torch._C._DisableAutocast
+# These two take a tensor and a level of vmap; the second has the batch's dimension between them.
+unwrap_batched = torch._C._functorch._unwrap_batched
+wrap_batched = torch._C._functorch._add_batch_dim
+_set_excluded = torch._C._SetExcludeDispatchKeyGuard
 
 
 def never_trace(function: Function) -> Function:
@@ -69,15 +72,15 @@ def override_fake(library: torch.library.Library, name: str, fake: Callable[...,
 
 def has_npu_kernel(op: OpOverload) -> bool:
     """Whether torch_npu has one of its own. TorchScript's overloads are not in the dispatcher."""
-    name = op.name()
-    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    return torch._C._dispatch_has_kernel(name) and has_kernel(name, "PrivateUse1")
+    try:
+        return op.has_kernel_for_dispatch_key(torch.DispatchKey.PrivateUse1)
+    except RuntimeError:
+        return False
 
 
-def call_vmap_rule(rule: Callable[..., Any], op: Callable[..., Any], call: Sequence[Any]) -> Any:
-    """What `torch.library.register_vmap` does, which refuses keyword-only tensors."""
-    interpreter: Any = retrieve_current_functorch_interpreter()
-    return custom_function_call_vmap_helper(interpreter, rule, op, *call)
+def innermost_transform() -> Any:
+    """It has `level()` and `lower()`, which leaves it for a while. A vmap has `batch_size()`."""
+    return retrieve_current_functorch_interpreter()
 
 
 def older_vmap_level(tensors: Sequence[torch.Tensor]) -> tuple[int, int]:
@@ -97,8 +100,18 @@ def with_older_vmap(tensor: torch.Tensor, level: int) -> torch.Tensor:
 
 
 def with_vmap() -> Any:
-    """Lets a vmap rule use vmap, which torch turns off around it."""
-    return torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.FuncTorchBatched, False)
+    """Lets a vmap rule use vmap, which is off around it."""
+    return _set_excluded(torch.DispatchKey.FuncTorchBatched, False)
+
+
+def without_vmap() -> Any:
+    """Hands calls on to the transforms around the innermost vmap, from within its kernel."""
+    return _set_excluded(torch.DispatchKey.FuncTorchBatched, True)
+
+
+def without_versions() -> Any:
+    """Keeps a write from counting as a change to the tensor."""
+    return _set_excluded(torch.DispatchKey.ADInplaceOrView, True)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
-"""Takes a call on ordinary CPU tensors past the dispatcher, which is most of a tiny call's time."""
+"""Knows a call on ordinary CPU tensors, for which neither the dispatcher nor the rule need run."""
 
 import importlib
-import operator
 from collections.abc import Callable
 from functools import partial
 from itertools import starmap
@@ -21,98 +20,117 @@ try:
 except (ImportError, AttributeError):  # this torch lacks a name, so every call is dispatched
     speed = None
 
-_CACHE_SIZE = 8  # kinds of call; each that does not match costs a tenth of a microsecond
+_PLAIN_TYPES = Tensor, torch.nn.Parameter
+_MOST_SHAPES = 128
+_MOST_KINDS = 8  # of call with the same shapes, which are tried in turn
 
-Test = Callable[[Any], bool]
+Shapes = tuple[Any, ...]
+# Whether autograd would see a tensor that requires a gradient, and what allocates the results.
+Plan = tuple[bool, Callable[[], Any]]
 
 
 def can_skip_dispatcher(tensor: Tensor) -> bool:
     """Whether the dispatcher would do nothing for a view of `tensor` but call its body."""
     if is_compiling() or speed is None:
         return False
-    return type(tensor) in speed.PLAIN_TYPES and speed.no_mode_is_on()
+    return type(tensor) in _PLAIN_TYPES and speed.no_mode_is_on()
 
 
-class _CachedCall(NamedTuple):
+def shapes_of(values: Any, tensors: list[Tensor]) -> Shapes | None:
+    """The shapes of tensor arguments, which are added to `tensors`.
+
+    It is None for a subclass, a nested tensor, or anything that the dispatcher has to convert.
+    """
+    shapes: list[Any] = []
+    for value in values:
+        kind = type(value)
+        if kind in _PLAIN_TYPES:
+            try:
+                shapes.append(value.shape)
+            except RuntimeError:  # it is nested, or wraps a nested tensor
+                return None
+            tensors.append(value)
+        elif value is None:
+            shapes.append(None)
+        elif kind in (list, tuple) and (inner := shapes_of(value, tensors)) is not None:
+            shapes.append(inner)
+        else:
+            return None
+    return tuple(shapes)
+
+
+class _Kind(NamedTuple):
     """Calls that the rule cannot tell apart."""
 
-    tests: list[Test]  # one for each argument
-    requires_grad: bool
-    allocate: Callable[[], Any]
+    settings: Any
+    guard: Callable[..., bool]
+    plan: Plan
 
 
 class Shortcut:
-    """Runs a CPU kernel on results laid out as the rule laid out those of the last such call."""
+    """Lays results out as the rule laid out those of an earlier call of the same kind.
 
-    def __init__(self, definition: Definition, kernel: Callable[[Any, Call], None]) -> None:
-        self._rule, self._kernel = definition.rule, kernel
-        self._signature = signature = definition.signature
-        schema = private.schema_of(definition.op)
-        self._returns_list = [isinstance(out.type, torch.ListType) for out in schema.returns]
-        types = [str(argument.type) for argument in schema.arguments]
-        # In a Scalar, 1 and 1.0 are equal but may give results of different dtypes.
-        self._is_scalar = ["number" in name for name in types]
-        all_by_position = signature.positional == len(types)
-        self._complete_length = len(types) if all_by_position else None
-        self._cache: tuple[_CachedCall, ...] = ()
+    A kind is remembered only once its shapes come a second time, because a detector's number of
+    boxes changes with every image, and remembering costs as much as the rule.
+    """
 
-    @private.never_trace
-    def run(self, call: Call, keywords: dict[str, Any]) -> Any:
-        """The results, or None if a mode, a device or a derivative needs the dispatcher."""
-        if speed.has_keyless_mode():
+    def __init__(self, definition: Definition) -> None:
+        self._rule, signature = definition.rule, definition.signature
+        self._tensors_of, self._settings_of = signature.tensors_of, signature.settings_of
+        returns = private.schema_of(definition.op).returns
+        self._returns_list = [isinstance(out.type, torch.ListType) for out in returns]
+        self._kinds: dict[Shapes, tuple[_Kind, ...]] = {}
+
+    def plan(self, call: Call) -> Plan | None:
+        """None if a mode, a device or a subclass needs the dispatcher."""
+        tensors: list[Tensor] = []
+        if speed.has_keyless_mode() or not (shapes := shapes_of(self._tensors_of(call), tensors)):
             return None
-        if keywords or len(call) != self._complete_length:
-            if not self._signature.takes(call, keywords):
-                return None
-            call = self._signature.complete(call, keywords)
-        if not speed.have_sizes(call):
+        try:
+            kinds = self._kinds.get(shapes)
+        except TypeError:  # a transform wraps a tensor of symbolic sizes
             return None
-        for tests, requires_grad, allocate in self._cache:
-            for test, value in zip(tests, call):  # noqa: B905, since `strict` doubles its cost
-                if not test(value):
-                    break
-            else:
-                if requires_grad and torch.is_grad_enabled():
-                    return None
-                out = allocate()
-                break
-        else:
-            if (out := self._allocate_by_rule(call)) is None:
-                return None
-        self._kernel(out, call)
-        return out
+        if kinds:
+            wanted = self._settings_of(call)
+            for settings, guard, plan in kinds:
+                if guard(*tensors) and settings == wanted:
+                    return plan
+        # Only a tensor's guard sees the thread's modes, so a call needs one.
+        if not (tensors and speed.are_plain_on_cpu(tensors)):
+            return None
+        requires_grad = speed.autograd_sees(tensors)
+        if kinds is None:
+            if len(self._kinds) >= _MOST_SHAPES:
+                self._kinds = {}
+            self._kinds[shapes] = ()
+            return requires_grad, partial(self._allocate_by_rule, call)
+        guard = speed.guard_for(tensors)
+        return requires_grad, partial(self._remember, call, shapes, guard, requires_grad)
 
     def _allocate_by_rule(self, call: Call) -> Any:
-        named = self._signature.named(call)
-        if not all(_holds_only_tensors(named[name]) for name in self._signature.tensors):
-            return None
-        tensors = tensors_in(call)
-        # Only a tensor's test sees the thread's modes, so a call needs one.
-        if not tensors or not all(map(speed.is_plain_cpu_tensor, tensors)):
-            return None
-        requires_grad = any(tensor.requires_grad for tensor in tensors)
-        if requires_grad and torch.is_grad_enabled():
-            return None
-        if torch.is_autocast_enabled("cpu") or not speed.no_mode_is_on():
-            return None
-        out = self._as_the_dispatcher_gives(self._rule(*call))
-        tests = list(map(_test_for, call, self._is_scalar))
-        cached = _CachedCall(tests, requires_grad, _allocator_of(out))
-        self._cache = (cached, *self._cache[: _CACHE_SIZE - 1])
-        return out
-
-    def _as_the_dispatcher_gives(self, out: Any) -> Any:
-        """Several results in a tuple, and a Tensor[] in a list."""
-        if len(self._returns_list) == 1:
-            return list(out) if self._returns_list[0] else out
-        pairs = zip(out, self._returns_list, strict=True)
+        """As the dispatcher gives them: several results in a tuple, and a Tensor[] in a list."""
+        out, are_lists = self._rule(*call), self._returns_list
+        if len(are_lists) == 1:
+            return list(out) if are_lists[0] else out
+        if not any(are_lists):
+            return tuple(out)
+        pairs = zip(out, are_lists, strict=True)
         return tuple(list(result) if is_list else result for result, is_list in pairs)
 
+    def _remember(
+        self, call: Call, shapes: Shapes, guard: Callable[..., bool], requires_grad: bool
+    ) -> Any:
+        out = self._allocate_by_rule(call)
+        kind = _Kind(
+            kept_apart(self._settings_of(call)), guard, (requires_grad, _allocator_of(out))
+        )
+        self._kinds[shapes] = (kind, *self._kinds.get(shapes, ())[: _MOST_KINDS - 1])
+        return out
 
-def _holds_only_tensors(value: Any) -> bool:
-    """In the forms that `tensors_in` sees through. The dispatcher takes or refuses the others."""
-    items = value if type(value) in (list, tuple) else [value]
-    return all(item is None or isinstance(item, Tensor) for item in items)
+
+def kept_apart(values: Call) -> Call:
+    """With copies of the lists, which the caller could change."""
+    return tuple([value[:] if type(value) is list else value for value in values])
 
 
 def _allocator_of(out: Any) -> Callable[[], Any]:
@@ -124,27 +142,3 @@ def _allocator_of(out: Any) -> Callable[[], Any]:
         return lambda: tuple(starmap(empty, layouts))
     template = without_tensors(out)
     return lambda: replace_tensors(template, starmap(empty, layouts))
-
-
-def _test_for(value: Any, is_scalar: bool = False) -> Test:
-    """It holds no tensor, and no list that the caller could change."""
-    if isinstance(value, Tensor):
-        return speed.guard_for(value)
-    if value is None:
-        return partial(operator.is_, None)
-    if isinstance(value, (list, tuple)):
-        if is_scalar or tensors_in(value) or None in value:
-            return partial(_all_pass, [_test_for(item, is_scalar) for item in value])
-        return partial(operator.eq, value[:])
-    if is_scalar:
-        return lambda other: type(other) is type(value) and other == value
-    return partial(operator.eq, value)
-
-
-def _all_pass(tests: list[Test], values: Any) -> bool:
-    return (
-        type(values) in (list, tuple)
-        and len(values) == len(tests)
-        and speed.have_sizes(values)
-        and all(test(value) for test, value in zip(tests, values, strict=True))
-    )

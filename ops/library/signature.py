@@ -3,8 +3,10 @@
 Inside the library a call is one tuple, with a value for each argument of the schema.
 """
 
+import functools
 import inspect
 from collections.abc import Callable, Collection, Sequence
+from operator import itemgetter
 from typing import Any
 
 from torch import FunctionSchema, Tensor
@@ -26,6 +28,13 @@ class Signature:
         self.defaults = {a.name: a.default_value for a in schema.arguments if a.has_default_value()}
         self.positional = sum(not argument.kwarg_only for argument in schema.arguments)
         self._default_call = tuple(map(self.defaults.get, self.names))
+        self._arranger = functools.lru_cache(self._arranger_for)
+        self.tensor_positions = [self.names.index(name) for name in self.tensors]
+        self.tensors_of = items_at(self.tensor_positions)
+        # The other arguments. In a Scalar, 1 and 1.0 are equal but may give different dtypes.
+        others = items_at([i for i, name in enumerate(self.names) if name not in self.tensors])
+        has_scalar = any("number" in str(argument.type) for argument in schema.arguments)
+        self.settings_of = (lambda call: tuple(map(repr, others(call)))) if has_scalar else others
 
     def complete(self, args: Call, kwargs: dict[str, Any]) -> Call:
         """The dispatcher leaves out the arguments that have their defaults."""
@@ -33,13 +42,22 @@ class Signature:
             return args + self._default_call[len(args) :]
         return (*args, *map((self.defaults | kwargs).get, self.names[len(args) :]))
 
-    def takes(self, args: Call, kwargs: dict[str, Any]) -> bool:
-        """Whether these give each argument once, or leave it at its default."""
-        rest = set(self.names[len(args) :])
-        return len(args) <= self.positional and rest - self.defaults.keys() <= kwargs.keys() <= rest
+    def checked(self, args: Call, kwargs: dict[str, Any]) -> Call | None:
+        """`complete`, or None unless these give each argument once or leave it at its default."""
+        arrange = self._arranger(len(args), *kwargs)
+        return arrange and arrange((*args, *kwargs.values(), *self._default_call))
+
+    def _arranger_for(self, count: int, *keywords: str) -> Callable[[Call], Call] | None:
+        rest = set(self.names[count:])
+        if count > self.positional or not rest - self.defaults.keys() <= set(keywords) <= rest:
+            return None
+        sources = [*self.names[:count], *keywords, *self.names]
+        return items_at([sources.index(name) for name in self.names])
 
     def split(self, call: Call) -> tuple[Call, dict[str, Any]]:
         """The positional and the keyword-only arguments."""
+        if self.positional == len(call):
+            return call, {}
         keywords = zip(self.names[self.positional :], call[self.positional :], strict=True)
         return call[: self.positional], dict(keywords)
 
@@ -63,20 +81,21 @@ class Signature:
         if positional == list(self.names):
             return function  # so that a tiny call pays nothing
         positions = [leading + self.names.index(name) for name in wanted]
+        with_leading = items_at([*range(leading), *positions])
+        places = list(zip(wanted, positions, strict=True))
 
         def by_position(*args: Any) -> Any:
-            return function(*args[:leading], *[args[position] for position in positions])
+            return function(*with_leading(args))
 
         def by_name(*args: Any) -> Any:
-            values = {name: args[at] for name, at in zip(wanted, positions, strict=True)}
-            return function(*args[:leading], **values)
+            return function(*args[:leading], **{name: args[at] for name, at in places})
 
         def as_the_schema_has_them(*args: Any) -> Any:
             values, keywords = self.split(args[leading:])
             return function(*args[:leading], *values, **keywords)
 
         if any(p.kind is p.VAR_POSITIONAL for p in parameters):
-            return as_the_schema_has_them
+            return function if self.positional == len(self.names) else as_the_schema_has_them
         return by_position if positional == wanted else by_name
 
     def check_names(self, role: str, names: Sequence[str]) -> None:
@@ -104,6 +123,13 @@ class Signature:
             return None
 
         return find
+
+
+def items_at(positions: Sequence[int]) -> Callable[[Call], Call]:
+    """`itemgetter`, but it gives a tuple for any number of positions."""
+    if len(positions) > 1:
+        return itemgetter(*positions)
+    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
 def _parameters(function: Callable[..., Any]) -> list[_Parameter]:

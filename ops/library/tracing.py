@@ -13,7 +13,7 @@ from torch.fx import Proxy
 def has_proxy(*values: Any) -> bool:
     for value in values:
         kind = type(value)
-        if kind is Tensor or kind is int or kind is bool:
+        if kind is Tensor or kind is int or kind is float or value is None or kind is bool:
             continue  # most are, and isinstance is slow to say no
         if has_proxy(*value) if kind is tuple or kind is list else isinstance(value, Proxy):
             return True

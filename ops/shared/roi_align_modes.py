@@ -19,6 +19,7 @@ def register_modes(forward: Operator, backward: Operator) -> None:
     """The first argument of `forward` is a feature map, or a list of them."""
     maps = forward.signature.names[0]
     shared = [name for name in forward.signature.names if name in backward.signature.names]
+    size_at = forward.signature.names.index("output_size")
 
     def settings_in(arguments: dict[str, Any]) -> dict[str, Any]:
         return {name: arguments[name] for name in shared if name not in forward.signature.tensors}
@@ -30,9 +31,10 @@ def register_modes(forward: Operator, backward: Operator) -> None:
     def linear_part(values: Any, places: list[Tensor], settings: dict[str, Any]) -> Tensor:
         return where_finite(places[0], forward.op(values, *places, **settings), 0)
 
-    def save_for_transpose(_: Tensor, **arguments: Any) -> dict[str, Any]:
-        settings = settings_in(arguments) | layout_of(arguments[maps])
-        return {"places": places_in(arguments), "settings": settings}
+    def save_for_transpose(_: Tensor, *call: Any) -> dict[str, Any]:
+        """In both schemas the places come second, then the result's size, then the settings."""
+        layout = layout_of(call[0]).values()
+        return {"arguments": (*call[1:size_at], *layout, *call[size_at + 1 :])}
 
     def save_for_forward(_: Any, grad: Tensor, **arguments: Any) -> dict[str, Any]:
         settings = settings_in(arguments) | {"output_size": grad.shape[2:]}
@@ -54,7 +56,7 @@ def register_modes(forward: Operator, backward: Operator) -> None:
     forward.derivatives(
         [maps],
         save=save_for_transpose,
-        backward=lambda grad, places, settings: backward.op(grad, *places, **settings),
+        backward=lambda grad, arguments: backward.fast_call(grad, *arguments),
         jvp=forward_jvp,
     )
     backward.derivatives(
@@ -71,7 +73,7 @@ def register_modes(forward: Operator, backward: Operator) -> None:
 
 
 def will_read_boxes_on_host(operator: Operator, boxes: Tensor) -> bool:
-    is_plain = boxes.device.type == "npu" and not hasattr(boxes, "device_mesh")
+    is_plain = not boxes.is_cpu and boxes.device.type == "npu" and not hasattr(boxes, "device_mesh")
     return is_plain and not may_be_fused(operator)
 
 

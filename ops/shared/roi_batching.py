@@ -36,5 +36,5 @@ def register_vmap(operator: Operator) -> None:
             arguments[name] = [n * size if i % 4 == 1 else n for i, n in enumerate(arguments[name])]
         return map_tensors(
             lambda result: result.unflatten(1, (size, channels)).transpose(0, 1),
-            operator.op(**arguments),
+            operator.fast_call(**arguments),
         )

@@ -15,13 +15,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import ascend_ops
 from ascend_ops.library import Operator, private_speed
 from ascend_ops.testing import TABLE
+from ascend_ops.var_mean import VAR_MEAN
 
 
 @pytest.mark.parametrize("inference", [False, True])
 def test_the_keys_of_ordinary_calls_are_those_of_this_torch(inference):
     with torch.inference_mode(inference):
-        assert private_speed.is_plain_cpu_tensor(torch.ones(1)) and private_speed.no_mode_is_on()
-        assert not private_speed.is_plain_cpu_tensor(torch.ones(1, dtype=torch.cfloat).conj().imag)
+        assert private_speed.are_plain_on_cpu([torch.ones(1)]) and private_speed.no_mode_is_on()
+        assert not private_speed.are_plain_on_cpu([torch.ones(1, dtype=torch.cfloat).conj().imag])
 
 
 @pytest.mark.parametrize("row", TABLE, ids=repr)
@@ -32,7 +33,7 @@ def test_modes_and_the_profiler_see_a_call_that_has_run_before(row):
         seen.append(str(op))
         return op(*args, **kwargs or {})
 
-    row.run(call)
+    row.run(call), row.run(call)
     with torch.profiler.profile() as profile:
         row.run(call)
     assert any(event.name.startswith("ascend_ops::") for event in profile.events())
@@ -45,7 +46,7 @@ def test_modes_and_the_profiler_see_a_call_that_has_run_before(row):
 
 def test_a_remembered_call_still_follows_autocast_autograd_and_transforms():
     x, half = torch.ones(3, requires_grad=True), torch.ones(3).half()
-    for _ in range(2):
+    for _ in range(3):
         assert ascend_ops.complex(half, half).dtype == torch.complex32
         with torch.autocast("cpu"):
             assert ascend_ops.complex(half, half).dtype == torch.complex64
@@ -65,7 +66,7 @@ def test_a_remembered_call_still_follows_autocast_autograd_and_transforms():
 
 def test_a_remembered_layout_serves_only_calls_of_its_kind():
     x = torch.arange(9.0).view(3, 3)
-    for _ in range(2):
+    for _ in range(3):
         for part in x, x.T, x.double(), x[:2]:
             z = ascend_ops.complex(part, part)
             assert z.stride() == part.stride() and torch.equal(z, torch.complex(part, part))
@@ -95,7 +96,7 @@ def _on_cpu(out, xs, scale, shift):
 
 
 def test_tensors_in_lists_and_keywords_keep_their_gradients():
-    for trained in [False, True] * 2:
+    for trained in [False, True] * 3:
         a, b, shift = torch.ones(2), torch.ones(3, requires_grad=trained), torch.ones(())
         for xs in [a, b], (a, b), torch.return_types.max((a, b)):
             assert SCALED.fast_call(xs, 2)[0][1].requires_grad == trained
@@ -107,13 +108,85 @@ def test_lists_defaults_and_keywords_skip_the_dispatcher(monkeypatch):
     monkeypatch.setattr(SCALED, "op", None)
     a, b = torch.tensor([1, 2]), torch.tensor([3])
     xs = [a]
-    for _ in range(2):
+    for _ in range(3):
         assert_close(SCALED.fast_call([a, b]), ([a, b], torch.tensor(6)))
         assert_close(SCALED.fast_call([b, a], scale=2)[0], [2 * b, 2 * a])
         assert_close(SCALED.fast_call([b, a], scale=2.0)[0], [2.0 * b, 2.0 * a])
         assert_close(SCALED.fast_call(xs, shift=b[0])[0], [x + 3 for x in xs])
         assert type(SCALED.fast_call(xs)[0]) is list
         xs.append(b)
+
+
+@SCALED.vmap
+def _on_batches(size, batched, xs, scale, shift):
+    scaled, _ = SCALED.fast_call(xs, scale, shift=shift)
+    return scaled, sum(x.flatten(1).sum(1) for x in xs)
+
+
+def test_a_gradient_and_vmap_skip_the_dispatcher(monkeypatch):
+    monkeypatch.setattr(SCALED, "op", None)
+    x = torch.tensor([[1.0, 2], [3, 4]], requires_grad=True)
+    for _ in range(3):
+        (scaled,), total = torch.vmap(lambda column: SCALED.fast_call([column], 3), 1)(x)
+        assert scaled.tolist() == [[3, 9], [6, 12]] and total.tolist() == [4, 6]
+        assert torch.autograd.grad(scaled.sum(), x)[0].tolist() == [[3, 3], [3, 3]]
+
+
+def test_sizes_that_always_change_run_the_rule_once_and_fill_no_memory(monkeypatch):
+    sizes = []
+    rule = SCALED._shortcut._rule
+    monkeypatch.setattr(
+        SCALED._shortcut, "_rule", lambda *call: sizes.append(len(call[0][0])) or rule(*call)
+    )
+    for size in [*range(10, 400), 7, 7, 7, 7]:
+        assert SCALED.fast_call([torch.ones(size)])[1] == size
+    assert sizes == [*range(10, 400), 7, 7] and len(SCALED._shortcut._kinds) < 200
+
+
+def test_a_list_that_changes_in_place_is_checked_again():
+    x, dims = torch.ones(2, 3, 4), [0]
+    for mapped in lambda run: run, torch.vmap:
+        dims[0] = 0
+        for _ in range(3):
+            mapped(lambda x: VAR_MEAN.fast_call(x, dims, 0.0, False))(x)
+        dims[0] = -4 if mapped is not torch.vmap else -3
+        with pytest.raises(IndexError, match=f"got {dims[0]}"):
+            mapped(lambda x: VAR_MEAN.fast_call(x, dims, 0.0, False))(x)
+
+
+def test_the_backward_has_a_list_as_it_was_at_the_call():
+    x, dims = torch.ones(2, 4, requires_grad=True), [0]
+    mean = VAR_MEAN.fast_call(x, dims, 0.0, True)[1]
+    dims[0] = 1
+    assert torch.autograd.grad(mean.sum(), x)[0].eq(1 / 2).all()
+
+
+def test_vmap_checks_each_new_kind_of_sample():
+    def suppress(boxes):
+        return ascend_ops.padded_nms(boxes, boxes[..., 0], 0.5, 2)
+
+    torch.vmap(suppress)(torch.ones(2, 3, 4))
+    with pytest.raises(ValueError, match=r"boxes must have shape \[N, 4\], got \[4\]"):
+        torch.vmap(suppress)(torch.ones(3, 4))  # as a whole, this would be one valid image
+
+
+def test_a_call_inside_a_kernel_records_only_what_the_dispatcher_would():
+    seen = []
+
+    def kernel(x):
+        with torch._C._AutoDispatchBelowAutograd():
+            seen.append(ascend_ops.var_mean(x)[1].requires_grad)
+        return ascend_ops.var_mean(x)[1]
+
+    with torch.library._scoped_library("shortcut_outer", "DEF") as library:
+        library.define("mean(Tensor x) -> Tensor")
+        for key in "CompositeImplicitAutograd", "FuncTorchBatchedDecomposition":
+            library.impl("mean", kernel, key)
+        x = torch.ones(2, 4, requires_grad=True)
+        for mean in [torch.ops.shortcut_outer.mean] * 3:
+            assert torch.autograd.grad(mean(x), x)[0].eq(1 / 8).all()
+            assert torch.autograd.grad(torch.vmap(mean)(x).sum(), x)[0].eq(1 / 4).all()
+    assert seen == [False] * 6
 
 
 @pytest.mark.parametrize(
@@ -148,9 +221,9 @@ def test_no_tensor_without_sizes_or_strides_reaches_a_guard():
         *sparse,
         *([dense.to_mkldnn()] if torch.backends.mkldnn.is_available() else []),
     ):
-        SCALED.fast_call([dense], shift=dense)
+        SCALED.fast_call([dense], shift=dense), SCALED.fast_call([dense], shift=dense)
         for xs, shift in ([odd], dense), ([dense], odd):
-            assert SCALED._shortcut.run((xs,), {"shift": shift}) is None
+            assert SCALED._shortcut.plan((xs, 1, shift)) is None
     assert ascend_ops.var_mean(dense)[1] == 1
     means = torch.vmap(lambda sample: ascend_ops.var_mean(sample, 0)[1])(nested)
     assert [mean.tolist() for mean in means.unbind()] == [[1, 1], [1, 1]]
@@ -164,9 +237,9 @@ NAMES = [
     (guards, "TensorGuards"), (guards, "_empty_strided_cpu"),
     (eval_frame, "set_code_exec_strategy"), (eval_frame, "_FrameAction"),
     (torch._C, "_dispatch_keys"), (torch._C, "_dispatch_tls_local_include_set"),
-    (torch._C, "_len_torch_dispatch_stack"), (torch._C, "_is_torch_function_mode_enabled"),
+    (torch._C, "_len_torch_dispatch_stack"), (torch._C.DispatchKeySet, "raw_repr"),
     (torch._C._autograd, "_profiler_enabled"), (torch.autograd.forward_ad, "_current_level"),
-    (torch._C.DispatchKeySet, "raw_repr"), (torch._C, "_AutoDispatchBelowADInplaceOrView"),
+    (torch._C, "_dispatch_tls_is_dispatch_key_excluded"),
 ]
 import torch._dynamo  # torch's own code keeps what it has looked up
 for owner, name in NAMES:
@@ -178,7 +251,7 @@ for owner, name in NAMES:
         from ascend_ops.library import shortcut
         assert (shortcut.speed is None) == (owner is not eval_frame), name
         x = torch.tensor([1.0, 3], requires_grad=True)
-        for _ in range(2):
+        for _ in range(3):
             assert ascend_ops.var_mean(ascend_ops.unsqueeze(x.detach(), 0))[0] == 2
             assert ascend_ops.reshape(x, (2, 1)).shape == (2, 1)
         assert torch.autograd.grad(ascend_ops.var_mean(x)[0], x)[0].tolist() == [-2, 2]

@@ -215,6 +215,9 @@ def test_events_measure_the_hosts_time():
     assert 50 <= start.elapsed_time(end) <= 1000 * (time.monotonic() - before)
 
 
+# With its task queue, torch_npu may free the pinned copy so that it records an event on the side
+# stream after that has joined. The capture then fails, depending on the threads' timing.
+@pytest.mark.machines("a2-queue0", slow=["950"])
 def test_a_tensor_is_printed_at_each_replay(capfd):
     x = torch.zeros(2).npu()
     graph, _ = captured(lambda: torch.ops.npu.print_npugraph_tensor(x.add_(1), tensor_name="count"))

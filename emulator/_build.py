@@ -1,8 +1,10 @@
 """Builds the stand-ins for CANN's libraries against the installed torch and torch_npu."""
 
+import os
 import re
 import sys
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +18,7 @@ from ascend_builder import (
     read_sources,
     run,
 )
-from ascend_emulator._batches import in_batches
+from ascend_emulator._batches import in_batches, joined
 from ascend_emulator._installation import EmulatorError
 
 _ROOT = Path(__file__).parent.resolve()
@@ -25,27 +27,35 @@ _ATEN = ("-lascendcl", "-ltorch_cpu", "-lc10")
 
 class _Library(NamedTuple):
     name: str
-    folder: str | None = None  # of its sources, which a precompiled.h there precedes
     links: tuple[str, ...] = ("-lascendcl",)
-    optimized: tuple[str, ...] = ()  # further folders, whose loops are worth the longer build
+    # Each folder's sources, with their optimization. Those that every call passes through are worth
+    # a longer build.
+    folders: tuple[tuple[str, str], ...] = ()
 
 
 # In the order of linking. One without sources only passes look-ups on to the runtime library.
 _LIBRARIES = (
-    _Library("ascendcl", "runtime", (), ("kernels/machine", "estimate", "races")),
+    _Library(
+        "ascendcl",
+        (),
+        (("runtime", "-O1"), ("kernels/machine", "-O3"), ("estimate", "-O2"), ("races", "-O2")),
+    ),
     _Library("runtime"),
-    _Library("opapi", "aclnn", _ATEN),
-    _Library("hccl", "hccl"),
-    _Library("hcomm", links=("-lhccl",)),
-    _Library("acl_op_compiler", links=("-lopapi",)),
+    _Library("opapi", _ATEN, (("aclnn", "-O1"),)),
+    _Library("hccl", folders=(("hccl", "-O0"),)),
+    _Library("hcomm", ("-lhccl",)),
+    _Library("acl_op_compiler", ("-lopapi",)),
     _Library("acl_tdt_channel"),
     _Library("ge_runner"),
     _Library("graph"),
     # The interpreter that loads this one has the functions of Python that it calls.
     _Library(
-        "ascend_observer", None, (*_ATEN, "-ltorch_npu", "-Wl,-z,undefs"), ("report/observer",)
+        "ascend_observer", (*_ATEN, "-ltorch_npu", "-Wl,-z,undefs"), (("report/observer", "-O1"),)
     ),
 )
+# A library keeps to its own functions. Otherwise it might run another's unoptimized templates.
+_FLAGS = "-ffp-contract=off", "-fno-semantic-interposition"
+_LINK_OPTIONS = "-Wl,--no-undefined", "-Wl,-Bsymbolic-functions"
 
 # What torch_npu looks up by name in the runtime, and cannot do without. The functions that it only
 # probes for stay absent, as in an older CANN.
@@ -71,39 +81,41 @@ def library_folder(installation: Installation, user_sources: Sequence[Path] = ()
             f"the cache {cache_folder()} has {found[0]!r} in its path, which LD_LIBRARY_PATH "
             "cannot hold: set XDG_CACHE_HOME to another folder"
         )
-    parts = {library.name: _read(library) for library in _LIBRARIES}
-    # The linker keeps the first definition, so a user's model of a call replaces ours.
-    parts["opapi"][0][:0] = read_sources(user_sources, [_ROOT])
-    options = ["-Wl,--no-undefined", *(["-Wl,--allow-multiple-definition"] if user_sources else [])]
-    optimized = {
-        library.name: read_sources([_ROOT / folder for folder in library.optimized], [_ROOT])
-        for library in _LIBRARIES
-    }
+    folders = {part: _read(part[0]) for library in _LIBRARIES for part in library.folders}
+    users = read_sources(user_sources, [_ROOT])
+    calls = in_batches(read_sources([_ROOT / "aclnn/calls"], [_ROOT]), _ROOT)
+    header = Source.read(_ROOT / "aclnn/precompiled.h")
+    options = [*_LINK_OPTIONS, *(["-Wl,--allow-multiple-definition"] if users else [])]
     inputs = installation.identity(), Path(__file__).read_bytes()
 
     def build(folder: Path) -> None:
-        compiler = Compiler(installation, "-ffp-contract=off")
-        optimizer = Compiler(installation, "-ffp-contract=off", "-O3")
+        compiler = Compiler(installation, *_FLAGS)
         print(f"ascend-emulate: building what is not yet in {cache_folder()}", file=sys.stderr)
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            modelled = pool.submit(compiler.compile, [*users, *calls], header)
+            compiled = {
+                part: pool.submit(Compiler(installation, *_FLAGS, part[1]).compile, [source])
+                for part, source in folders.items()
+            }
         refusals = cached("refusals", inputs, lambda to: _write_refusals(installation, to))
-        for name, _, links, _ in _LIBRARIES:
-            objects = compiler.compile(*parts[name])
-            objects += optimizer.compile(optimized[name])
+        for name, links, parts in _LIBRARIES:
+            objects = [file for part in parts for file in compiled[part].result()]
+            if name == "opapi":
+                # The linker keeps the first definition, so a user's model of a call replaces ours.
+                objects = (
+                    modelled.result()[: len(users)] + objects + modelled.result()[len(users) :]
+                )
             objects += compiler.compile(read_sources(refusals.glob(f"{name}.cpp")))
             compiler.link(folder / f"lib{name}.so", *options, *objects, *links)
 
     try:
-        return cached("emulator", (inputs, parts, optimized), build)
+        return cached("emulator", (inputs, folders, users, calls, header), build)
     except BuildError as error:
         raise EmulatorError(f"the build failed: {error}") from None
 
 
-def _read(library: _Library) -> tuple[list[Source], Source | None]:
-    if library.folder is None:
-        return [], None
-    header = _ROOT / library.folder / "precompiled.h"
-    sources = in_batches(read_sources(_ROOT.glob(library.folder), [_ROOT]), _ROOT)
-    return sources, Source.read(header) if header.exists() else None
+def _read(folder: str) -> Source:
+    return joined(read_sources(sorted((_ROOT / folder).glob("[!.]*.cpp")), [_ROOT]), _ROOT)
 
 
 def _write_refusals(installation: Installation, folder: Path) -> None:

@@ -151,12 +151,14 @@ Executor::Executor(const Call& call, std::initializer_list<RawArgument> raw_argu
   Require(first <= CannRelease(), kNotOnThisChip, "this chip has the call only from CANN ",
           first.first, ".", first.second, ", and --cann is ", CannVersion());
   Arguments arguments;
+  arguments.reserve(raw_arguments.size());
+  uses_.reserve(raw_arguments.size());
   for (const RawArgument& raw : raw_arguments) {
     const size_t place = arguments.size();
     const std::string& name = call.names[place];
-    arguments.push_back(
-        {Accept(name.empty() ? Text("argument ", place + 1) : name, call.parameters[place], raw),
-         static_cast<aclTensor*>(const_cast<void*>(raw.pointer))});
+    arguments.push_back({Accept(name.empty() ? "argument " + std::to_string(place + 1) : name,
+                                call.parameters[place], raw),
+                         static_cast<aclTensor*>(const_cast<void*>(raw.pointer))});
   }
   try {
     launch_ = call.plan(call, arguments);
@@ -230,6 +232,7 @@ void Executor::Run(const Call& call, void* workspace, uint64_t workspace_bytes,
   Require(&call == &call_, kBadArgument, "the executor is for ", call_.name);
   // A graph outlives the descriptors, so it gets copies.
   std::vector<Operand> tensors;
+  tensors.reserve(uses_.size());
   for (const auto& [name, tensor, serial, mode] : uses_) {
     Require(HandleSerial(tensor, aclTensor::kKind) == serial, kBadArgument, name,
             " was destroyed between the phases");
@@ -240,7 +243,7 @@ void Executor::Run(const Call& call, void* workspace, uint64_t workspace_bytes,
   events::Launch counts{.read = bytes_read_, .written = bytes_written_, .on_ai_cpu = on_ai_cpu_};
   if (!tensors.empty()) counts.dtype = c10::toString(ToScalarType(tensors.front().tensor.dtype));
   if (Estimates()) counts.time = BoundFromBytes(LeastBytes(call.name, tensors));
-  Issue(call.name, stream, [=, launch = launch_](Event& event) {
+  Issue(call.name, stream, [=, tensors = std::move(tensors), launch = launch_](Event& event) {
     for (const Operand& each : tensors) RequireInsideItsStorage(each.name, each.tensor);
     RequireOnCurrentDevice(workspace, workspace_bytes, "the workspace");
     std::memset(workspace, kPoison, workspace_bytes);
@@ -255,7 +258,7 @@ void Executor::Run(const Call& call, void* workspace, uint64_t workspace_bytes,
 
 int PhaseOne(const Call& call, std::initializer_list<RawArgument> arguments,
              uint64_t* workspace_bytes, Executor** result) {
-  return Entry(Text(call.name, "GetWorkspaceSize"), [&] {
+  return Entry(std::string(call.name) + "GetWorkspaceSize", [&] {
     Require(workspace_bytes && result, kNullArgument, "workspaceSize or executor is null");
     const PlainDispatch plain{};
     OpenHandle(*result = new Executor(call, arguments), Executor::kKind);

@@ -1,4 +1,4 @@
-// Compiled once, and read before each source of libopapi. Only installed headers belong here, and
+// Compiled once, and read before each file of calls. Only installed headers belong here, and
 // only those that every source needs: each source instantiates their templates again, which for
 // ATen.h or Dispatcher.h takes seconds.
 #include <ATen/ExpandUtils.h>

@@ -34,7 +34,7 @@ const char* SocName() {
 }
 
 Chip CurrentChip() {
-  return std::string(SocName()).starts_with("Ascend950") ? Chip::k950 : Chip::kA2;
+  return std::string_view(SocName()).starts_with("Ascend950") ? Chip::k950 : Chip::kA2;
 }
 
 bool ThreadHasDevice() { return thread_device >= 0; }

@@ -2,6 +2,7 @@
 #include <cstdio>
 #include <map>
 #include <mutex>
+#include <unordered_map>
 
 #include "runtime/runtime.h"
 
@@ -15,7 +16,7 @@ struct Handle {
 
 struct Handles {
   std::mutex mutex;
-  std::map<const void*, Handle> open;
+  std::unordered_map<const void*, Handle> open;
   uint64_t opened = 0;
 };
 

@@ -35,9 +35,12 @@ size_t DeviceBytes() {
 std::string CannVersion() { return Option("CANN", "9.1.0"); }
 
 std::pair<int, int> CannRelease() {
-  std::pair version{0, 0};
-  std::sscanf(CannVersion().c_str(), "%d.%d", &version.first, &version.second);
-  return version;
+  static const std::pair release = [] {
+    std::pair version{0, 0};
+    std::sscanf(CannVersion().c_str(), "%d.%d", &version.first, &version.second);
+    return version;
+  }();
+  return release;
 }
 
 }  // namespace emulator

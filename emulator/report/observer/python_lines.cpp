@@ -12,7 +12,7 @@
 
 // From Python's stable ABI, whose headers may not be installed. The interpreter defines them.
 extern "C" {
-struct PyObject;
+using PyObject = struct _object;  // as torch declares it
 int Py_IsInitialized();
 void* PyGILState_GetThisThreadState();
 int PyGILState_Ensure();

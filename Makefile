@@ -19,7 +19,7 @@ SOURCES := pyproject.toml $(KERNEL_SOURCES) \
 	$(shell find ops meta emulator csrc/npu csrc/builder -type f ! -name '*.pyc' ! -name '*.so')
 
 .PHONY: demo demo-npu test test-slow test-op lint test-cpu test-torchair test-torchvision-export \
-	test-openmmlab test-torchvision test-oldest test-versions sanitize bench arm-tools clean
+	test-openmmlab test-mmdet3d test-torchvision test-oldest test-versions sanitize bench arm-tools clean
 
 WITH_TORCH_NPU := PYTHONPATH=.venv/torch-npu$${PYTHONPATH:+:$$PYTHONPATH}
 EMULATE := PYTHONPATH=.venv/torch-npu:.venv/triton-ascend $(BIN)/ascend-emulate
@@ -51,8 +51,9 @@ test:
 # the longest parts would come last and leave a core idle.
 test-slow:
 	-+$(PARTS) build/wheel/built build/sanitize/built $(PEER_ENVIRONMENT) $(INSTALLED) \
-		.venv/has-ultralytics .venv/has-openmmlab .venv/has-spconv
-	+$(PARTS) test-oldest test-torchvision sanitize $(MACHINES) $(SUITES) SELECT='-m slow' CALLS=4000
+		.venv/has-ultralytics .venv/has-openmmlab .venv/has-mmdet3d .venv/has-spconv
+	+$(PARTS) test-oldest test-torchvision sanitize $(MACHINES) test-mmdet3d $(SUITES) \
+		SELECT='-m slow' CALLS=4000
 
 test-op:
 	$(if $(OP),,$(error Name an operator, as in: make test-op OP=roi_pool))
@@ -90,7 +91,11 @@ test-torchair: $(INSTALLED)
 	$(BIN)/pytest tests/graphs/ge $(OPTIONS)
 
 test-openmmlab: $(INSTALLED) .venv/has-openmmlab
-	PYTHONPATH=tests $(BIN)/python -m support.machines a2 tests/openmmlab --maxfail=20 $(OPTIONS)
+	PYTHONPATH=tests $(BIN)/python -m support.machines a2 tests/openmmlab/emulated --maxfail=20 $(OPTIONS)
+
+# All its tests are slow.
+test-mmdet3d: $(INSTALLED) .venv/has-openmmlab .venv/has-mmdet3d
+	PYTHONPATH=tests $(BIN)/python -m support.machines a2 tests/openmmlab/detection3d $(OPTIONS)
 
 test-torchvision-export: $(INSTALLED)
 	PYTHONPATH=.venv/torchvision $(BIN)/pytest tests/graphs/with_torchvision $(OPTIONS)
@@ -187,6 +192,12 @@ OPENMMLAB := mmcv-lite==2.2.0 onedl-mmengine==0.10.12 onedl-mmdetection==3.5.1 o
 		addict==2.4.0 faster-coco-eval==1.8.1 imaug==0.4.3 opencv-python-headless==5.1.0.95 \
 		platformdirs pycocotools==2.0.11 six termcolor terminaltables==3.1.10 yapf==0.43.0 \
 		matplotlib==3.11.2 contourpy cycler fonttools kiwisolver pyparsing python-dateutil
+	touch $@
+
+# MMDetection3D refuses those releases of MMCV and MMDetection, so these come first on its path.
+.venv/has-mmdet3d: .venv/has-torch
+	$(BIN)/pip install -q --no-deps --upgrade --target .venv/mmdet3d \
+		mmdet3d==1.4.0 mmdet==3.3.0 mmcv-lite==2.1.0 numba==0.68.1
 	touch $@
 
 # So is spconv's CPU build, a peer and an oracle for the point operators. It has only x86 wheels.

@@ -1,4 +1,4 @@
-"""How many configs of MMDetection and MMRotate have every operator, and which families run.
+"""How many configs of MMDetection, MMRotate or MMDetection3D have every operator, and which run.
 
     python benchmarks/openmmlab_configs.py [--count] [--run] FOLDER...
 
@@ -38,6 +38,7 @@ from mmengine import Config  # noqa: E402
 
 NO_FAMILIES = ("_base_", "common")  # parts of configs
 OTHER_LIBRARIES = ("mmcls.", "mmpretrain.")  # their backbones use no operator of MMCV
+OTHER_KERNELS = {"MinkowskiEngine": "minkowski|MinkResNet", "TorchSparse": "torchsparse|SPVCNN"}
 # These fail with any MMCV: SSD's head cannot predict, and the other config lacks `num_classes`.
 BROKEN = re.compile("ssd|^cascade-rpn_r50-caffe_fpn_1x")
 SIDES = {"sasm_reppoints": 384, "ssd": 300, "wider_face": 300}  # they need larger images
@@ -84,7 +85,7 @@ def is_supplied(operator: Any) -> bool:
 
 def missing_for(config: Config) -> set[str]:
     registries = importlib.import_module(f"{config.get('default_scope', 'mmdet')}.registry")
-    missing: set[str] = set()
+    missing = {name for name, sign in OTHER_KERNELS.items() if re.search(sign, str(config.model))}
     for name in set(type_names(config.model)):
         if name.startswith(OTHER_LIBRARIES):
             continue
@@ -118,12 +119,14 @@ def count(families: list[Path]) -> None:
 def run_one(family: Path, options: argparse.Namespace) -> str:
     """Predicts, and takes a backward pass. Gives the config's name."""
     path = next(path for path in configs_in(family) if "model" in Config.fromfile(path))
-    config = models.small_config(path, options.narrower)
+    is_3d = Config.fromfile(path).get("default_scope") == "mmdet3d"
+    maker = importlib.import_module("openmmlab_scenes") if is_3d else models
+    config = maker.small_config(path, options.narrower)
     model = models.build(config)
     side = SIDES.get(family.name, options.side)
     model.to(options.device)
-    models.predictions(model, models.batch(config, side, images=1))
-    loss = models.losses(model, models.batch(config, side))["loss"]
+    models.predictions(model, maker.batch(config, side, images=1))
+    loss = models.losses(model, maker.batch(config, side))["loss"]
     loss.backward()
     gradients = [p.grad for p in model.parameters() if p.grad is not None]
     if not all(tensor.cpu().isfinite().all() for tensor in (loss, *gradients)):
@@ -160,7 +163,7 @@ def main() -> None:
         family
         for folder in options.folders
         for family in sorted(folder.resolve().iterdir())
-        if family.is_dir() and family.name not in NO_FAMILIES
+        if configs_in(family) and family.name not in NO_FAMILIES
         if not options.only or family.name in options.only
     ]
     torch.set_num_threads(1)

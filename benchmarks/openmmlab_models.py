@@ -80,11 +80,15 @@ def build(config: Config) -> Any:
     return revert_sync_batchnorm(model)
 
 
+def pixels(side: int, images: int) -> list[torch.Tensor]:
+    generator = torch.Generator().manual_seed(0)
+    return list(torch.randint(256, (images, 3, side, side), generator=generator).byte())
+
+
 def batch(config: Config, side: int, images: int = 2) -> dict[str, list[Any]]:
     """As the config's data loader would give it: two objects in each image."""
-    pixels = torch.Generator().manual_seed(0)
     return {
-        "inputs": list(torch.randint(256, (images, 3, side, side), generator=pixels).byte()),
+        "inputs": pixels(side, images),
         "data_samples": [_sample(config, side, image) for image in range(images)],
     }
 

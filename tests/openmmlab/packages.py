@@ -8,8 +8,9 @@ from support.emulation import TORCHVISION
 
 OPENMMLAB = Path(sys.prefix) / "openmmlab"
 SEARCH_PATH = [str(OPENMMLAB), str(TORCHVISION), str(ROOT / "benchmarks")]
+MMDET3D = Path(sys.prefix) / "mmdet3d"  # with the older MMCV and MMDetection that it demands
 
 
-def config_file(name):
-    (path,) = OPENMMLAB.glob(f"mm*/.mim/configs/{name}.py")
+def config_file(name, folder=OPENMMLAB):
+    (path,) = folder.glob(f"mm*/.mim/configs/{name}.py")
     return path

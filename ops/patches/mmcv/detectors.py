@@ -1,10 +1,7 @@
 """The places where MMDetection and MMRotate go round an operator, or wait for the device."""
 
-import functools
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -12,36 +9,14 @@ from torch import Tensor
 
 import ascend_ops
 from ascend_ops.library.precision import compute_dtype
-from ascend_ops.patches.importing import when_imported
-from ascend_ops.patches.mmcv._patch import PATCH, in_place_of
+from ascend_ops.patches.mmcv._patch import replaces
 from ascend_ops.patches.mmcv.iou import in_degrees
-from ascend_ops.patches.patch import replace_attribute
 
 _EXTRACTORS = "models.roi_heads.roi_extractors"
 _OFF_THE_MAP = -1e6  # as a corner or centre, and as a side
 
 
-@PATCH.step
-def _replace_forwards(undo: ExitStack) -> None:
-    later = undo.enter_context(ExitStack())
-
-    def replace(name: str, ours: Callable[..., Tensor], module: ModuleType) -> None:
-        owner = getattr(module, name)
-        forward = in_place_of(owner.forward, functools.partial(ours, owner.forward))
-        replace_attribute(later, owner, "forward", forward)
-
-    for module, name, ours in (
-        ("mmdet.models.losses.focal_loss", "FocalLoss", _focal_loss),
-        (f"mmdet.{_EXTRACTORS}.single_level_roi_extractor", "SingleRoIExtractor", _extract),
-        (
-            f"mmrotate.{_EXTRACTORS}.rotate_single_level_roi_extractor",
-            "RotatedSingleRoIExtractor",
-            _extract,
-        ),
-    ):
-        when_imported(undo, module, functools.partial(replace, name, ours))
-
-
+@replaces("mmdet.models.losses.focal_loss", "FocalLoss.forward", wraps=True)
 def _focal_loss(
     theirs: Callable[..., Tensor],
     self: Any,
@@ -61,6 +36,14 @@ def _focal_loss(
     return self.loss_weight * loss
 
 
+@replaces(
+    f"mmdet.{_EXTRACTORS}.single_level_roi_extractor", "SingleRoIExtractor.forward", wraps=True
+)
+@replaces(
+    f"mmrotate.{_EXTRACTORS}.rotate_single_level_roi_extractor",
+    "RotatedSingleRoIExtractor.forward",
+    wraps=True,
+)
 def _extract(
     theirs: Callable[..., Tensor],
     self: Any,

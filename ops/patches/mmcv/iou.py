@@ -1,4 +1,4 @@
-"""MMCV's overlaps of upright and of rotated boxes."""
+"""MMCV's overlaps of upright, rotated and 3-D boxes."""
 
 import math
 from typing import Literal
@@ -89,15 +89,46 @@ def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor) -> Tensor:
     """Rows are a centre, three sizes and the yaw."""
     check_shape("diff_iou_rotated_3d", "box3d1", box3d1, ["B", "N", 7])
     check_shape("diff_iou_rotated_3d", "box3d2", box3d2, box3d1.shape)
-    boxes = widened(box3d1), widened(box3d2)
-    plan1, plan2 = (torch.cat([b[..., :2], b[..., 3:5], b[..., 6:]], -1) for b in boxes)
-    top1, top2 = (b[..., 2] + b[..., 5] / 2 for b in boxes)
-    bottom1, bottom2 = (b[..., 2] - b[..., 5] / 2 for b in boxes)
-    volume1, volume2 = (b[..., 3] * b[..., 4] * b[..., 5] for b in boxes)
-    height = (top1.minimum(top2) - bottom1.maximum(bottom2)).clamp(min=0)
-    shared = _paired(plan1, plan2, "iof") * plan1[..., 2] * plan1[..., 3] * height
-    iou = shared / (volume1 + volume2 - shared)
-    return iou.to(torch.promote_types(box3d1.dtype, box3d2.dtype))
+    first, second = widened(box3d1), widened(box3d2)
+    area = _paired(footprints(first), footprints(second), "iof") * first[..., 3] * first[..., 4]
+    shared, union = _volumes(first, second, area)
+    return (shared / union).to(torch.promote_types(box3d1.dtype, box3d2.dtype))
+
+
+@replaces("iou3d", "boxes_overlap_bev")
+def boxes_overlap_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
+    """The areas that 3-D boxes share, seen from above."""
+    first, second = _rows_3d("boxes_overlap_bev", boxes_a, boxes_b)
+    return like(shared_areas(footprints(first), footprints(second)), boxes_a)
+
+
+@replaces("iou3d", "boxes_iou3d")
+def boxes_iou3d(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
+    first, second = _rows_3d("boxes_iou3d", boxes_a, boxes_b)
+    shared, union = _volumes(first[:, None], second, boxes_overlap_bev(first, second))
+    return like(shared / union.clamp(min=1e-6), boxes_a)
+
+
+def _rows_3d(op: str, boxes_a: Tensor, boxes_b: Tensor) -> tuple[Tensor, Tensor]:
+    return as_rows(op, "boxes_a", boxes_a, 7), as_rows(op, "boxes_b", boxes_b, 7)
+
+
+def footprints(boxes: Tensor) -> Tensor:
+    """3-D boxes as the rotated boxes that they cover. A yaw is clockwise in MMCV's sense."""
+    return torch.cat([boxes[..., :2], boxes[..., 3:5], boxes[..., 6:]], -1)
+
+
+def shared_areas(first: Tensor, second: Tensor, clockwise: bool = True) -> Tensor:
+    return box_iou_rotated(first, second, "iof", False, clockwise) * first[:, 2:3] * first[:, 3:4]
+
+
+def _volumes(first: Tensor, second: Tensor, shared_area: Tensor) -> tuple[Tensor, Tensor]:
+    """Of the intersection and of the union."""
+    top1, top2 = (b[..., 2] + b[..., 5] / 2 for b in (first, second))
+    bottom1, bottom2 = (b[..., 2] - b[..., 5] / 2 for b in (first, second))
+    volume1, volume2 = (b[..., 3] * b[..., 4] * b[..., 5] for b in (first, second))
+    shared = shared_area * (top1.minimum(top2) - bottom1.maximum(bottom2)).clamp(min=0)
+    return shared, volume1 + volume2 - shared
 
 
 def _paired(boxes1: Tensor, boxes2: Tensor, mode: Mode) -> Tensor:

@@ -1,4 +1,4 @@
-"""MMCV's non-maximum suppression, of upright and of rotated boxes."""
+"""MMCV's non-maximum suppression, of upright, rotated and 3-D boxes."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,7 +12,7 @@ from ascend_ops.library.precision import widened
 from ascend_ops.meta.checks import check_shape
 from ascend_ops.patches.mmcv._devices import onto
 from ascend_ops.patches.mmcv._patch import replaces
-from ascend_ops.patches.mmcv.iou import bbox_overlaps, in_degrees
+from ascend_ops.patches.mmcv.iou import as_rows, bbox_overlaps, footprints, in_degrees
 
 _NAIVE, _LINEAR = 0, 1  # MMCV's numbers for the methods of soft_nms
 
@@ -62,6 +62,22 @@ def nms_rotated(
     check_shape("nms_rotated", "dets", dets, ["N", 5])
     kept = ascend_ops.nms_rotated(in_degrees(dets, clockwise), scores, iou_threshold)
     return _with_scores(dets, scores, kept)
+
+
+@replaces("iou3d", "nms3d")
+def nms3d(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    """By the overlap seen from above."""
+    return _kept_rotated(
+        footprints(as_rows("nms3d", "boxes", boxes, 7)), scores, None, iou_threshold
+    )
+
+
+@replaces("iou3d", "nms3d_normal")
+def nms3d_normal(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    """As if every yaw were 0."""
+    boxes = as_rows("nms3d_normal", "boxes", boxes, 7)
+    centres, halves = boxes[:, :2], boxes[:, 3:5] / 2
+    return _kept(torch.cat([centres - halves, centres + halves], 1), scores, iou_threshold)
 
 
 @replaces("nms", "batched_nms", wraps=True)

@@ -136,5 +136,5 @@ def test_an_epoch_of_the_runner_in_mixed_precision(small, tmp_path):
 
 
 def test_the_page_of_docs():
-    (program,) = blocks("python", "docs/openmmlab.md")
+    program, _ = blocks("python", "docs/openmmlab.md")
     exec(program, {})

@@ -9,6 +9,7 @@ import torch
 from mmcv import ops
 from mmcv.ops import multi_scale_deform_attn as attention
 from openmmlab import formulas
+from openmmlab.comparing import assert_as_formula, assert_near
 from support.on_both import normal
 from torch.nn import functional as F
 
@@ -180,29 +181,11 @@ case(
 )
 
 
-def with_gradients(function, trained, fixed):
-    trained = [tensor.requires_grad_() for tensor in trained]
-    result = function(*trained, *fixed)
-    return result.detach(), *torch.autograd.grad((result + 1).sin().sum(), trained)
-
-
-def assert_near(actual, expected, tolerance=1e-4):
-    torch.testing.assert_close(
-        actual, expected, rtol=tolerance, atol=tolerance, check_dtype=False, check_device=False
-    )
-
-
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_gradients(name, device):
     ours, formula, trained, fixed, waits = CASES[name]
-    given = [[tensor.to(device, copy=True) for tensor in part] for part in (trained, fixed)]
-    with ascend_emulator.costs() as cost:
-        actual = with_gradients(ours, *given)
-    wide = [[t.double() if t.is_floating_point() else t for t in part] for part in (trained, fixed)]
-    assert_near([tensor.cpu() for tensor in actual], with_gradients(formula, *wide))
-    assert actual[0].dtype is torch.float32 and actual[0].device.type == device
+    cost = assert_as_formula(ours, formula, trained, fixed, device)
     assert waits or cost.waits == 0
-    assert_near([[tensor.detach().cpu() for tensor in part] for part in given], wide, tolerance=0)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -14,12 +14,15 @@ from ascend_ops.shared.cell_edges import cell_edges
 from ascend_ops.voxelize import PADDED_VOXELIZE, VOXEL_CELLS, VOXELIZE
 
 
+TABLE_HEAD = 18
+
+
 @functools.lru_cache(maxsize=8)
 def grid_table(grid: Grid) -> Tensor:
     """The int32 words of all that the device needs to know, to go as one transfer.
 
     For z, y and x: the lows, the sizes' reciprocals, the first edges, the last edges, the sides,
-    and where each axis starts among the edges. The edges follow these 18 words.
+    and where each axis starts among the edges. The edges follow these TABLE_HEAD words.
     """
     lows, sizes, sides = (each[::-1] for each in grid)
     edges = cell_edges(grid)
@@ -34,10 +37,10 @@ def _cells(points: Tensor, grid: Grid) -> Tensor:
     """[3, P] int32: the rows of z, y and x."""
     table = upload(grid_table(grid), points)
     lows, reciprocals, firsts, lasts = table.view(torch.float32)[:12].view(4, 3, 1)
-    sides, offsets = table[12:18].view(2, 3, 1)
+    sides, offsets = table[12:TABLE_HEAD].view(2, 3, 1)
     zyx = torch.stack([points[:, axis] for axis in (2, 1, 0)]).float()
     nearest = (zyx - lows).mul_(reciprocals).add_(0.5).int().clamp_(min=0).minimum(sides)
-    edges = table.view(torch.float32)[18:].index_select(0, (nearest + offsets).view(-1))
+    edges = table.view(torch.float32)[TABLE_HEAD:].index_select(0, (nearest + offsets).view(-1))
     cells = nearest.sub_((zyx < edges.view_as(zyx)).int())
     is_inside = ((zyx >= firsts) & (zyx < lasts)).all(0)
     return cells.add_(1).mul_(is_inside.int()).sub_(1)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import scans
 import torch
 from inputs import ROI, proposals, roi_inputs
 
@@ -45,6 +46,7 @@ def cases() -> Iterator[tuple[Row, Call]]:
     lists = rotated_boxes(20, 1024), rotated_boxes(100_000, 1024, seed=1)
     chosen.append(("box_iou_rotated", Call("20x100000", *lists)))
     chosen.append(("box_iou_rotated", Call("2000 pairs", *near_pairs(2000), paired=True)))
+    chosen += _voxels()
     yield from ((ROWS[name], call) for name, call in chosen)
     for row in TABLE:  # any other operator, on the middle one of its workloads
         if row.name not in dict(chosen) and (workloads := list(row.workloads())):
@@ -61,6 +63,14 @@ def _pyramids_and_rotated_boxes() -> Iterator[tuple[str, Call]]:
     for layout, maps in ("NCHW", planes), ("channels_last", pixels):
         yield "multi_scale_roi_align", Call(f"1000 boxes, {layout}", maps, [corners], 7, scales, 2)
         yield "roi_align_rotated", Call(f"1000 boxes, {layout}", maps[1], [rotated], 7, 1 / 8, 2)
+
+
+def _voxels() -> Iterator[tuple[str, Call]]:
+    points = scans.scan()
+    yield "voxel_cells", Call("278000 points", points, *scans.CENTERPOINT[:2])
+    yield "voxelize", Call("278000 points", points, *scans.CENTERPOINT)
+    yield "voxelize", Call("in one cell", scans.one_cell(), *scans.CENTERPOINT)
+    yield "padded_voxelize", Call("40000 pillars", points, *scans.PILLARS)
 
 
 def other_sizes() -> Iterator[tuple[Row, Call]]:

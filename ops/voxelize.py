@@ -24,7 +24,7 @@ from ascend_ops.meta import voxelize as rules
 from ascend_ops.meta.voxelize import Grid, grid_of
 from ascend_ops.nms import NMS
 
-_DIGIT = 2**16  # float32 holds a row's number exactly as two digits
+_DIGIT = 2**16  # float32 holds a row's number exactly as a multiple of this and a rest
 
 
 def voxelize(
@@ -161,9 +161,10 @@ def _by_indexing(op: Callable[..., Any], points: Tensor, **settings: Any) -> tup
     xyz = points.detach()[:, :3].float()
     # Counted from 1, since 0 pads. Unlike arange, this also makes a DTensor.
     rows = torch.ones_like(xyz[:, 0], dtype=torch.int32).cumsum(0, dtype=torch.int32)
-    digits = (rows // _DIGIT)[:, None].float(), (rows % _DIGIT)[:, None].float()
+    low = rows.bitwise_and(rows.new_full([1], _DIGIT - 1))
+    digits = (rows - low)[:, None].float(), low[:, None].float()
     voxels, *others = op(torch.cat([xyz, *digits], 1), *settings.values())
-    places = voxels[..., 3].int() * _DIGIT + voxels[..., 4].int()
+    places = voxels[..., 3].int() + voxels[..., 4].int()
     table = torch.cat([points.new_zeros(1, points.shape[1]), points])
     return table.index_select(0, places.flatten()).view(*places.shape, points.shape[1]), *others
 

@@ -13,7 +13,6 @@ from ascend_ops.npu.transfers import upload
 from ascend_ops.shared.cell_edges import cell_edges
 from ascend_ops.voxelize import PADDED_VOXELIZE, VOXEL_CELLS, VOXELIZE
 
-
 TABLE_HEAD = 18
 
 

@@ -142,10 +142,11 @@ def fill_voxels(
         sources = load_unpadded(starts + first + lanes, lanes < count)
         lengths = tl.load(counts + first + lanes, lanes < count, other=0)
         filled = (lengths * columns).to(tl.float32)
+        longest = tl.max(filled).to(tl.int32)
         targets = voxels + first.to(tl.int64) * size + lanes[:, None] * size + across[None, :]
         for column in range(0, size, WIDTH):
             tile = uninitialized([TILE, WIDTH], tl.float32)
-            for lane in parallel(count):
+            for lane in parallel(count * (longest > column).to(tl.int32)):
                 if get_element(lengths, (lane,)) * columns > column:
                     row = tl.load(
                         points + get_element(sources, (lane,)) * columns + column + across

@@ -88,7 +88,8 @@ def first_rows(keys: Tensor, bound: int) -> Tensor:
     """[P] int32: for each row, the lowest row with its key. Skipped rows share a key too."""
     runs = find_runs(keys, bound)
     firsts = runs.order.int().index_select(0, runs.starts.index_select(0, runs.ids))
-    return torch.empty_like(firsts).scatter_(0, runs.order, firsts)
+    # Before the 950, scatter_ goes to the AI CPU from 1.2 million rows on.
+    return torch.zeros_like(firsts).index_add_(0, runs.order, firsts)
 
 
 def find_keys(table: Tensor, queries: Tensor, bound: int) -> Tensor:

@@ -6,8 +6,9 @@ from typing import Any, SupportsIndex
 import torch
 from torch import Tensor
 
-from ascend_ops.library import Operator, as_int, check_tensor, fx_node, has_proxy, widened
+from ascend_ops.library import Operator, as_int, check_tensor, cpu, fx_node, has_proxy, widened
 from ascend_ops.library.batching import sample_by_sample
+from ascend_ops.library.precision import compute_dtype
 from ascend_ops.meta import bev_pool as rules
 from ascend_ops.scatter_rows import REFUSES
 from ascend_ops.shared.long_sums import PairwiseSum, add_at, sum_dtype
@@ -16,6 +17,7 @@ from ascend_ops.shared.row_indices import (
     check_in_range,
     in_range,
     or_spare,
+    with_adjacent_channels,
     with_spare,
 )
 
@@ -145,6 +147,45 @@ BEV_POOL_DEPTH_GRAD = Operator(
     known_as=["bev_pool_backward"],
     refuses=REFUSES,
 )
+
+
+@BEV_POOL.cpu_kernel
+def _on_cpu(
+    out: Tensor,
+    depth: Tensor | None,
+    features: Tensor,
+    depth_index: Tensor | None,
+    feature_index: Tensor,
+    cell_index: Tensor,
+    transposed: bool,
+) -> None:
+    if depth is not None and depth_index is not None:
+        depth = depth.to(compute_dtype(out.dtype)).contiguous()
+        features, depth_index = features.to(out.dtype), depth_index.contiguous()
+    indices = depth_index, feature_index.contiguous(), cell_index.contiguous()
+    features = with_adjacent_channels(features)
+    if not cpu.kernels.bev_pool(cpu.width, out, depth, features, *indices, transposed):
+        reference(depth, features, *indices, len(out), transposed)  # which names the bad index
+
+
+@BEV_POOL_DEPTH_GRAD.cpu_kernel
+def _depth_grad_on_cpu(
+    out: Tensor,
+    grad: Tensor,
+    features: Tensor,
+    depth_index: Tensor,
+    feature_index: Tensor,
+    cell_index: Tensor,
+) -> None:
+    wide = out.to(compute_dtype(out.dtype))
+    tables = (with_adjacent_channels(table.to(wide.dtype)) for table in (grad, features))
+    indices = depth_index.contiguous(), feature_index.contiguous(), cell_index.contiguous()
+    if not cpu.kernels.bev_pool_depth_grad(cpu.width, wide, *tables, *indices):
+        depth_grad_reference(grad, features, *indices, len(out))
+    out.copy_(wide)
+
+
+BEV_POOL.reuses_memory = BEV_POOL_DEPTH_GRAD.reuses_memory = True
 
 
 def _backward(

@@ -5,10 +5,16 @@ from typing import Any, SupportsIndex
 import torch
 from torch import Tensor
 
-from ascend_ops.library import Operator, as_int, check_tensor, fx_node, has_proxy, widened
+from ascend_ops.library import Operator, as_int, check_tensor, cpu, fx_node, has_proxy, widened
 from ascend_ops.meta import scatter_rows as rules
 from ascend_ops.shared.long_sums import add_at, sum_dtype
-from ascend_ops.shared.row_indices import batch_as_channels, check_in_range, or_spare, with_spare
+from ascend_ops.shared.row_indices import (
+    batch_as_channels,
+    check_in_range,
+    or_spare,
+    with_adjacent_channels,
+    with_spare,
+)
 
 _OP = "scatter_rows"
 
@@ -104,6 +110,37 @@ SCATTER_ROWS_BACKWARD = Operator(
     backward_reference,
     refuses=REFUSES,
 )
+
+
+@SCATTER_ROWS.cpu_kernel
+def _on_cpu(out: Tensor, rows: Tensor, index: Tensor, reduce: str) -> None:
+    tensors = with_adjacent_channels(rows), index.contiguous()
+    if reduce == "max":
+        is_valid = cpu.kernels.max_rows(cpu.width, out, None, *tensors)
+    else:
+        is_valid = cpu.kernels.sum_rows(cpu.width, out, *tensors, reduce == "mean")
+    if not is_valid:
+        _checked_places(index, len(out))
+
+
+@SCATTER_ROWS_WITH_ARGMAX.cpu_kernel
+def _argmax_on_cpu(out: tuple[Tensor, Tensor], rows: Tensor, index: Tensor, groups: int) -> None:
+    if not cpu.kernels.max_rows(cpu.width, *out, with_adjacent_channels(rows), index.contiguous()):
+        _checked_places(index, groups)
+
+
+@SCATTER_ROWS_BACKWARD.cpu_kernel
+def _backward_on_cpu(
+    out: Tensor, grad: Tensor, index: Tensor, argmax: Tensor | None, reduce: str
+) -> None:
+    argmax = None if argmax is None else argmax.contiguous()
+    tensors = with_adjacent_channels(grad), index.contiguous(), argmax
+    if not cpu.kernels.spread_rows(cpu.width, out, *tensors, reduce == "mean"):
+        _checked_places(index, len(grad))
+
+
+for _operator in SCATTER_ROWS, SCATTER_ROWS_WITH_ARGMAX, SCATTER_ROWS_BACKWARD:
+    _operator.reuses_memory = True
 
 
 def _at_argmax(rows: Tensor, argmax: Tensor) -> Tensor:

@@ -36,6 +36,10 @@ def with_spare(table: Tensor) -> Tensor:
     return F.pad(table, (0, 0) * (table.dim() - 1) + (0, 1))
 
 
+def with_adjacent_channels(table: Tensor) -> Tensor:
+    return table if table.stride(1) == 1 else table.contiguous()
+
+
 def batch_as_channels(operator: Operator, tables: Collection[str]) -> None:
     """Gives it a vmap rule that makes one call where only `tables`, each [rows, C], are batched."""
 

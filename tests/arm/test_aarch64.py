@@ -28,7 +28,7 @@ pytestmark = [
 def built(compiler, folder):
     driver, program = folder / "driver.o", folder / "driver"
     output_of(compiler, *FLAGS, *INCLUDES, "-c", DRIVER, "-o", driver)
-    families = sorted(KERNELS.glob("families/*.cpp"))
+    families = sorted([*KERNELS.glob("core/*.cpp"), *KERNELS.glob("families/*.cpp")])
     output_of(compiler, *FLAGS, "-DVECTOR_BYTES=16", "-static", driver, *families, "-o", program)
     return program
 

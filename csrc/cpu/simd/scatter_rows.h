@@ -1,0 +1,81 @@
+// scatter_rows: out[g] = reduce(rows[index == g]), and bev_pool, a sum with weights.
+// The gradient of scatter_rows: out[p] = grad[index[p]], over the
+// group's size for a mean, and only in the channels whose maximum p has.
+
+bool sum_rows(const Array& out, const std::optional<Array>& depth, const Array& rows,
+              const PooledPoints& points, bool transposed, bool mean) {
+  std::atomic<bool> is_valid = true;
+  const auto sum = [&]<class F>() {
+    const auto runs =
+        runs_of_cells<F>(depth, rows.sizes[0], points, out.sizes[0], transposed, is_valid);
+    if (is_valid && out.numel()) sum_runs(out, rows, runs, mean);
+  };
+  rows.dtype == Dtype::kFloat64 ? sum.operator()<double>() : sum.operator()<float>();
+  return is_valid;
+}
+
+bool max_rows(const Array& out, const std::optional<Array>& argmax, const Array& rows,
+              Indices index) {
+  std::atomic<bool> is_valid = true;
+  const KeyRuns<> runs = runs_of_groups(index, out.sizes[0], is_valid);
+  if (!is_valid || !out.numel()) return is_valid;
+  const auto find = rows.dtype == Dtype::kFloat64 ? max_runs<double> : max_runs<float>;
+  find(out, argmax ? argmax->as<int32_t>() : nullptr, rows, runs);
+  return true;
+}
+
+// `argmax` and `sizes` may be null.
+template <class T>
+void spread_range(ResultRows result, RowTable<T> grad, Indices index, const int32_t* argmax,
+                  const uint32_t* sizes, int64_t row, int64_t end) {
+  using F = Compute<T>;
+  constexpr int N = kLanes<F>;
+  const int64_t channels = grad.channels, asked = std::min<int64_t>(channels, 128);
+  for (; row < end; ++row) {
+    if (const int64_t next = index[std::min(row + kRowsAhead, end - 1)]; next >= 0) {
+      prefetch_bytes(grad[next], asked * sizeof(T));
+      if (argmax) prefetch_bytes(argmax + next * channels, asked * sizeof *argmax);
+    }
+    const int64_t group = index[row];
+    if (group < 0) {
+      result.clear(row, row + 1);
+    } else if (const T* const from = grad[group]; argmax) {
+      const int32_t *const places = argmax + group * channels, place = row;
+      result.write<T>(
+          row,
+          [=](int64_t c) ALWAYS_INLINE {
+            const auto has_it = load_bits<Vec<int32_t, N>>(places + c) == place;
+            using Mask = decltype(Vec<F>{} == 0);
+            return (Vec<F>)(__builtin_convertvector(has_it, Mask) & (Mask)load<N>(from + c));
+          },
+          [=](int64_t c) ALWAYS_INLINE { return places[c] == place ? load_one(from + c) : 0; });
+    } else {
+      const F size = sizes ? sizes[group] : 1;
+      result.write<T>(
+          row,
+          [=](int64_t c)
+              ALWAYS_INLINE { return sizes ? load<N>(from + c) / size : load<N>(from + c); },
+          [=](int64_t c) ALWAYS_INLINE { return load_one(from + c) / size; });
+    }
+  }
+  finish_streams();
+}
+
+bool spread_rows(const Array& out, const Array& grad, Indices index,
+                 const std::optional<Array>& argmax, bool mean) {
+  std::vector<uint32_t> sizes(mean ? grad.sizes[0] : 0);
+  for (int64_t row = 0; row < index.size(); ++row) {
+    const int64_t group = index[row];
+    if (group >= grad.sizes[0]) return false;
+    if (mean && group >= 0) ++sizes[group];
+  }
+  if (!out.numel()) return true;
+  parallel_ranges(index.size(), 4 + out.sizes[1], [&](int64_t first, int64_t end) {
+    with_float_type(grad.dtype, [&]<class T>() {
+      spread_range(ResultRows(out), RowTable<T>(grad), index,
+                   argmax ? argmax->as<int32_t>() : nullptr, mean ? sizes.data() : nullptr, first,
+                   end);
+    });
+  });
+  return true;
+}

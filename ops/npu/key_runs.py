@@ -7,6 +7,7 @@ rise with their values, so an int32 key is sorted as the float that has its bits
 Keys lie in [0, bound]. A row whose key is `bound` is skipped: it sorts last and is in no run.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -20,7 +21,7 @@ MAX_INT32_BOUND = 2**31 - 2**25  # which stays clear of infinity and NaN
 MAX_BOUND = 2**60
 
 _DIGIT_BITS = 30  # of an int64 key, that one sort takes
-_PIECE = 256  # the most rows of one running sum
+_LEVELS, _SHORTEST_PIECE = 4, 16  # of a long sum: 2 million rows give running sums of 38 terms
 _CHIPS_WITH_BAGS = ("A2", "A3", "950")
 
 
@@ -107,30 +108,83 @@ def sum_runs(table: Tensor, rows: Tensor, starts: Tensor, weights: Tensor | None
     """[len(starts) - 1, C]: the sums of `table[rows] * weights` over the runs that `starts` cuts.
 
     Every entry of `rows` must be a row of `table`, also those after the last run. Long runs are
-    added in pieces, which bounds the rounding and shares them among the cores.
+    added in pieces, and those in pieces again, which bounds the rounding and occupies all cores.
     """
-    runs = len(starts) - 1
+    runs, piece = len(starts) - 1, _piece_length(len(rows), _LEVELS)
     if 0 in (runs, len(rows), table.numel()):
         return table.new_zeros(runs, table.shape[1])
-    cuts = torch.arange(0, len(rows), _PIECE, dtype=torch.int32, device=rows.device)
-    pieces, _ = sort_keys(torch.cat([starts, cuts]), len(rows))
-    sums = _sum_bags(table, rows, pieces, weights)
-    places = torch.arange(len(pieces), dtype=torch.int32, device=rows.device)
+    for _ in range(_LEVELS - 1):
+        pieces, starts = _in_pieces(starts, len(rows), piece)
+        table = _reduce_bags(table, rows, pieces, "sum", weights)
+        rows, weights = _numbers(len(pieces), rows), None
+    return _reduce_bags(table, rows, starts, "sum")[:runs]
+
+
+def max_runs(table: Tensor, rows: Tensor, starts: Tensor) -> Tensor:
+    """As `sum_runs`, for a table that is not empty and has no NaN. An empty run gives any value."""
+    pieces, starts = _in_pieces(starts, len(rows), _piece_length(len(rows), 2))
+    maxima = _reduce_bags(table, rows, pieces, "max")
+    # A run that starts on a cut starts with an empty piece, for which the next one stands in.
+    is_filled = F.pad((pieces[1:] - pieces[:-1]).clamp_(max=1), (0, 1), value=1)
+    return _reduce_bags(maxima, _numbers(len(pieces), rows) + 1 - is_filled, starts, "max")[:-1]
+
+
+def sum_by_key(terms: Tensor, keys: Tensor, bound: int) -> Tensor:
+    """[bound]: the sum of the [P] terms of each key, for keys that are mostly distinct.
+
+    Each piece of the sorted terms passes the sum of its last run on to the next level. So a level
+    adds less than one piece to any key.
+    """
+    piece, sums = _piece_length(len(terms), _LEVELS), terms.new_zeros(_LEVELS, bound + 1)
+    if len(terms) == 0:
+        return sums[0, :bound]
+    keys, order = sort_keys(keys, bound)
+    terms = terms.index_select(0, order)
+    for level in sums[:-1]:
+        padding = 0, -len(keys) % piece
+        keys = F.pad(keys, padding, value=bound).view(-1, piece)
+        terms = F.pad(terms, padding).view(-1, piece)
+        goes_on = keys == keys[:, -1:]
+        level.index_add_(0, keys.flatten(), terms.masked_fill(goes_on, 0).flatten())
+        keys, terms = keys[:, -1], terms.masked_fill(~goes_on, 0).sum(1)
+    sums[-1].index_add_(0, keys, terms)
+    return sums.sum(0)[:bound]
+
+
+def _piece_length(rows: int, levels: int) -> int:
+    return max(math.ceil(rows ** (1 / levels)), _SHORTEST_PIECE)
+
+
+def _numbers(count: int, like: Tensor, step: int = 1) -> Tensor:
+    return torch.arange(0, count, step, dtype=torch.int32, device=like.device)
+
+
+def _in_pieces(starts: Tensor, rows: int, piece: int) -> tuple[Tensor, Tensor]:
+    """Also cuts the runs every `piece` rows. Gives the pieces' starts, and each run's first."""
+    pieces, _ = sort_keys(torch.cat([starts, _numbers(rows, starts, piece)]), rows)
     # Before a run's start lie the starts of the earlier runs, and the cuts below it.
-    cuts_below = (starts + (_PIECE - 1)).div(_PIECE, rounding_mode="floor")
-    return _sum_bags(sums, places, places[: runs + 1] + cuts_below, None)[:runs]
+    cuts_below = (starts + (piece - 1)).div(piece, rounding_mode="floor")
+    return pieces, _numbers(len(starts), starts) + cuts_below
 
 
-def _sum_bags(table: Tensor, rows: Tensor, starts: Tensor, weights: Tensor | None) -> Tensor:
-    """A sum for each of `starts`. The first is 0, and the last bag takes the remaining rows."""
+def _reduce_bags(
+    table: Tensor, rows: Tensor, starts: Tensor, mode: str, weights: Tensor | None = None
+) -> Tensor:
+    """A row for each of `starts`. The first is 0, and the last bag takes the remaining rows."""
     if table.dtype is not torch.float64 and current_chip().name in _CHIPS_WITH_BAGS:
         return F.embedding_bag(
-            rows.int(), table.detach(), starts, mode="sum", per_sample_weights=weights
+            rows.int(), table.detach(), starts, mode=mode, per_sample_weights=weights
         )
     bags = group_starts(starts, len(rows))[1:] - 1
     terms = table.index_select(0, rows)
-    terms = terms if weights is None else terms.mul_(weights[:, None])
-    return table.new_zeros(len(starts), table.shape[1]).index_add_(0, bags, terms)
+    if mode == "sum":
+        terms = terms if weights is None else terms.mul_(weights[:, None])
+        return table.new_zeros(len(starts), table.shape[1]).index_add_(0, bags, terms)
+    # Each step doubles the number of its bag's rows that a row has seen.
+    for step in (2**power for power in range((len(rows) - 1).bit_length())):
+        later = terms[step:].masked_fill((bags[step:] != bags[:-step])[:, None], -math.inf)
+        terms[:-step] = torch.maximum(terms[:-step], later)
+    return terms.index_select(0, starts.clamp(max=len(rows) - 1))
 
 
 def _as_floats(keys: Tensor) -> Tensor:

@@ -238,6 +238,29 @@ def sigmoid_focal_loss(mesh):
 
 
 @on_each_rank
+def scatter_rows(mesh):
+    inputs = torch.randn(5, 3, requires_grad=True), torch.tensor([2, 0, -1, 2, 0])
+    by_channel, by_row = (Shard(1), WHOLE), (Shard(0), Shard(0))
+    for reduce in "sum", "mean", "max":
+        free = {by_channel: Shard(1)} | ({by_row: Partial()} if reduce == "sum" else {})
+        scatter = partial(ascend_ops.scatter_rows, groups=4, reduce=reduce)
+        check(mesh, scatter, inputs, free, [by_channel, by_row])
+
+
+@on_each_rank
+def bev_pool(mesh):
+    def without_depth(features, *indices):
+        return ascend_ops.bev_pool(None, features, None, *indices, 4)
+
+    tables = torch.randn(4, requires_grad=True), torch.randn(2, 3, requires_grad=True)
+    inputs = *tables, *torch.tensor([[3, 0, 1, 1, 2], [0, 1, 1, 0, 1], [2, 0, -1, 2, 0]])
+    free = {(WHOLE, Shard(1), *[WHOLE] * 3): Shard(1), (WHOLE, WHOLE, *[Shard(0)] * 3): Partial()}
+    check(mesh, partial(ascend_ops.bev_pool, cells=4), inputs, free, [*free, (Shard(0),) * 5])
+    free = {(Shard(1), WHOLE, WHOLE): Shard(1)}
+    check(mesh, without_depth, (tables[1], *inputs[3:]), free, free)
+
+
+@on_each_rank
 def unsqueeze(mesh):
     free = {(Shard(0),): Shard(0), (Shard(1),): Shard(2)}
     x = torch.randn(3, 5, requires_grad=True)

@@ -145,3 +145,28 @@ def ms_deform_attn_backward_to_one_pixel(full):
     value = full(1, 64 * 64, 1, 8)
     out = attend(full, value, [(64, 64)], 20_000, location=1 / 128)[0]
     yield gradients(out, value)[0][:, 0], 20_000
+
+
+@case
+def scatter_rows_of_one_group(full):
+    rows = full(200_000, 1)
+    index = torch.zeros(len(rows), dtype=torch.int32, device=rows.device)
+    yield ascend_ops.scatter_rows(rows, index, 1), len(rows)
+    yield ascend_ops.scatter_rows(rows, index, 1, "mean"), 1
+
+
+@case
+def bev_pool_of_one_cell_pixel_and_depth(full):
+    depth, features = full(1, value=1.0), full(1, 1, value=1.0)
+    index = torch.zeros(50_000, dtype=torch.int32, device=depth.device)
+    yield ascend_ops.bev_pool(full(1), features, index, index, index, 1), len(index)
+    out = ascend_ops.bev_pool(depth, features, index, index, index, 1)
+    for gradient in gradients(out, depth, features):
+        yield gradient, len(index)
+
+
+@case
+def bev_pool_backward_of_many_channels(full):
+    depth, features = full(1, value=1.0), full(1, 20_000, value=1.0)
+    index = torch.zeros(1, dtype=torch.int32, device=depth.device)
+    yield *gradients(ascend_ops.bev_pool(depth, features, index, index, index, 1), depth), 20_000

@@ -72,7 +72,8 @@ def _for_target(name: str, entry: _Entry, cann: bool) -> Callable[..., Any]:
             raise ValueError(
                 f"{name}: opset_version must be at most {_NEWEST_FOR_CANN} for CANN, got {opset}"
             )
-        first = args[0][0] if isinstance(args[0], Sequence) else args[0]
+        given = next(argument for argument in args if argument is not None)
+        first = given[0] if isinstance(given, Sequence) else given
         token = TARGET.set(Target(opset, cann, first.graph))
         try:
             return entry.translation(*args, **kwargs)

@@ -1,0 +1,94 @@
+"""What the table's small samples do not reach: threads, sparse keys, streams and bad indices."""
+
+import pytest
+import torch
+
+import ascend_ops
+from ascend_ops.library.cpu import WIDTHS, use_cpu_kernel
+from ascend_ops.testing.rows.scatter_rows import random_index
+from ascend_ops.testing.table import normal
+
+ROWS = 70_000
+INDICES = {
+    "dense": (random_index(ROWS, -50, 3000), 3100),
+    "sparse": (random_index(ROWS, -1, 300) * 997, 300_000),
+    "one group": (torch.ones(ROWS, dtype=torch.int32), 3),
+}
+
+
+def with_gradients(function, *leaves):
+    leaves = [leaf.detach().requires_grad_() for leaf in leaves]
+    out = function(*leaves)
+    grad = (torch.arange(out.numel()) % 7 - 3).view_as(out).to(out.dtype)
+    return out.detach(), *torch.autograd.grad(out, leaves, grad)
+
+
+def alike_on_any_threads(function, *leaves):
+    before, results = torch.get_num_threads(), []
+    try:
+        for threads in 1, 3:
+            torch.set_num_threads(threads)
+            results.append(with_gradients(function, *leaves))
+    finally:
+        torch.set_num_threads(before)
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+    return results[0]
+
+
+@pytest.mark.parametrize("reduce", ["mean", "max"])
+@pytest.mark.parametrize(("index", "groups"), INDICES.values(), ids=INDICES)
+def test_scatter_rows_equals_scatter_reduce_on_any_threads(index, groups, reduce):
+    def by_torch(rows):
+        places, how = index[index >= 0, None].long().expand(-1, 3), reduce.replace("max", "amax")
+        return rows.new_zeros(groups, 3).scatter_reduce(
+            0, places, rows[index >= 0], how, include_self=False
+        )
+
+    rows = normal(ROWS, 3)
+    found = alike_on_any_threads(lambda x: ascend_ops.scatter_rows(x, index, groups, reduce), rows)
+    torch.testing.assert_close(found, with_gradients(by_torch, rows.double()), check_dtype=False)
+
+
+@pytest.mark.parametrize(("cell", "cells"), INDICES.values(), ids=INDICES)
+def test_bev_pool_equals_index_add_on_any_threads(cell, cells):
+    at, feature, kept = random_index(ROWS, 0, ROWS, seed=1), random_index(ROWS, 0, 500), cell >= 0
+
+    def by_torch(depth, features):
+        products = depth[at[kept], None] * features[feature[kept]]
+        return features.new_zeros(cells, 3).index_add(0, cell[kept], products)
+
+    tables = normal(ROWS), normal(500, 3)
+    found = alike_on_any_threads(
+        lambda *both: ascend_ops.bev_pool(*both, at, feature, cell, cells), *tables
+    )
+    expected = with_gradients(by_torch, *(table.double() for table in tables))
+    torch.testing.assert_close(found, expected, check_dtype=False, rtol=1e-5, atol=1e-4)
+
+
+def test_scatter_rows_streams_large_results_whole():
+    rows, index = normal(1, 64) + torch.arange(ROWS)[:, None], torch.arange(ROWS) - 5
+    out, by_rows = with_gradients(lambda x: ascend_ops.scatter_rows(x, index, ROWS, "max"), rows)
+    grad = (torch.arange(out.numel()) % 7 - 3.0).view_as(out)
+    assert out[:-5].equal(rows[5:]) and not out[-5:].any()
+    assert by_rows[5:].equal(grad[:-5]) and not by_rows[:5].any()
+
+
+@pytest.mark.parametrize("kernel", WIDTHS)
+def test_scatter_rows_names_an_index_that_is_too_large(kernel):
+    index, said = (
+        torch.tensor([0, -1, 2**32]),
+        r"^scatter_rows: index .*3\), got 4294967296 at .* 2",
+    )
+    for reduce, trains in ("sum", False), ("max", False), ("max", True):
+        with use_cpu_kernel(kernel), pytest.raises(IndexError, match=said):
+            ascend_ops.scatter_rows(torch.ones(3, 0, requires_grad=trains), index, 3, reduce)
+
+
+@pytest.mark.parametrize("kernel", WIDTHS)
+def test_bev_pool_names_an_index_out_of_range(kernel):
+    tables = {"depth": torch.ones(4), "features": torch.ones(3, 2)}
+    good = dict.fromkeys(["depth_index", "feature_index", "cell_index"], torch.tensor([0, 1]))
+    for name, bad in zip([*good, *good], [4, 3, 5, -1, -1], strict=False):
+        said = f"^bev_pool: {name} .* got {bad} at position 1"
+        with use_cpu_kernel(kernel), pytest.raises(IndexError, match=said):
+            ascend_ops.bev_pool(**tables, **good | {name: torch.tensor([0, bad])}, cells=5)

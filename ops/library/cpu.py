@@ -32,12 +32,13 @@ class _Kernels(private.Builtins):
 
 kernels = _Kernels("ascend_ops_cpu")
 
+_NARROWEST = 16
 _BASELINE = {"x86_64": "sse2", "aarch64": "neon", "arm64": "neon"}.get(platform.machine(), "simd")
 
 # Bytes per vector, for all that this CPU can run. Width 0 stands for the plain-ATen reference.
 WIDTHS = {"reference": 0} | {
     name: size
-    for name, size in ((_BASELINE, 16), ("avx2", 32), ("avx512", 64))
+    for name, size in ((_BASELINE, _NARROWEST), ("avx2", 32), ("avx512", 64))
     if kernels.runs_width(size)
 }
 
@@ -51,7 +52,7 @@ def kernel_name() -> str:
 def run_interruptibly(kernel: Callable[..., Any], *arguments: Any) -> Any:
     """For a kernel that runs signal handlers: raises what they did, such as KeyboardInterrupt."""
     try:
-        return kernel(width, *arguments)
+        return kernel(width or _NARROWEST, *arguments)  # ONNX's suppression has no reference
     except RuntimeError as error:
         failure = error
     _C.raise_interruption()

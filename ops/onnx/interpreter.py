@@ -5,11 +5,13 @@ It interprets a list instead of generating Python, so no text from the file is e
 from the records.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from ascend_ops.onnx import records
@@ -41,10 +43,10 @@ class Interpreter:
         if len(inputs) != len(self._inputs):
             names = [declared.name for declared in self._inputs]
             raise TypeError(f"onnx: the graph takes the inputs {names}, got {len(inputs)} inputs")
-        for declared, value in zip(self._inputs, inputs, strict=True):
-            declared.check(value)
+        for position, value in enumerate(inputs):
+            self._inputs[position].check(value)
             # A graph with no weights follows its inputs.
-            if device.type == "cpu" and isinstance(value, Tensor):
+            if isinstance(value, Tensor) and not value.is_cpu and device.type == "cpu":
                 device = value.device
 
         slots: list[Any] = [*inputs, *stored]
@@ -62,6 +64,7 @@ class Interpreter:
 class _GraphInput:
     def __init__(self, record: records.GraphInput) -> None:
         self.name, self.dtype, self.shape = record["name"], record["dtype"], record["shape"]
+        self._fixed_sizes = [(i, n) for i, n in enumerate(self.shape or ()) if n is not None]
 
     def check(self, value: object) -> None:
         if self.dtype is None:
@@ -73,14 +76,19 @@ class _GraphInput:
             value.dtype.is_floating_point and self.dtype.is_floating_point
         ):
             raise TypeError(f"onnx: input {self.name!r} must be {self.dtype}, got {value.dtype}")
-        if self.shape is not None and (
-            value.dim() != len(self.shape)
-            or any(n is not None and n != m for n, m in zip(self.shape, value.shape, strict=True))
-        ):
+        if self.shape is not None and not self._has_shape(value.shape):
             raise ValueError(
                 f"onnx: input {self.name!r} must have shape {list(self.shape)}, "
                 f"got {list(value.shape)}"
             )
+
+    def _has_shape(self, shape: torch.Size) -> bool:
+        if len(shape) != len(self.shape or ()):
+            return False
+        for axis, size in self._fixed_sizes:  # noqa: SIM110, since a generator triples its cost
+            if shape[axis] != size:
+                return False
+        return True
 
 
 class _Operand:
@@ -98,6 +106,9 @@ def _as_literal(value: Any) -> Any:
     return floats_to_literals(HostValue(**value) if isinstance(value, dict) else value)
 
 
+_Settled = tuple[list[Any], list[tuple[int, _Operand]], dict[str, Any]]
+
+
 class _NodeStep:
     def __init__(self, step: records.Step, node: records.Node) -> None:
         self.label, self.last_uses = step["label"], tuple(step["last_uses"])
@@ -113,6 +124,7 @@ class _NodeStep:
             setting = find_marker(parameter, HostInput) if parameter else None
             operands.append(_Operand(operand, setting.read if setting else None))
         self.operands = tuple(operands)
+        self.tensors_from_host = [i for i, o in enumerate(operands) if o.from_host and not o.read]
 
         context = {"opset": node["opset"], "output_count": len(self.outputs)}
         wanted = [name for name in signature.context() if name not in node["attributes"]]
@@ -129,23 +141,39 @@ class _NodeStep:
             raise ValueError(
                 f"onnx: the converter must give a tuple of {len(self.outputs)}, got {len(results)}"
             )
-        for slot, result in zip(self.outputs, results, strict=False):
+        for position, slot in enumerate(self.outputs):
             if slot is not None:
-                slots[slot] = result
+                slots[slot] = results[position]
 
     def _compute(self, slots: list[Any], device: torch.device) -> Any:
-        inputs = [operand.fetch(slots) for operand in self.operands]
-        keywords = {name: floats_from_literals(value) for name, value in self.keywords.items()}
+        constants, varying, keywords = self._settle() if is_dynamo_compiling() else self._settled
+        inputs = list(constants)
+        for position, operand in varying:
+            inputs[position] = operand.fetch(slots)
         if self.convert_sizes is not None and all(_is_sizes(value) for value in inputs):
             sizes = self.convert_sizes(*inputs, **keywords)
             if sizes is not None:
                 return sizes
-        for position, operand in enumerate(self.operands):
-            if operand.from_host and operand.read is None:
-                inputs[position] = as_tensor(inputs[position], device)
+        for position in self.tensors_from_host:
+            inputs[position] = as_tensor(inputs[position], device)
         if self.takes_device:
-            keywords["device"] = device
+            return self.convert(*inputs, **keywords, device=device)
         return self.convert(*inputs, **keywords)
+
+    def _settle(self) -> _Settled:
+        """The inputs that never change, the operands of the others, and the keywords."""
+        constants, varying = [], []
+        for position, operand in enumerate(self.operands):
+            in_slot = isinstance(operand.source, int)
+            constants.append(None if in_slot else operand.fetch([]))
+            if in_slot or isinstance(constants[position], list):  # a converter may change a list
+                varying.append((position, operand))
+        keywords = {name: floats_from_literals(value) for name, value in self.keywords.items()}
+        return constants, varying, keywords
+
+    @functools.cached_property
+    def _settled(self) -> _Settled:
+        return self._settle()
 
 
 def _is_sizes(value: Any) -> bool:

@@ -20,6 +20,7 @@ from graphs.models import detector, detector_inputs
 from onnx import helper
 
 from ascend_ops.onnx import load
+from ascend_ops.testing import CPU_KERNELS, use_cpu_kernel
 
 DETECTOR_SIZES = [(2, 40, 52, 7), (3, 61, 33, 12), (2, 32, 47, 2)]
 
@@ -319,6 +320,28 @@ def test_crowded_and_sparse_classes_together(most, least):
     model = parse(NMS.format(constants, f"(boxes, scores, most, iou{least})"))
     scores = torch.rand(2, 4, 600) * torch.tensor([1, 0.503, 0.1, 0.7])[:, None]
     check(model, torch.rand(2, 600, 4) * 50, scores)
+
+
+def test_a_class_may_keep_more_than_the_others_leave_it_room_for():
+    model = parse(NMS.format("<int64 most={500}, float iou={0.5}>", "(boxes, scores, most, iou)"))
+    corners = torch.arange(270.0)[None, :, None] + torch.tensor([0, 0, 0.5, 0.5])
+    check(model, corners, torch.rand(1, 260, 270))
+
+
+@pytest.mark.parametrize("kernel", ["reference", CPU_KERNELS[-1]])
+@pytest.mark.parametrize("rises", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16], ids=str)
+def test_non_max_suppression_of_strided_input_in_another_dtype(dtype, rises, kernel):
+    module = load(
+        parse(NMS.format("<int64 most={9}, float iou={0.3}>", "(boxes, scores, most, iou)"))
+    )
+    boxes = torch.tensor([[0, 0, 4, 4], [8, 8, 9, 9], [4, 0, 1, 4] if not rises else [1, 0, 4, 4]])
+    boxes = torch.stack([boxes, boxes + 20], dim=2).to(dtype).permute(2, 0, 1)
+    scores = torch.tensor([[3, 1], [2, 2], [1, 3]], dtype=dtype).T.expand(2, 2, 3)
+    with use_cpu_kernel(kernel):
+        rows = module(boxes, scores).tolist()
+    kept = [(0, 0), (0, 1), (1, 2), (1, 1)]  # the first box and the last overlap
+    assert rows == [[image, label, box] for image in range(2) for label, box in kept]
 
 
 @pytest.mark.parametrize("shape", [(0, 2, 5), (2, 0, 5), (2, 2, 0)])

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 import ascend_ops
 from ascend_ops.library.shortcut import can_skip_dispatcher
+from ascend_ops.meta.checks import known
 from ascend_ops.onnx.nodes.roi_align_max import roi_align_max
 from ascend_ops.onnx.signature import Constraint, Converter, Flag, NoGradTensor, Number
 from ascend_ops.onnx.suppression import select
@@ -58,20 +58,21 @@ def non_max_suppression(
     *,
     center_point_box: Flag = 0,
 ) -> Tensor:
+    of_boxes, of_scores = boxes.shape, scores.shape
     if (
-        not boxes.dim() == scores.dim() == 3
-        or guard_or_false(boxes.shape[0] != scores.shape[0])
-        or guard_or_false(boxes.shape[1] != scores.shape[2])
-        or boxes.shape[2] != 4
+        not len(of_boxes) == len(of_scores) == 3
+        or known(of_boxes[0] != of_scores[0])
+        or known(of_boxes[1] != of_scores[2])
+        or of_boxes[2] != 4
     ):
         raise ValueError(
             "NonMaxSuppression: boxes must be [images, boxes, 4] and scores "
-            f"[images, classes, boxes], got {list(boxes.shape)} and {list(scores.shape)}"
+            f"[images, classes, boxes], got {list(of_boxes)} and {list(of_scores)}"
         )
 
     limit = 0 if max_output_boxes_per_class is None else max_output_boxes_per_class
     threshold = 0.0 if iou_threshold is None else iou_threshold
-    if can_skip_dispatcher(boxes) and can_skip_dispatcher(scores) and not boxes.is_meta:
+    if can_skip_dispatcher(boxes) and type(scores) is Tensor and not boxes.is_meta:
         return select(boxes, scores, limit, threshold, score_threshold, center_point_box)
 
     def on_host(number: Any, dtype: torch.dtype) -> Tensor | None:

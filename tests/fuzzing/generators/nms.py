@@ -1,6 +1,7 @@
 import torch
 
 from ascend_ops.meta.checks import FLOATS
+from ascend_ops.onnx.suppression import select
 
 
 def nms(draw):
@@ -18,3 +19,9 @@ def padded_nms(draw):
         boxes = draw.scattered(draw.corners(images * count, 20).view(images, count, 4))
         scores = draw.values([images, count])
     return boxes, scores, idxs, threshold, draw.size(), draw.choice([None, 0.0, -1.0, 0.5])
+
+
+def beside_padded_nms(boxes, scores, idxs, threshold, limit, least):
+    """ONNX's NonMaxSuppression has a binding of its own to the same kernel."""
+    if scores.dim() == 2:
+        select(boxes, scores[:, None].expand(-1, 3, -1), limit, threshold, least, limit % 2)

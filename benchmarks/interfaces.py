@@ -1,22 +1,30 @@
 """One call through each way that users make it, beside a peer's function used in the same way."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
-from measure import Case
+from measure import Case, Contender
 from onnx_peer import onnx_session
 from torch import Tensor
 
 import ascend_ops
 from ascend_ops.library.nested import tensors_in
+from ascend_ops.library.signature import items_at
 from ascend_ops.testing import TABLE, Call, Row
 from ascend_ops.testing.verify import trainable
 
 ROWS = {row.name: row for row in TABLE}
 BATCH = 2
+INTERFACES = (
+    *("eager", "module", "compiled", "exported", "vmap", "backward"),
+    *("patched", "mmcv", "loaded"),
+)
+
+# A peer with no vmap rule of its own would warn at every call.
+torch._C._functorch._set_vmap_fallback_warning_enabled(False)
 
 
 @dataclass
@@ -29,50 +37,75 @@ class Usage:
     theirs: Callable[..., Any]
     tolerance: float = 1e-3
     has_gradient: bool = True  # theirs, where ours has one
+    # If theirs branches on its data, it runs eagerly where ours is compiled, exported or mapped.
+    can_be_traced: bool = True
+    can_be_exported: bool = True  # not if theirs lacks a shape rule
+    module: Contender | None = None  # the call through our torch.nn.Module
+    mmcv: Contender | None = None  # and through the function that replaces MMCV's
 
 
-def interface_cases(usage: Usage) -> Iterator[Case]:
+def interface_cases(usage: Usage, ways: Collection[str] = INTERFACES) -> Iterator[Case]:
     row, call = ROWS[usage.operator], usage.call
     peer = row.calling(usage.theirs)
+    eager = partial(peer.run, call)
 
-    def case(interface: str, contender: Callable[[Row], Callable[[], Any]]) -> Case:
-        ours, peers = contender(row), {usage.library: contender(peer)}
-        return Case(row.name, f"{call}, {interface}", ours, peers, tolerance=usage.tolerance)
+    def both(contender: Callable[[Row, Call], Contender]) -> Sequence[Contender]:
+        return contender(row, call), contender(peer, call)
 
-    eager = case("eager", lambda side: partial(side.run, call))
-    yield eager
-    torch.compiler.reset()
-    yield case("compiled", lambda side: partial(_compiled(side, call), *call.tensors))
-    if not row.sized_by_data:
-        yield case("vmap", lambda side: _mapped(side, call))
-    if row.inputs(call) and usage.has_gradient:
-        yield case("backward", lambda side: _differentiated(side, call))
-    if usage.library == "torchvision":
-        yield case("patched", lambda side: _switched(side is row, partial(peer.run, call)))
-        _switched(False, tuple)()
-    if "onnx" not in row.refuses:
-        ours, theirs = _loaded(row, call)
-        yield replace(eager, name=f"{call}, loaded", ours=ours, peers={"onnxruntime": theirs})
+    def traced(contender: Callable[[Row, Call], Contender]) -> Sequence[Contender]:
+        return both(contender) if usage.can_be_traced else (contender(row, call), eager)
+
+    def mapped() -> Sequence[Contender]:
+        return _mapped(row, call), (_mapped if usage.can_be_traced else _looped)(peer, call)
+
+    contenders: dict[str, Any] = {
+        "eager": lambda: (partial(row.run, call), eager),
+        "module": usage.module and (lambda: (usage.module, eager)),
+        "compiled": partial(traced, _compiled),
+        "exported": usage.can_be_exported and partial(traced, _exported),
+        "vmap": not row.sized_by_data and mapped,
+        "backward": row.inputs(call) and usage.has_gradient and partial(both, _differentiated),
+        "patched": usage.library == "torchvision"
+        and (lambda: (_switched(True, eager), _switched(False, eager))),
+        "mmcv": usage.mmcv and (lambda: (usage.mmcv, eager)),
+        "loaded": "onnx" not in row.refuses and partial(_loaded, row, call),
+    }
+    for way, make in contenders.items():
+        if make and way in ways:
+            torch.compiler.reset()
+            ours, theirs = make()
+            peers = {"onnxruntime" if way == "loaded" else usage.library: theirs}
+            yield Case(row.name, f"{call}, {way}", ours, peers, tolerance=usage.tolerance)
+            _switched(False, tuple)()
 
 
-def _compiled(row: Row, call: Call) -> Callable[..., Any]:
-    return torch.compile(row.module(call).function, dynamic=False)
+def _compiled(row: Row, call: Call) -> Contender:
+    return partial(torch.compile(row.module(call).function, dynamic=False), *call.tensors)
 
 
-def _mapped(row: Row, call: Call) -> Callable[[], Any]:
+def _exported(row: Row, call: Call) -> Contender:
+    program = torch.export.export(row.module(call), tuple(call.tensors))
+    return partial(program.module(), *call.tensors)
+
+
+def _mapped(row: Row, call: Call) -> Contender:
     """Over the first tensor. A peer with no rule of its own falls back to a loop."""
-    torch._C._functorch._set_vmap_fallback_warning_enabled(False)
     first, *rest = call.tensors
     mapped = torch.vmap(row.module(call).function, in_dims=(0, *[None] * len(rest)))
     return partial(mapped, torch.stack([first] * BATCH), *rest)
+
+
+def _looped(row: Row, call: Call) -> Contender:
+    return lambda: tuple(map(torch.stack, zip(*(row.run(call) for _ in range(BATCH)), strict=True)))
 
 
 def _differentiated(row: Row, call: Call) -> Callable[[], Any]:
     trained, leaves = trainable(row, call)
     run = partial(row.run, trained)
     torch.manual_seed(0)
-    grads = [torch.randn_like(result) / 8 for result in run()]
-    return lambda: torch.autograd.grad(run(), leaves, grads)
+    floats = items_at([i for i, result in enumerate(run()) if result.requires_grad])
+    grads = [torch.randn_like(result) / 8 for result in floats(run())]
+    return lambda: torch.autograd.grad(floats(run()), leaves, grads)
 
 
 _patch_is_on = False

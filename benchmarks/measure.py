@@ -37,6 +37,7 @@ class Case:
     # For a peer that now and then answers otherwise, the share of values that may differ.
     may_differ: dict[str, float] = field(default_factory=dict)
     must_win: bool = True  # not where the time goes to torch's own kernels
+    allowance: float = 15e-6  # the most seconds that it may then take over its peer's time
 
 
 @dataclass

@@ -34,12 +34,16 @@ def onnx_cases() -> Iterator[Case]:
     image = torch.rand(1, 3, 224, 224)
     yield _case("ViT-B/32", _exported(_with_a_random_head(models.vit_b_32()), image), [image])
 
+
+def suppression_cases() -> Iterator[Case]:
     inputs = [random_boxes(25_200, 640, 640, (16, 256))[None], torch.rand(1, 80, 25_200)]
     name = "NonMaxSuppression: 25,200 boxes, 80 classes, a limit of 100"
     yield _case(name, onnx.parser.parse_model(_NMS % 0), inputs, must_win=True)
-    boxes, scores = detector_output(25_200, 80)
-    inputs, name = [boxes, scores.mT.contiguous()], f"{name}, few scores pass"
-    yield _case(name, onnx.parser.parse_model(_NMS % 0.25), inputs, must_win=True)
+    for count in 25_200, 8400:
+        boxes, scores = detector_output(count, 80)
+        name = f"NonMaxSuppression: {count:,} boxes, 80 classes, a limit of 100, few scores pass"
+        model = onnx.parser.parse_model(_NMS % 0.25)
+        yield _case(name, model, [boxes, scores.mT.contiguous()], must_win=True)
 
 
 def _with_a_random_head(model: models.VisionTransformer) -> models.VisionTransformer:

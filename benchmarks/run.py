@@ -12,16 +12,17 @@ from typing import Any
 import suites
 import torch
 from chart import Result, draw
+from interfaces import INTERFACES
 from measure import OURS, Case, peak_bytes, time_interleaved
 
 from ascend_ops.library import cpu
 
-CALL_OVERHEAD = 15e-6  # the most that any call may take over its peer's time
 MOST_GROWTH = 12  # of time and memory, for ten times the work
 LIBRARIES = ("torch", "torchvision", "onnxruntime", "openvino")
 SECTIONS = (
     "headline",
     "tiny",
+    "calls",
     "cliffs",
     "interfaces",
     "one-thread",
@@ -29,6 +30,7 @@ SECTIONS = (
     "detector",
     "static",
     "onnx",
+    "onnx-nms",
 )
 
 
@@ -36,6 +38,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("--operators", nargs="+", choices=suites.FILES, default=suites.FILES)
+    parser.add_argument("--interfaces", nargs="+", choices=INTERFACES, default=INTERFACES)
     parser.add_argument("--match", default="", help="a pattern for 'operator case'")
     parser.add_argument("--kernel", choices=cpu.WIDTHS, default=cpu.kernel_name())
     parser.add_argument("--threads", type=int, default=2)
@@ -55,6 +58,9 @@ def main() -> None:
             print(f"\n## {section}\n")
             if section == "growth":
                 report_growth(*(chosen(suites.growth(options.operators, n)) for n in (1, 10)))
+                continue
+            if section == "interfaces":
+                report(chosen(suites.interfaces(options.operators, options.interfaces)))
                 continue
             results = report(chosen(getattr(suites, section.replace("-", "_"))(options.operators)))
             if section == "headline" and results:
@@ -82,8 +88,8 @@ def report(cases: Iterable[Case]) -> list[Result]:
         speed = {name: time / seconds[OURS] for name, time in seconds.items()}
         speed["peer"] = speed[peer]
         missed = [f"{low:.2g}x {name}" for name, low in case.targets.items() if speed[name] < low]
-        if case.must_win and seconds[OURS] > seconds[peer] + CALL_OVERHEAD:
-            missed.append("peer + 15 µs")
+        if case.must_win and seconds[OURS] > seconds[peer] + case.allowance:
+            missed.append(f"peer + {case.allowance * 1e6:.0f} µs")
         print_row(
             case.operator,
             case.name,

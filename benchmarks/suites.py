@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from call_costs import cost_cases
 from detector_models import MODELS
 from detectors import detector_case, static_cases
 from interfaces import interface_cases
 from measure import Case
-from onnx_files import onnx_cases
+from onnx_files import onnx_cases, suppression_cases
 
 from ascend_ops.testing import TABLE
 
@@ -48,6 +49,14 @@ def onnx(_files: Sequence[str]) -> Iterator[Case]:
     return onnx_cases()
 
 
+def onnx_nms(_files: Sequence[str]) -> Iterator[Case]:
+    return suppression_cases()
+
+
+def calls(_files: Sequence[str]) -> Iterator[Case]:
+    return cost_cases()
+
+
 def tiny(files: Sequence[str]) -> Iterator[Case]:
     """The cost of a call."""
     return _gathered("tiny", files)
@@ -58,9 +67,9 @@ def cliffs(files: Sequence[str]) -> Iterator[Case]:
     return _gathered("cliffs", files)
 
 
-def interfaces(files: Sequence[str]) -> Iterator[Case]:
-    """Sizes that nothing was tuned to: eager, compiled, mapped, backward, patched and loaded."""
-    return (case for usage in _gathered("usages", files) for case in interface_cases(usage))
+def interfaces(files: Sequence[str], ways: Sequence[str]) -> Iterator[Case]:
+    """Sizes that nothing was tuned to, through each way in which users call."""
+    return (case for usage in _gathered("usages", files) for case in interface_cases(usage, ways))
 
 
 def growth(files: Sequence[str], factor: int) -> Iterator[Case]:

@@ -11,6 +11,7 @@ from measure import Case
 from torch import Tensor
 
 import ascend_ops
+from ascend_ops.patches.mmcv import iou as mmcv
 from ascend_ops.shared.rotated_overlap import Boxes, overlap, read_boxes, tangents
 from ascend_ops.testing import Call
 from ascend_ops.testing.rows.box_iou_rotated import near_pairs, rotated_boxes
@@ -73,4 +74,15 @@ def usages() -> Iterator[Usage]:
     theirs = partial(torchvision.ops.box_iou, fmt="cxcywhr")
     for name, rows, columns in ("small", 15, 40), ("large", 250, 3000):
         call = Call(name, rotated_boxes(rows, 700), rotated_boxes(columns, 700, seed=1))
-        yield Usage("box_iou_rotated", call, "torchvision", theirs, 0.05, has_gradient=False)
+        in_radians = (torch.cat([b[:, :4], -b[:, 4:].deg2rad()], 1) for b in call.tensors)
+        patched = partial(mmcv.box_iou_rotated, *in_radians)
+        yield Usage(
+            "box_iou_rotated",
+            call,
+            "torchvision",
+            theirs,
+            0.05,
+            has_gradient=False,
+            can_be_exported=False,
+            mmcv=patched,
+        )

@@ -3,14 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 import torchvision
 from inputs import ROI, random_boxes
+from interfaces import Usage
 from measure import Case, Contender
 from torch import Tensor
 
 import ascend_ops
+from ascend_ops.testing import Call
 
 IMAGE, STRIDES = (800, 1344), (4, 8, 16, 32)
 
@@ -75,3 +78,21 @@ def cliffs() -> Iterator[Case]:
 
 def growth(factor: int) -> Iterator[Case]:
     yield pyramid_case("images and boxes", 300, images=factor)
+
+
+def usages() -> Iterator[Usage]:
+    names, strides = ["0", "1", "2"], (8, 16, 32)
+    scales, theirs = [1 / n for n in strides], torchvision.ops.MultiScaleRoIAlign(names, 6, 2)
+    sizes = ("small", (160, 224), 1, 24, 9), ("large", (608, 992), 2, 160, 250)
+    for name, image, images, channels, count in sizes:
+        features = [torch.randn(images, channels, image[0] // n, image[1] // n) for n in strides]
+        boxes = [random_boxes(count, *image, (24, 600)) for _ in range(images)]
+
+        def pool(maps: list[Tensor], boxes: list[Tensor], *_: Any, image: Any = image) -> Tensor:
+            return theirs(dict(zip(names, maps, strict=True)), boxes, [image] * len(boxes))
+
+        call = Call(name, features, boxes, 6, scales, 2)
+        module = partial(ascend_ops.MultiScaleRoIAlign(6, scales, 2), features, boxes)
+        yield Usage(
+            "multi_scale_roi_align", call, "torchvision", pool, can_be_traced=False, module=module
+        )

@@ -8,14 +8,18 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
+import torchvision
 from inputs import detector_output
+from interfaces import Usage
 from measure import Case, Contender
 from onnx_peer import onnx_session
 from openvino import opset9, opset13
 from openvino_peer import openvino_graph
 from torch import Tensor
+from torch.nn.functional import pad
 
 import ascend_ops
+from ascend_ops.testing import Call
 
 IOU_THRESHOLD, KEPT = 0.7, 300
 
@@ -93,3 +97,25 @@ def cliffs() -> Iterator[Case]:
 
 def growth(factor: int) -> Iterator[Case]:
     yield case("boxes", *detector_output(2000 * factor, 80), 0.01)
+
+
+def _by_torchvision(
+    boxes: Tensor, scores: Tensor, threshold: float, limit: int, score_threshold: float
+) -> tuple[Tensor, ...]:
+    """As its detectors do it, for one image."""
+    rows, labels = (scores[0] > score_threshold).nonzero().T
+    candidates, values = boxes[0, rows], scores[0, rows, labels]
+    kept = torchvision.ops.batched_nms(candidates, values, labels, threshold)[:limit]
+    missing = limit - len(kept)
+    return (
+        pad(candidates[kept], (0, 0, 0, missing))[None],
+        pad(values[kept], (0, missing))[None],
+        *(pad(indices[kept], (0, missing), value=-1)[None] for indices in (labels, rows)),
+        torch.tensor([len(kept)]),
+    )
+
+
+def usages() -> Iterator[Usage]:
+    for name, count, classes in ("small", 120, 6), ("large", 15_000, 37):
+        call = Call(name, *detector_output(count, classes), 0.55, 60, score_threshold=0.05)
+        yield Usage("multiclass_nms", call, "torchvision", _by_torchvision, can_be_traced=False)

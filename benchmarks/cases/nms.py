@@ -105,8 +105,17 @@ def growth(factor: int) -> Iterator[Case]:
     yield batched_nms_case("categories of 500", proposals(10_000 * factor), 20 * factor)
 
 
+def _padded_by_torchvision(
+    boxes: Tensor, scores: Tensor, threshold: float, limit: int
+) -> tuple[Tensor, Tensor]:
+    kept = torchvision.ops.nms(boxes, scores, threshold)[:limit]
+    return torch.nn.functional.pad(kept, (0, limit - len(kept)), value=-1), torch.tensor(len(kept))
+
+
 def usages() -> Iterator[Usage]:
     for name, count in ("small", 150), ("large", 9000):
         boxes = random_boxes(count, 640, 640, (12, 200))
         call = Call(name, boxes, _distinct_scores(boxes), 0.45)
         yield Usage("nms", call, "torchvision", torchvision.ops.nms)
+        call = Call(name, *call.args, count // 10)
+        yield Usage("padded_nms", call, "torchvision", _padded_by_torchvision, can_be_traced=False)

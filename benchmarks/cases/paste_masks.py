@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 from inputs import OTHER_DTYPES, random_boxes
+from interfaces import Usage
 from measure import Case
 from torchvision.models.detection.roi_heads import paste_masks_in_image
 
 import ascend_ops
+from ascend_ops.testing import Call
 
 
 def pasting_case(
@@ -63,3 +65,14 @@ def cliffs() -> Iterator[Case]:
 
 def growth(factor: int) -> Iterator[Case]:
     yield pasting_case("masks", 16 * factor)
+
+
+def usages() -> Iterator[Usage]:
+    def theirs(*args: Any) -> Any:
+        """Looked up at each call, so that the patch can take over."""
+        return paste_masks_in_image(*args)
+
+    for name, count, size in ("small", 3, (60, 90)), ("large", 35, (540, 720)):
+        masks, boxes = torch.rand(count, 1, 20, 20), random_boxes(count, *size, (10, size[0] / 2))
+        call = Call(name, masks, boxes, size)
+        yield Usage("paste_masks", call, "torchvision", theirs, can_be_traced=False)

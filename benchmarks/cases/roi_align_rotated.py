@@ -8,11 +8,14 @@ from dataclasses import replace
 from functools import partial
 
 import torch
+from interfaces import Usage
 from measure import Case, Contender
 from torch import Tensor
 from torch.nn import functional
 
 import ascend_ops
+from ascend_ops.patches.mmcv import roi as mmcv
+from ascend_ops.testing import Call
 
 
 def rotated_case(
@@ -28,12 +31,8 @@ def rotated_case(
 ) -> Case:
     layout = torch.channels_last if channels_last else torch.contiguous_format
     input = torch.randn(shape).contiguous(memory_format=layout).requires_grad_(backward)
-    # No corner leaves the map, at whose edge a last bit would decide whether a sample counts.
-    size = torch.empty(count, 2).uniform_(*sides)
-    reach = size.norm(dim=1, keepdim=True) / 2
-    centre = reach + torch.rand(count, 2) * (torch.tensor(shape[:1:-1]) - 2 * reach)
-    image = (torch.arange(count) * shape[0] // count)[:, None]
-    boxes = torch.cat([image, centre, size, torch.rand(count, 1) * 360 - 180], 1)
+    boxes = _boxes_inside(count, shape, sides)
+    image, centre, size = boxes[:, :1], boxes[:, 1:3], boxes[:, 3:5]
     upright = torch.cat([image, centre - size / 2, centre + size / 2], 1)
 
     ours = partial(ascend_ops.roi_align_rotated, input, boxes, bins, 1.0, ratio)
@@ -51,6 +50,15 @@ def rotated_case(
         {"upright": timed(unturned)},
         tolerance=1e-3,
     )
+
+
+def _boxes_inside(count: int, shape: tuple[int, ...], sides: tuple[float, float]) -> Tensor:
+    """No corner leaves the map, at whose edge a last bit would decide whether a sample counts."""
+    size = torch.empty(count, 2).uniform_(*sides)
+    reach = size.norm(dim=1, keepdim=True) / 2
+    centre = reach + torch.rand(count, 2) * (torch.tensor(shape[:1:-1]) - 2 * reach)
+    image = (torch.arange(count) * shape[0] // count)[:, None]
+    return torch.cat([image, centre, size, torch.rand(count, 1) * 360 - 180], 1)
 
 
 def _in_plain_torch(input: Tensor, boxes: Tensor, bins: int, ratio: int) -> Tensor:
@@ -96,3 +104,21 @@ def cliffs() -> Iterator[Case]:
 
 def growth(factor: int) -> Iterator[Case]:
     yield rotated_case("images and boxes", 1000 * factor, shape=(factor, 256, 128, 128))
+
+
+def usages() -> Iterator[Usage]:
+    def theirs(input: Tensor, boxes: Tensor, bins: int, _: float, ratio: int) -> Tensor:
+        return _in_plain_torch(input, boxes, bins, ratio)
+
+    for name, count, shape in ("small", 10, (1, 20, 30, 36)), ("large", 300, (2, 96, 72, 100)):
+        input, boxes = torch.randn(shape), _boxes_inside(count, shape, (3, 18))
+        in_radians = torch.cat([boxes[:, :5], boxes[:, 5:].deg2rad()], 1)
+        yield Usage(
+            "roi_align_rotated",
+            Call(name, input, boxes, 6, 1.0, 2),
+            "grid_sample",
+            theirs,
+            can_be_traced=False,
+            module=partial(ascend_ops.RoIAlignRotated(6, 1.0, 2), input, boxes),
+            mmcv=partial(mmcv.roi_align_rotated, input, in_radians, 6, 1.0, 2),
+        )

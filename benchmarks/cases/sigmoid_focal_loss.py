@@ -13,6 +13,7 @@ from measure import Case
 from torch import Tensor
 
 import ascend_ops
+from ascend_ops.patches.mmcv import focal_loss as mmcv
 from ascend_ops.testing import Call
 
 
@@ -86,6 +87,7 @@ def growth(factor: int) -> Iterator[Case]:
 
 def usages() -> Iterator[Usage]:
     for name, rows in ("small", 100), ("large", 20_000):
-        logits, _, one_hot = _anchors(rows, 80)
+        logits, labels, one_hot = _anchors(rows, 80)
         call = Call(name, logits, one_hot, reduction="sum")
-        yield Usage("sigmoid_focal_loss", call, "torchvision", _theirs)
+        patched = partial(mmcv.sigmoid_focal_loss, logits, labels, reduction="sum")
+        yield Usage("sigmoid_focal_loss", call, "torchvision", _theirs, mmcv=patched)

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from ascend_ops.library.precision import widened
-from ascend_ops.meta.checks import FLOATS, known
+from ascend_ops.meta.checks import known
 from ascend_ops.multi_scale_roi_align import multi_scale_roi_align
 from ascend_ops.patches.patch import replace_attribute
-from ascend_ops.patches.torchvision._functions import export_test
+from ascend_ops.patches.torchvision._functions import are_ours, export_test
 from ascend_ops.patches.torchvision._patch import PATCH
 from ascend_ops.patches.torchvision._pooling import exceeds_our_limits
 from ascend_ops.shared.roi_arguments import image_column
@@ -34,7 +34,7 @@ def _instead_of(theirs: Callable[..., Tensor]) -> Callable[..., Tensor]:
     @functools.wraps(theirs)
     def pool(*arguments: Any) -> Tensor:
         # Scripts, traces and exported programs are for processes that may lack our operator.
-        if torch.jit.is_tracing() or is_exporting() or not _is_plain(*arguments):
+        if is_exporting() or not _is_plain(*arguments):
             return theirs(*arguments)
         return _pool(*arguments)
 
@@ -71,14 +71,11 @@ def _is_plain(
     first = features[0]
     return (
         isinstance(boxes, (list, tuple))
-        and all(isinstance(each, Tensor) for each in (*features, *boxes))
-        and first.device.type in ("cpu", "npu")
-        and first.dtype in FLOATS
-        and all(each.device == first.device for each in (*features, *boxes))
+        and are_ours(*features, *boxes)
         and all(each.dtype == first.dtype and each.dim() == 4 for each in features)
         and all(known(each.shape[d] == first.shape[d]) for each in features for d in (0, 1))
         and known(0 < len(boxes) <= first.shape[0])
-        and all(each.dtype in FLOATS and each.dim() == 2 and each.shape[1] == 4 for each in boxes)
+        and all(each.dim() == 2 and each.shape[1] == 4 for each in boxes)
         and len(output_size) == 2
         and min(output_size) > 0
         and not exceeds_our_limits(min(scales), output_size, sampling_ratio)

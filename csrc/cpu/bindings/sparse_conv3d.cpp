@@ -78,12 +78,12 @@ void sparse_neighbours(int64_t width, Tensor out, Tensor sites, std::optional<Te
   const Array table = table_of(Argument::output(kOp, "out", out), centres.count,
                                kernel_size[0] * kernel_size[1] * kernel_size[2]);
   Site grid = grid_of(samples, spatial_shape);
-  const KeyRuns<> runs = sorted_sites(sources, grid);
-  require_distinct(runs, sources);
+  const SortedRows sorted = sorted_sites(sources, grid);
+  require_distinct(sorted, sources);
   const auto order = targets ? rising_order(centres, grid) : std::vector<uint32_t>();
   kernels_of_width<SparseKernels>(width).sparse_neighbours(
-      table, {grid, runs.keys(), runs.items()}, centres,
-      targets ? order.data() : runs.items().data(), window);
+      table, {grid, sorted.keys, sorted.rows}, centres, targets ? order.data() : sorted.rows.data(),
+      window);
 }
 
 void sparse_reverse(int64_t width, Tensor out, Tensor table) {

@@ -17,13 +17,28 @@ inline std::string text_of(const Site& site) {
   return text + "]";
 }
 
-// Keys that are left out are negative.
-inline KeyRuns<> runs_of(const int64_t* keys, int64_t count, const Site& grid) {
-  return {count, grid[0] * grid[1] * grid[2] * grid[3], [=](int64_t row) { return keys[row]; }};
-}
+// Rows by rising key, and their distinct keys.
+struct SortedRows {
+  SortedRows(std::vector<int64_t> unsorted, const Site& grid)
+      : keys(std::move(unsorted)), rows(keys.size()) {
+    // A strided layer's sites come sorted.
+    if (std::ranges::adjacent_find(keys, std::greater_equal()) == keys.end()) {
+      std::iota(rows.begin(), rows.end(), 0);
+      return;
+    }
+    const KeyRuns<> runs(keys.size(), grid[0] * grid[1] * grid[2] * grid[3],
+                         [at = keys.data()](int64_t row) { return at[row]; });
+    keys.assign(runs.keys().begin(), runs.keys().end());
+    std::ranges::copy(runs.items(), rows.begin());
+  }
+
+  std::vector<int64_t> keys;
+  std::vector<uint32_t> rows;
+};
 
 // Throws unless each site is in `grid`, whose batch then shrinks to the samples that are there.
-inline void write_keys(int64_t* keys, const SiteRows& sites, Site& grid) {
+inline SortedRows sorted_sites(const SiteRows& sites, Site& grid) {
+  std::vector<int64_t> keys(sites.count);
   std::atomic<int64_t> first_outside = sites.count, samples = 1;
   parallel_ranges(sites.count, 8, [&, sites, grid](int64_t row, int64_t end) {
     int64_t last = 0;
@@ -43,95 +58,139 @@ inline void write_keys(int64_t* keys, const SiteRows& sites, Site& grid) {
                             ", got " + text_of(sites[row]) + " in row " + std::to_string(row));
   }
   grid[0] = samples;
+  return {std::move(keys), grid};
 }
 
-// Each run is one site. `grid` shrinks as in `write_keys`.
-inline KeyRuns<> sorted_sites(const SiteRows& sites, Site& grid) {
-  const Scratch<int64_t> keys(sites.count);
-  write_keys(keys.get(), sites, grid);
-  return runs_of(keys.get(), sites.count, grid);
-}
-
-inline void require_distinct(const KeyRuns<>& runs, const SiteRows& sites) {
-  for (int64_t run = 0; runs.count() < sites.count; ++run) {
-    if (const auto rows = runs[run]; rows.size() > 1) {
-      throw std::invalid_argument("sparse_conv3d: sites must be distinct, got " +
-                                  text_of(sites[rows[0]]) + " in rows " + std::to_string(rows[0]) +
-                                  " and " + std::to_string(rows[1]));
-    }
-  }
+inline void require_distinct(const SortedRows& sorted, const SiteRows& sites) {
+  if (sorted.keys.size() == sorted.rows.size()) return;
+  const auto rows =
+      std::ranges::adjacent_find(sorted.rows, {}, [&](uint32_t row) { return sites[row]; });
+  throw std::invalid_argument("sparse_conv3d: sites must be distinct, got " +
+                              text_of(sites[rows[0]]) + " in rows " + std::to_string(rows[0]) +
+                              " and " + std::to_string(rows[1]));
 }
 
 // An order in which the targets mostly rise. They need not lie in the grid.
 inline std::vector<uint32_t> rising_order(const SiteRows& targets, const Site& grid) {
-  std::vector<uint32_t> order(targets.count);
-  std::iota(order.begin(), order.end(), 0);
-  if (std::ranges::is_sorted(order, {}, [&](uint32_t row) { return targets[row]; })) return order;
-  const Scratch<int64_t> keys(targets.count);
+  std::vector<int64_t> keys(targets.count);
   for (int64_t row = 0; row < targets.count; ++row) {
     Site site = targets[row];
     for (int axis = 0; axis < 4; ++axis)
       site[axis] = std::clamp<int64_t>(site[axis], 0, grid[axis] - 1);
     keys[row] = key_of(site, grid);
   }
-  std::ranges::copy(runs_of(keys.get(), targets.count, grid).items(), order.begin());
-  return order;
+  return SortedRows(std::move(keys), grid).rows;
 }
 
-// Moves the keys along one axis to the output's places, of which `grid[axis]` becomes `size`.
-inline void spread_along(int axis, std::vector<int64_t>& keys, Site& grid, int64_t size,
-                         const Steps& steps, bool transposed) {
-  const int64_t count = keys.size(), old_size = grid[axis];
-  const int64_t inner =
-      std::accumulate(&grid[axis] + 1, grid.data() + 4, int64_t{1}, std::multiplies());
-  grid[axis] = size;
-  // A place of the input is `remainder` past a multiple of the stride. Among `period` taps in a
-  // row, only one has that remainder, so they share a slot.
-  const int64_t divisor = transposed ? 1 : steps.stride;
-  const int64_t period = divisor / std::gcd(divisor, steps.dilation);
-  const int64_t slots = ceil_div(steps.taps, period);
-  if (count * slots > kMostRows)
-    throw std::length_error("sparse_conv3d: the output must have under 2^31 sites");
-  struct Tap {
-    int64_t shift, remainder, slot;
-  };
-  std::vector<Tap> taps;
-  for (int64_t tap = 0; tap < steps.taps; ++tap) {
-    const int64_t offset = tap * steps.dilation;
-    taps.push_back({transposed ? offset : -(offset / divisor), offset % divisor, tap / period});
+// Moves sorted keys along one axis to the output's places. Each tap keeps their order, so the
+// result is a merge of the taps' lists.
+class AxisSpread {
+ public:
+  AxisSpread(int axis, const Site& grid, int64_t new_size, const Steps& steps, bool transposed)
+      : size_(grid[axis]), new_size_(new_size), steps_(steps), transposed_(transposed) {
+    while (++axis < 4) inner_ *= grid[axis];
   }
 
-  const Scratch<int64_t> moved(count * slots);
-  parallel_ranges(count, 30 + 4 * steps.taps, [&, steps](int64_t row, int64_t end) {
-    std::fill(moved.get() + row * slots, moved.get() + end * slots, -1);
-    for (; row < end; ++row) {
-      const int64_t line = keys[row] / inner, within = keys[row] % inner;
-      const int64_t outer = line / old_size, at = line % old_size;
-      const int64_t start = transposed ? at * steps.stride - steps.padding : at + steps.padding;
-      const int64_t quotient = start / divisor, remainder = start % divisor;
-      for (const Tap& tap : taps) {
-        const uint64_t place = quotient + tap.shift;
-        const uint64_t is_site = (remainder == tap.remainder) & (place < uint64_t(size));
-        moved[row * slots + tap.slot] &= ((outer * size + place) * inner + within) | (is_site - 1);
-      }
+  std::vector<int64_t> operator()(std::span<const int64_t> keys) const {
+    // Keys that differ along an earlier axis never meet, so tasks are cut between such keys.
+    constexpr int64_t kTaskKeys = 2048;
+    const int64_t slab = size_ * inner_;
+    std::vector<std::span<const int64_t>> tasks;
+    for (auto first = keys.begin(); first < keys.end(); first += tasks.back().size()) {
+      const auto last = first + std::min(kTaskKeys, keys.end() - first) - 1;
+      tasks.emplace_back(first, std::lower_bound(last, keys.end(), (*last / slab + 1) * slab));
     }
-  });
-  const KeyRuns<> runs = runs_of(moved.get(), count * slots, grid);
-  keys.assign(runs.keys().begin(), runs.keys().end());
-}
+    std::vector<Keys> found(tasks.size());
+    parallel_workers(tasks.size(), threads_for(16.0 * steps_.taps * keys.size()),
+                     [&](TaskQueue& queue) {
+                       for (int64_t i; queue.take(i);)
+                         found[i] = under_taps(starts_of(tasks[i]), 0, steps_.taps);
+                     });
+    Keys all;
+    size_t count = 0;
+    for (const Keys& part : found) count += part.size();
+    all.reserve(count);
+    for (const Keys& part : found) all.insert(all.end(), part.begin(), part.end());
+    return all;
+  }
+
+ private:
+  using Keys = std::vector<int64_t>;
+
+  // Tap 0 of the output's place `quotient` lies `remainder` before the site.
+  struct Start {
+    int64_t key_at_0, quotient, remainder;
+  };
+
+  int64_t divisor() const { return transposed_ ? 1 : steps_.stride; }
+
+  std::vector<Start> starts_of(std::span<const int64_t> keys) const {
+    std::vector<Start> starts(keys.size());
+    Start line{};
+    for (int64_t i = 0, line_key = -inner_; i < std::ssize(keys); ++i) {
+      if (keys[i] - line_key >= inner_) {
+        const int64_t lines = inner_ == 1 ? keys[i] : keys[i] / inner_, at = lines % size_;
+        const int64_t start =
+            transposed_ ? at * steps_.stride - steps_.padding : at + steps_.padding;
+        line = {lines / size_ * new_size_ * inner_, start / divisor(), start % divisor()};
+        line_key = lines * inner_;
+      }
+      starts[i] = {line.key_at_0 + (keys[i] - line_key), line.quotient, line.remainder};
+    }
+    return starts;
+  }
+
+  Keys under_taps(const std::vector<Start>& starts, int64_t tap, int64_t taps) const {
+    if (taps > 1) {
+      return merged(under_taps(starts, tap, taps / 2),
+                    under_taps(starts, tap + taps / 2, taps - taps / 2));
+    }
+    const int64_t offset = tap * steps_.dilation, remainder = offset % divisor();
+    const int64_t shift = transposed_ ? offset : -(offset / divisor());
+    const uint64_t inner = inner_, size = new_size_;
+    Keys keys(starts.size());
+    int64_t count = 0;
+    for (const Start& start : starts) {
+      const uint64_t place = start.quotient + shift;
+      keys[count] = start.key_at_0 + place * inner;
+      count += (start.remainder == remainder) & (place < size);
+    }
+    keys.resize(count);
+    return keys;
+  }
+
+  // As std::set_union, without its branches, which are random.
+  static Keys merged(const Keys& left, const Keys& right) {
+    Keys both(left.size() + right.size());
+    auto a = left.begin(), b = right.begin();
+    auto out = both.begin();
+    while (a < left.end() && b < right.end()) {
+      const int64_t difference = *a - *b;
+      *out++ = std::min(*a, *b);
+      a += uint64_t(difference - 1) >> 63, b += uint64_t(~difference) >> 63;
+    }
+    both.erase(std::copy(b, right.end(), std::copy(a, left.end(), out)), both.end());
+    return both;
+  }
+
+  const int64_t size_, new_size_;
+  int64_t inner_ = 1;
+  const Steps steps_;
+  const bool transposed_;
+};
 
 // The sorted keys, in a grid of `output`, of the places whose window holds one of the sites.
-// One axis at a time, a 3x3x3 kernel sorts 3 keys for each site three times, and not 27 at once.
+// One axis at a time, a 3x3x3 kernel merges 3 lists three times, and not 27 at once.
 inline std::vector<int64_t> output_keys(const SiteRows& sites, Site grid, const Site& output,
                                         const Window& window, bool transposed) {
-  std::vector<int64_t> keys(sites.count);
-  write_keys(keys.data(), sites, grid);
+  std::vector<int64_t> keys = sorted_sites(sites, grid).keys;
   // The axes that shrink come first, so that no grid on the way is larger than both ends.
+  const Site input = grid;
   for (const bool grows : {false, true}) {
-    const Site before = grid;
-    for (int axis = 1; axis < 4; ++axis) {
-      if (grows ? output[axis] > before[axis] : output[axis] <= before[axis])
-        spread_along(axis, keys, grid, output[axis], window[axis - 1], transposed);
+    for (int axis = 3; axis > 0; --axis) {
+      if (grows != (output[axis] > input[axis])) continue;
+      keys = AxisSpread(axis, grid, output[axis], window[axis - 1], transposed)(keys);
+      grid[axis] = output[axis];
     }
   }
   return keys;

@@ -1,5 +1,7 @@
 #include "families/sparse_conv3d.h"
 
+#include <tuple>
+
 // clang-format off: each file builds on those above it.
 #include "simd/begin.h"
 namespace ascend_ops {

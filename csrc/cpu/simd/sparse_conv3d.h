@@ -94,37 +94,60 @@ void pack_weight(Compute<T>* packed, const Array& weight) {
   });
 }
 
-constexpr int kProductRows = 256, kGroup = 6, kPairsAhead = 2 * kGroup;
-using ProductBlock = TableBlock<kProductRows>;
+constexpr int kGroup = 6;  // pairs that share the loads of a weight
 
-// Adds the products of input channels [channel, channel + depth) of one tap's pairs. Their list is
-// padded with pairs whose sums are dropped.
+// Adds the products of input channels [channel, channel + depth) of one tap's pairs.
 template <class T, class F>
-void add_tap(F* sums, int64_t width, const ProductBlock::Pair* pairs, int count, const T* features,
-             int64_t inputs, const F* weights, int64_t channel, int64_t depth) {
-  static constexpr T kZeros[kRunLength] = {};
-  const auto source = [=](int32_t row) ALWAYS_INLINE {
-    return row < 0 ? kZeros : features + channel + row * inputs;
-  };
-  for (; count > 0; count -= kGroup, pairs += kGroup) {
+__attribute__((noinline)) void add_tap(F* sums, int64_t width, PairLists::Pairs pairs,
+                                       const T* features, int64_t inputs, const F* weights,
+                                       int64_t channel, int64_t depth) {
+  const int64_t ahead = depth <= 16 ? PairLists::kAhead - kGroup : 2 * kGroup;
+  features += channel;
+  for (int64_t i = 0; i < pairs.count; i += kGroup) {
     const F* rows[kGroup];
     [[maybe_unused]] F widened[kGroup][kRunLength];
+    for (int64_t c = 0; c < depth; c += 64 / sizeof(T)) {
+      UNROLL for (int r = 0; r < kGroup; ++r)
+          __builtin_prefetch(features + pairs.sources[i + ahead + r] * inputs + c);
+    }
     UNROLL for (int r = 0; r < kGroup; ++r) {
-      prefetch_row(source(pairs[r + kPairsAhead].source), depth);
+      const T* const source = features + pairs.sources[i + r] * inputs;
       if constexpr (std::is_same_v<T, F>) {
-        rows[r] = source(pairs[r].source);
+        rows[r] = source;
       } else {
-        copy_row(widened[r], source(pairs[r].source), depth), rows[r] = widened[r];
+        copy_row(widened[r], source, depth), rows[r] = widened[r];
       }
     }
     for_each_panel<F>(width, [&]<int Vectors>(int64_t column) ALWAYS_INLINE {
       constexpr int kColumns = Vectors * kLanes<F>;
       add_outer_products<kGroup, Vectors>(
-          [&](int r) ALWAYS_INLINE { return sums + pairs[r].row * width + column; },
+          [&](int r) ALWAYS_INLINE { return sums + pairs.rows[i + r] * width + column; },
           [&](int r, int64_t d) ALWAYS_INLINE { return rows[r][d]; },
           weights + column * inputs + channel * kColumns, kColumns, depth);
     });
   }
+}
+
+// Calls `body(row)` for each row of the block that has no site under the tap.
+template <class Body>
+void for_each_absent(const PairLists& lists, int64_t tap, int64_t taps, Body body) {
+  for (int64_t row = 0; row < lists.row_count(); ++row) {
+    if (lists.entries()[row * taps + tap] < 0) body(row);
+  }
+}
+
+// [taps, width]: the products of a row of zeros, which are NaN where a weight is not finite.
+template <class T, class F = Compute<T>>
+std::vector<F> products_of_zeros(const Array& weight, int64_t width) {
+  std::vector<F> products(weight.sizes[0] * width);
+  for (int64_t tap = 0; tap < weight.sizes[0]; ++tap) {
+    for (int64_t c = 0; c < weight.sizes[1]; ++c) {
+      const T* const row = weight.as<T>() + tap * weight.strides[0] + c * weight.strides[1];
+      for (int64_t o = 0; o < weight.sizes[2]; ++o)
+        products[tap * width + o] += 0 * load_one(row + o * weight.strides[2]);
+    }
+  }
+  return products;
 }
 
 // A sum takes this many runs between two carries.
@@ -139,35 +162,45 @@ void convolve(const Array& out, const Array& features, const Array& table, const
   const Scratch<F> packed(taps * inputs * width);
   pack_weight<T>(packed.get(), weight);
   const bool is_finite = are_finite(packed.get(), taps * inputs * width);
+  const auto of_zeros = is_finite ? std::vector<F>() : products_of_zeros<T>(weight, width);
   std::vector<F> start(width);
   for (int64_t o = 0; bias && o < outputs; ++o)
     start[o] = load_one(bias->as<T>() + o * bias->strides[0]);
   const bool carries = taps * ceil_div(inputs, kRunLength) > kRunsPerCarry;
 
   const int64_t threads = threads_for(table.numel() * (1 + inputs * width / 64.0));
-  parallel_workers(ceil_div(targets, kProductRows), threads, [&](TaskQueue& queue) {
-    const int64_t room = (std::min<int64_t>(targets, kProductRows) + 1) * width;
+  const int64_t blocks = ceil_div(targets, kBlockRows), step = ceil_div(blocks + 1, 16 * threads);
+  parallel_workers(ceil_div(blocks, step), threads, [&](TaskQueue& queue) {
+    const int64_t room = (std::min<int64_t>(targets, kBlockRows) + 1) * width;
     const Scratch<F> sums(room), totals(carries ? room : 0);
-    for (int64_t number; queue.take(number);) {
-      ProductBlock block(table, number, features.sizes[0]);
-      const int64_t size = block.rows * width;
-      for (int64_t row = 0; row <= block.rows; ++row)
+    PairLists lists(table, features.sizes[0], kGroup);
+    const auto convolve_block = [&](int64_t block) {
+      lists.move_to(block);
+      const int64_t rows = lists.row_count(), size = rows * width;
+      for (int64_t row = 0; row <= rows; ++row)
         copy_row(sums.get() + row * width, start.data(), width);
       if (carries) std::fill_n(totals.get(), size, 0);
       for (int64_t tap = 0, runs = 0; tap < taps; ++tap) {
-        const int count = block.list(tap, !is_finite);
-        std::fill_n(block.listed + count, kGroup + kPairsAhead,
-                    ProductBlock::Pair{int32_t(block.rows), -1});
-        for (int64_t channel = 0; count && channel < inputs; channel += kRunLength) {
+        const PairLists::Pairs pairs = lists.of(tap, taps);
+        for (int64_t channel = 0; pairs.count && channel < inputs; channel += kRunLength) {
           if (runs++ == kRunsPerCarry) carry_all(totals.get(), sums.get(), size), runs = 1;
-          add_tap(sums.get(), width, block.listed, count, features.as<T>(), inputs,
+          add_tap(sums.get(), width, pairs, features.as<T>(), inputs,
                   packed.get() + tap * inputs * width, channel,
                   std::min<int64_t>(kRunLength, inputs - channel));
         }
+        if (is_finite) continue;
+        for_each_absent(lists, tap, taps, [&](int64_t row) {
+          add_all(sums.get() + row * width, &of_zeros[tap * width], width);
+        });
       }
       if (carries) add_all(sums.get(), totals.get(), size);
-      for (int64_t row = 0; row < block.rows; ++row)
-        copy_row(out.as<T>() + (block.first + row) * outputs, sums.get() + row * width, outputs);
+      for (int64_t row = 0; row < rows; ++row)
+        copy_row(out.as<T>() + (lists.first_row() + row) * outputs, sums.get() + row * width,
+                 outputs);
+    };
+    for (int64_t task; queue.take(task);) {
+      for (int64_t block = task * step; block < std::min(blocks, (task + 1) * step); ++block)
+        convolve_block(block);
     }
   });
 }
@@ -195,16 +228,67 @@ void add_run(F* sums, int64_t inputs, int64_t width, const F* left, int64_t left
   });
 }
 
+// Adds the outer products of pairs' features and gradients to [inputs, whole vectors of outputs].
+template <class T>
+class OuterProducts {
+  using F = Compute<T>;
+
+ public:
+  OuterProducts(int64_t inputs, int64_t outputs) : inputs_(inputs), outputs_(outputs) {
+    std::fill_n(right_.get(), kRunLength * right_stride_, 0);
+  }
+
+  __attribute__((noinline)) void operator()(F* sums, PairLists::Pairs pairs, const T* features,
+                                            const T* grads) const {
+    const int64_t inputs = inputs_, outputs = outputs_, left_stride = left_stride_,
+                  right_stride = right_stride_;
+    const int64_t length =
+        ceil_div(pairs.count, std::max<int64_t>(ceil_div(pairs.count, kRunLength), 1));
+    for (int64_t first = 0; first < pairs.count; first += length) {
+      const int64_t end = std::min(first + length, pairs.count);
+      F *left = left_.get(), *right = right_.get();
+      for (int64_t i = first; i < end; ++i, left += left_stride, right += right_stride) {
+        prefetch_row(features + pairs.sources[i + PairLists::kAhead] * inputs, inputs);
+        copy_row(left, features + pairs.sources[i] * inputs, inputs);
+        copy_row(right, grads + pairs.rows[i] * outputs, outputs);
+      }
+      add_gathered(sums, end - first);
+    }
+  }
+
+  void with_zeros(F* sums, const T* grad) const {
+    if (are_finite(grad, outputs_)) return;
+    std::fill_n(left_.get(), inputs_, 0);
+    copy_row(right_.get(), grad, outputs_);
+    add_gathered(sums, 1);
+  }
+
+ private:
+  // An odd number of cache lines, so that the rows do not crowd into a few sets of the cache.
+  static int64_t stride_for(int64_t count) {
+    return (ceil_div(count * sizeof(F), 64) | 1) * 64 / sizeof(F);
+  }
+
+  void add_gathered(F* sums, int64_t pairs) const {
+    add_run(sums, inputs_, in_whole_vectors<F>(outputs_), left_.get(), left_stride_, right_.get(),
+            right_stride_, pairs);
+  }
+
+  const int64_t inputs_, outputs_;
+  const int64_t left_stride_ = stride_for(inputs_), right_stride_ = stride_for(outputs_);
+  const Scratch<F> left_{kRunLength * left_stride_}, right_{kRunLength * right_stride_};
+};
+
 template <class T>
 void find_weight_grad(const Array& out, const Array& features, const Array& table,
                       const Array& grad) {
   using F = Compute<T>;
-  constexpr int kRows = 512, kMostParts = 16;
+  constexpr int kMostParts = 16, kBlocksPerCarry = 4;
   const int64_t taps = out.sizes[0], inputs = out.sizes[1], outputs = out.sizes[2];
   const int64_t width = in_whole_vectors<F>(outputs), size = inputs * width;
   // Each part of the targets has sums of its own. Sizes alone decide the parts, so the threads
   // change no result. If there are too few, threads also share out the taps.
-  const int64_t blocks = ceil_div(table.sizes[0], kRows);
+  const int64_t blocks = ceil_div(table.sizes[0], kBlockRows);
   const int64_t affordable =
       (features.numel() + grad.numel()) / std::max<int64_t>(8 * taps * size, 1);
   const int64_t parts = std::clamp<int64_t>(std::min(affordable, blocks), 1, kMostParts);
@@ -213,43 +297,28 @@ void find_weight_grad(const Array& out, const Array& features, const Array& tabl
   const Scratch<F> sums(parts * taps * size), totals(parts * taps * size);
 
   parallel_workers(parts * shares, threads, [&](TaskQueue& queue) {
-    // An odd number of cache lines, so that the rows do not crowd into a few sets of the cache.
-    const auto stride_for = [](int64_t count) {
-      return (ceil_div(count * sizeof(F), 64) | 1) * 64 / sizeof(F);
-    };
-    const int64_t left_stride = stride_for(inputs), right_stride = stride_for(width);
-    const Scratch<F> left(kRunLength * left_stride), right(kRunLength * right_stride);
-    std::fill_n(right.get(), kRunLength * right_stride, 0);
+    PairLists lists(table, features.sizes[0]);
+    OuterProducts<T> add_pairs(inputs, outputs);
     for (int64_t task; queue.take(task);) {
       const int64_t part = task / shares, share = task % shares;
       const int64_t first_tap = share * taps / shares, end_tap = (share + 1) * taps / shares;
       for (const Scratch<F>* each : {&sums, &totals})
         std::fill_n(each->get() + (part * taps + first_tap) * size, (end_tap - first_tap) * size,
                     0);
-      for (int64_t number = part * blocks / parts; number < (part + 1) * blocks / parts; ++number) {
-        TableBlock<kRows> block(table, number, features.sizes[0]);
-        const T* const grads = grad.as<T>() + block.first * outputs;
-        const bool is_finite = are_finite(grads, block.rows * outputs);
+      const int64_t first_block = part * blocks / parts, end_block = (part + 1) * blocks / parts;
+      for (int64_t block = first_block; block < end_block; ++block) {
+        lists.move_to(block);
+        const T* const grads = grad.as<T>() + lists.first_row() * outputs;
+        const bool is_finite = are_finite(grads, lists.row_count() * outputs);
+        const bool carries = (end_block - 1 - block) % kBlocksPerCarry == 0;
         for (int64_t tap = first_tap; tap < end_tap; ++tap) {
-          const int64_t count = block.list(tap, !is_finite), at = (part * taps + tap) * size;
-          for (int64_t first = 0; first < count; first += kRunLength) {
-            const int64_t pairs = std::min<int64_t>(kRunLength, count - first);
-            for (int64_t p = 0; p < pairs; ++p) {
-              const auto [row, source] = block.listed[first + p];
-              const int64_t next = block.listed[std::min(first + p + kRunLength, count - 1)].source;
-              prefetch_row(features.as<T>() + std::max<int64_t>(next, 0) * inputs, inputs);
-              F* const to = left.get() + p * left_stride;
-              if (source < 0) {
-                std::fill_n(to, inputs, 0);
-              } else {
-                copy_row(to, features.as<T>() + source * inputs, inputs);
-              }
-              copy_row(right.get() + p * right_stride, grads + row * outputs, outputs);
-            }
-            add_run(sums.get() + at, inputs, width, left.get(), left_stride, right.get(),
-                    right_stride, pairs);
+          F* const sum = sums.get() + (part * taps + tap) * size;
+          add_pairs(sum, lists.of(tap, end_tap), features.as<T>(), grads);
+          if (!is_finite) {
+            for_each_absent(lists, tap, taps,
+                            [&](int64_t row) { add_pairs.with_zeros(sum, grads + row * outputs); });
           }
-          if (count) carry_all(totals.get() + at, sums.get() + at, size);
+          if (carries) carry_all(totals.get() + (part * taps + tap) * size, sum, size);
         }
       }
     }

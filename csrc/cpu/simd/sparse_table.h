@@ -1,5 +1,10 @@
 // The table of a sparse convolution: for each target and tap, the row of the site there, or -1.
 
+template <int Lanes>
+struct FromBefore {
+  static constexpr int lane(int i) { return std::max(i - Lanes, 0); }
+};
+
 // Sorted keys to search with a cursor that only moves on.
 template <class Key>
 class KeyList {
@@ -12,19 +17,39 @@ class KeyList {
     std::fill_n(rows_.get() + count_, kSpan, -1);
   }
 
-  const Key* keys() const { return keys_.get(); }
-  const int32_t* rows() const { return rows_.get(); }
-
   // The first place from `at` on whose key is not below `key`. Most steps are short, and their
   // length is random, so they are counted and not branched on.
   ALWAYS_INLINE int64_t seek(int64_t at, Key key) const {
     unsigned below = 0;
     UNROLL for (int i = 0; i < kSpan; i += kLanes<Key>) {
-      below |= lane_bits(load_bits<Vec<Key>>(keys() + at + i) < key) << i;
+      below |= lane_bits(load_bits<Vec<Key>>(keys_.get() + at + i) < key) << i;
     }
     if (below >> (kSpan - 1)) [[unlikely]]
       return gallop(at + kSpan, key);
     return at + __builtin_ctz(~below);
+  }
+
+  // The row of `key` if it is at this place, or -1.
+  int32_t row_at(int64_t at, Key key) const { return rows_[at] | ((keys_[at] == key) - 1); }
+
+  // The rows of `key` and the next two, which can only be at these three places. Lane 3 is void.
+  ALWAYS_INLINE Vec<int32_t, 4> three_rows_at(int64_t at, Key key) const {
+    using V = Vec<int32_t, 4>;
+    V steps;
+    if constexpr (sizeof(Key) == 4) {
+      steps = load_bits<V>(&keys_[at]) - key;
+    } else {
+      steps =
+          generate<V>([&](int i) ALWAYS_INLINE { return std::min<Key>(keys_[at + i] - key, 3); });
+    }
+    const V flipped = ~load_bits<V>(&rows_[at]);
+    // The key at place i is at least i steps on, so it belongs in lane i or in a later one.
+    const auto moved = [](V values, auto pick)
+                           ALWAYS_INLINE { return shuffle<decltype(pick)>(values, values); };
+    const V wanted = {0, 1, 2, 3};
+    return ~((flipped & (steps == wanted)) |
+             (moved(flipped, FromBefore<1>()) & (moved(steps, FromBefore<1>()) == wanted)) |
+             (moved(flipped, FromBefore<2>()) & (moved(steps, FromBefore<2>()) == wanted)));
   }
 
  private:
@@ -52,8 +77,6 @@ void find_neighbours(const Array& table, const SortedSites& sites, const SiteRow
   parallel_ranges(targets.count, 4 * taps, [&](int64_t i, int64_t end) {
     const Steps z = window[0], y = window[1], x = window[2];
     const Site grid = sites.grid;
-    const Key* const keys = list.keys();
-    const int32_t* const rows = list.rows();
     struct Line {
       int64_t cursor, key;  // of its place at x = 0, or -1 off the grid
     };
@@ -62,16 +85,17 @@ void find_neighbours(const Array& table, const SortedSites& sites, const SiteRow
     const auto start = [](int64_t at, const Steps& steps) {
       return std::clamp<int64_t>(at, -(1ll << 40), 1ll << 40) * steps.stride - steps.padding;
     };
-    for (Site last = {-1}; i < end; ++i) {
+    for (int64_t previous = -1; i < end; previous = order[i++]) {
       const int64_t ahead = order[std::min(i + 8, end - 1)];
       __builtin_prefetch(targets.address(ahead));
       for (int64_t tap = 0; tap < taps + 15; tap += 16)
         __builtin_prefetch(table.as<int32_t>() + ahead * taps + std::min(tap, taps - 1), 1);
 
-      const Site target = targets[order[i]];
+      const Site target = targets[order[i]], last = previous < 0 ? Site{-1} : targets[previous];
       if ((target[0] != last[0]) | (target[1] != last[1]) | (target[2] != last[2]) |
           (target[3] < last[3])) {
-        const bool goes_back = target < last;
+        const bool goes_back = std::tuple(target[0], target[1], target[2], target[3]) <
+                               std::tuple(last[0], last[1], last[2], last[3]);
         Line* line = lines.data();
         for (int64_t kz = 0; kz < z.taps; ++kz) {
           for (int64_t ky = 0; ky < y.taps; ++ky, ++line) {
@@ -82,24 +106,20 @@ void find_neighbours(const Array& table, const SortedSites& sites, const SiteRow
           }
         }
       }
-      last = target;
 
       int32_t* entry = table.as<int32_t>() + order[i] * taps;
       const int64_t left = start(target[3], x);
       if (x.taps == 3 && x.dilation == 1 && left >= 0 && left + 3 <= grid[3]) {
-        for (Line& line : lines) {
-          if (line.key < 0) {
-            entry[0] = entry[1] = entry[2] = -1;
-          } else {
-            const Key key = line.key + left;
-            int64_t at = line.cursor = list.seek(line.cursor, key);
-            UNROLL for (int kx = 0; kx < 3; ++kx) {
-              const int is_there = keys[at] == key + kx;
-              entry[kx] = rows[at] | (is_there - 1), at += is_there;
-            }
-          }
-          entry += 3;
-        }
+        const auto rows_under = [&](Line& line) ALWAYS_INLINE {
+          if (line.key < 0) return splat<Vec<int32_t, 4>>(-1);
+          line.cursor = list.seek(line.cursor, line.key + left);
+          return list.three_rows_at(line.cursor, line.key + left);
+        };
+        // Each line overwrites the void lane of the one before.
+        for (Line& line : std::span(lines.begin(), lines.end() - 1))
+          store_bits(entry, rows_under(line)), entry += 3;
+        const Vec<int32_t, 4> rows = rows_under(lines.back());
+        entry[0] = rows[0], entry[1] = rows[1], entry[2] = rows[2];
         continue;
       }
       for (Line& line : lines) {
@@ -110,7 +130,7 @@ void find_neighbours(const Array& table, const SortedSites& sites, const SiteRow
           *entry = -1;
           if (line.key < 0 || place < 0 || place >= grid[3]) continue;
           at = list.seek(at, line.key + place);
-          *entry = rows[at] | ((keys[at] == line.key + place) - 1);
+          *entry = list.row_at(at, line.key + place);
         }
       }
     }
@@ -146,55 +166,155 @@ int64_t count_checked(const int32_t* entries, int64_t count, int64_t rows) {
   return named;
 }
 
-// Some consecutive rows of a table, and those of them that a tap has a site for.
-template <int Rows>
-struct TableBlock {
-  TableBlock(const Array& table, int64_t number, int64_t sources)
-      : taps(table.sizes[1]),
-        first(number * Rows),
-        rows(std::min<int64_t>(Rows, table.sizes[0] - first)),
-        entries(table.as<int32_t>() + first * taps),
-        named(count_checked(entries, rows * taps, sources)) {}
+// For each byte, the places of its set bits, and their number.
+struct SetBits {
+  uint16_t places[256][8];
+  uint8_t counts[256];
+};
 
-  // Fills `listed` and gives its length. With `everywhere`, it lists the rows with no site too.
-  int list(int64_t tap, bool everywhere = false) {
-    const int32_t least = everywhere ? INT32_MIN : 0, *entry = entries + tap;
-    const int64_t step = taps;
-    int64_t count = 0;
-    _Pragma("GCC unroll 4") for (int32_t row = 0, end = rows; row < end; ++row, entry += step) {
-      listed[count] = {row, *entry};
-      count += *entry >= least;
+constexpr SetBits kSetBits = [] {
+  SetBits bits{};
+  for (int byte = 0; byte < 256; ++byte) {
+    for (int bit = 0; bit < 8; ++bit) {
+      if (byte >> bit & 1) bits.places[byte][bits.counts[byte]++] = bit;
     }
-    return count;
+  }
+  return bits;
+}();
+
+constexpr int kBlockRows = 256;
+
+// The entries of a block of a table's rows that name a site, as pairs of a row in the block and
+// that site's row, the source. They are listed by tap, for up to kTaps taps at a time.
+class PairLists {
+ public:
+  static constexpr int kTaps = 32, kAhead = 32;
+
+  // Each tap's list is padded to a multiple of `group` with pairs in the row after the block's
+  // last. kAhead sources past any list can be read.
+  PairLists(const Array& table, int64_t sources, int group = 1)
+      : table_(table), source_count_(sources), group_(group) {}
+
+  void move_to(int64_t block) {
+    first_row_ = block * kBlockRows;
+    row_count_ = std::min<int64_t>(kBlockRows, table_.sizes[0] - first_row_);
+    named_ = count_checked(entries(), row_count_ * table_.sizes[1], source_count_);
+    first_tap_ = end_tap_ = 0;
   }
 
-  const int64_t taps, first, rows;
-  const int32_t* const entries;
-  const int64_t named;
-  struct Pair {
-    int32_t row, source;
-  } listed[Rows + 32];  // with room to pad the list
+  int64_t first_row() const { return first_row_; }
+  int64_t row_count() const { return row_count_; }
+  int64_t named() const { return named_; }
+  const int32_t* entries() const { return table_.as<int32_t>() + first_row_ * table_.sizes[1]; }
+
+  // The share of the next block that goes with this tap. A worker mostly takes that block next.
+  void prefetch_next(int64_t tap) const {
+    const int64_t first = (first_row_ + kBlockRows) * table_.sizes[1] + tap * kBlockRows;
+    if (first < table_.numel()) {
+      UNROLL for (int i = 0; i < kBlockRows; i += 16)
+          __builtin_prefetch(table_.as<int32_t>() + first + i, 0, 2);
+    }
+  }
+
+  struct Pairs {
+    const uint16_t* rows;
+    const int32_t* sources;
+    int64_t count;
+  };
+
+  // Within a block, taps are asked for in rising order, up to `end`.
+  Pairs of(int64_t tap, int64_t end) {
+    if (tap >= end_tap_) list(tap, std::min(tap + kTaps, end));
+    prefetch_next(tap);
+    const int start = starts_[tap - first_tap_];
+    return {&rows_[start], &sources_[start], starts_[tap - first_tap_ + 1] - start};
+  }
+
+ private:
+  __attribute__((noinline)) void list(int64_t first_tap, int64_t end_tap) {
+    constexpr int N = kLanes<int32_t>;
+    first_tap_ = first_tap, end_tap_ = end_tap;
+    const int64_t step = table_.sizes[1], taps = end_tap - first_tap, rows = row_count_;
+    const int32_t *const first = entries() + first_tap, *const end =
+                                                            table_.as<int32_t>() + table_.numel();
+
+    uint32_t absent[kBlockRows];  // for each row, a bit for each tap
+    for (int64_t row = 0; row < rows; ++row) {
+      const int32_t* const entry = first + row * step;
+      uint32_t bits = 0;
+      if (end - entry >= kTaps) {
+        UNROLL for (int i = 0; i < kTaps; i += N) bits |=
+            lane_bits(load_bits<Vec<int32_t>>(entry + i) < 0) << i;
+      } else {
+        for (int i = 0; i < taps; ++i) bits |= uint32_t{entry[i] < 0} << i;
+      }
+      absent[row] = bits;
+    }
+    std::fill(absent + rows, absent + kBlockRows, ~0u);
+
+    uint16_t* const listed = rows_.get();
+    int32_t* const sources = sources_.get();
+    int64_t count = 0;
+    for (int tap = 0; tap < taps; ++tap) {
+      const int64_t start = starts_[tap] = count;
+      Vec<uint16_t, 8> offset = {};
+      for (int64_t row = 0; row < rows; row += 16) {
+        unsigned bits = 0;
+        UNROLL for (int i = 0; i < 16; i += N) {
+          bits |=
+              lane_bits(Vec<int32_t>(load_bits<Vec<uint32_t>>(absent + row + i) << (31 - tap)) < 0)
+              << i;
+        }
+        UNROLL for (int half = 0; half < 2; ++half, offset += 8) {
+          const unsigned byte = ~bits >> 8 * half & 255;
+          store_bits(listed + count, load_bits<Vec<uint16_t, 8>>(kSetBits.places[byte]) + offset);
+          count += kSetBits.counts[byte];
+        }
+      }
+      if (count == start) continue;
+      _Pragma("GCC unroll 4") for (int64_t i = start; i < count; ++i) sources[i] =
+          first[listed[i] * step + tap];
+      store_bits(listed + count, splat<Vec<uint16_t, 8>>(rows));
+      std::fill_n(sources + count, 8, sources[start]);
+      count = start + ceil_div(count - start, group_) * group_;
+    }
+    starts_[taps] = count;
+    std::fill_n(sources + count, kAhead, 0);
+  }
+
+  const Array& table_;
+  const int64_t source_count_, group_;
+  const int64_t room_ = kTaps * (std::min<int64_t>(table_.sizes[0], kBlockRows) + 8) + kAhead;
+  const Scratch<uint16_t> rows_{room_};
+  const Scratch<int32_t> sources_{room_};
+  int starts_[kTaps + 1];
+  int64_t first_row_, row_count_, named_, first_tap_, end_tap_;
 };
 
 void sparse_reverse(const Array& reverse, const Array& table) {
-  constexpr int kRows = 256;
-  const int64_t sources = reverse.sizes[0], taps = table.sizes[1];
+  const int64_t taps = table.sizes[1];
   int32_t* const out = reverse.as<int32_t>();
-  parallel_ranges(reverse.numel(), 0.25,
-                  [&](int64_t begin, int64_t end) { std::fill(out + begin, out + end, -1); });
-  std::atomic<int64_t> lost = 0;
-  parallel_ranges(ceil_div(table.sizes[0], kRows), 2 * kRows * taps, [&](int64_t i, int64_t end) {
-    for (; i < end; ++i) {
-      TableBlock<kRows> block(table, i, sources);
-      lost += block.named;
-      for (int64_t tap = 0; tap < taps; ++tap) {
-        for (const auto [row, source] : std::span(block.listed, block.list(tap))) {
-          // Two threads meet here only if the table is wrong.
-          __atomic_store_n(out + source * taps + tap, block.first + row, __ATOMIC_RELAXED);
-        }
-      }
-    }
+  parallel_ranges(reverse.numel(), 0.25, [&](int64_t begin, int64_t end) {
+    if (begin < end) std::memset(out + begin, -1, (end - begin) * sizeof(int32_t));
   });
+  std::atomic<int64_t> lost = 0;
+  parallel_ranges(ceil_div(table.sizes[0], kBlockRows), kBlockRows * taps,
+                  [&](int64_t block, int64_t end) {
+                    PairLists lists(table, reverse.sizes[0]);
+                    for (; block < end; ++block) {
+                      lists.move_to(block);
+                      lost += lists.named();
+                      for (int64_t tap = 0; tap < taps; ++tap) {
+                        const auto [rows, sources, count] = lists.of(tap, taps);
+                        for (int64_t i = 0; i < count; ++i) {
+                          __builtin_prefetch(out + sources[i + PairLists::kAhead] * taps + tap, 1);
+                          // Two threads meet here only if the table is wrong.
+                          __atomic_store_n(out + sources[i] * taps + tap,
+                                           block * kBlockRows + rows[i], __ATOMIC_RELAXED);
+                        }
+                      }
+                    }
+                  });
   parallel_ranges(reverse.numel(), 0.25, [&](int64_t begin, int64_t end) {
     lost -= count_checked(out + begin, end - begin, table.sizes[0]);
   });

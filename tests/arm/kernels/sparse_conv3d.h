@@ -26,11 +26,11 @@ const bool sparse_conv3d_runs = add([](Dtype dtype, const std::string& name) {
     std::ranges::copy(site, Array(sites).as<int32_t>() + 4 * row);
   }
   const SiteRows rows = Array(sites);
-  const KeyRuns<> sorted = sorted_sites(rows, grid);
+  const SortedRows sorted = sorted_sites(rows, grid);
   const Window window = {Steps{2, 1, 0, 2}, Steps{3, 1, 1, 1}, Steps{3, 1, 1, 1}};
   Buffer table(Dtype::kInt32, {kSites, 18}), reverse = table;
-  SparseKernels::k16.sparse_neighbours(table, {grid, sorted.keys(), sorted.items()}, rows,
-                                       sorted.items().data(), window);
+  SparseKernels::k16.sparse_neighbours(table, {grid, sorted.keys, sorted.rows}, rows,
+                                       sorted.rows.data(), window);
   SparseKernels::k16.sparse_reverse(reverse, table);
 
   Buffer features = short_factors(dtype, {kSites, kInputs});

@@ -181,21 +181,30 @@ def centred_padding(
     return centred
 
 
-def check_layer(features: Tensor, sites: Tensor, weight: Tensor) -> None:
-    """What ties a layer's tensors together, in the user's terms. torch.compile traces this."""
+def differ(size: int, other: int) -> bool:
+    """False if that depends on data. Under torch.jit.trace, sizes are tensors."""
+    return bool(size != other) if isinstance(size, Tensor) else known(size != other)
+
+
+def check_rows(features: Tensor, sites: Tensor) -> None:
+    """What ties a call's tensors together, in the user's terms. torch.compile traces this."""
     if sites.dim() != 2 or sites.shape[1] != 4:
         raise ValueError(f"{OP}: sites must have shape [N, 4], got {list(sites.shape)}")
-    if features.dim() != 2 or known(features.shape[0] != sites.shape[0]):
+    if features.dim() != 2 or differ(features.shape[0], sites.shape[0]):
         raise ValueError(
             f"{OP}: features must have shape [{sites.shape[0]}, C], a row for each site, "
             f"got {list(features.shape)}"
         )
-    if weight.dim() != 5 or known(weight.shape[1] != features.shape[1]):
+    check_device(OP, "sites", sites, "features", features)
+
+
+def check_layer(features: Tensor, sites: Tensor, weight: Tensor) -> None:
+    check_rows(features, sites)
+    if weight.dim() != 5 or differ(weight.shape[1], features.shape[1]):
         raise ValueError(
             f"{OP}: weight must have conv3d's shape [O, {features.shape[1]}, KD, KH, KW], "
             f"got {list(weight.shape)}"
         )
-    check_device(OP, "sites", sites, "features", features)
 
 
 def _check_table(table: Tensor) -> None:

@@ -107,11 +107,13 @@ def convolve(
 
 
 def _fake_sites(sites: Tensor, transposed: bool, **geometry: Any) -> Tensor:
-    rules.sparse_sites(sites, **geometry)
+    no_sites = rules.sparse_sites(sites, **geometry)
     if sites.is_meta:
         raise ValueError(
             f"{OP}: sites must hold data, which sets the result's size, got a meta tensor"
         )
+    if isinstance(sites.shape[0], int) and sites.shape[0] == 0:
+        return no_sites
     return sites.new_empty(torch.library.get_ctx().new_dynamic_size(), 4)
 
 

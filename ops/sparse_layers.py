@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, SupportsIndex
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ascend_ops.library import as_bool, as_int, as_ints, check_tensor, fx_node, has_proxy
@@ -14,6 +15,7 @@ from ascend_ops.library.arguments import Integers
 from ascend_ops.meta import sparse_conv3d as rules
 from ascend_ops.meta.checks import known
 from ascend_ops.meta.sparse_conv3d import OP
+from ascend_ops.scatter_rows import scatter_rows
 from ascend_ops.sparse_conv3d import (
     SPARSE_NEIGHBOURS,
     SPARSE_REVERSE,
@@ -22,6 +24,9 @@ from ascend_ops.sparse_conv3d import (
     strided_table,
     triple,
 )
+
+_BATCH_NORMS = nn.BatchNorm1d, nn.SyncBatchNorm
+_ONE_TAP = (1, 1, 1), (1, 1, 1), (0, 0, 0), (1, 1, 1)  # kernel_size, stride, padding, dilation
 
 
 @dataclass(eq=False, repr=False)
@@ -83,8 +88,19 @@ class SparseTensor:
     def dense(self) -> Tensor:
         """Contiguous ``[B, C, D, H, W]``."""
         sites, shape, batch_size = _parts(self)
-        grids = self.features.new_zeros(batch_size, *shape, self.features.shape[1])
-        return grids.index_put(sites.long().unbind(1), self.features).movedim(-1, 1).contiguous()
+        rules.check_rows(self.features, sites)
+        rules.check_triple("spatial_shape", shape, 1, rules.MAX_INT32)
+        if sites.is_cpu:  # a table of no targets, for its errors
+            SPARSE_NEIGHBOURS.fast_call(sites, sites[:0], shape, batch_size, *_ONE_TAP)
+        cells = batch_size * math.prod(shape)
+        sites = sites.long() if known(cells > rules.MAX_INT32) else sites
+        index = torch.zeros_like(sites[:, 0])
+        is_inside = torch.ones_like(index, dtype=torch.bool)
+        for at, size in zip(sites.unbind(1), (batch_size, *shape), strict=True):
+            inside = at.clamp(0, size - 1)
+            index, is_inside = index * size + inside, is_inside & (inside == at)
+        rows = scatter_rows(self.features, torch.where(is_inside, index, cells), cells)
+        return rows.view(batch_size, *shape, rows.shape[1]).movedim(-1, 1).contiguous()
 
     def __repr__(self) -> str:
         return (
@@ -95,6 +111,7 @@ class SparseTensor:
 
 for _kind in (_Origin, SparseTensor):
     torch.export.register_dataclass(_kind, serialized_type_name=f"ascend_ops.{_kind.__name__}")
+    torch.serialization.add_safe_globals([_kind])  # a saved program holds its example inputs
 
 
 def _parts(input: SparseTensor) -> tuple[Tensor, list[int], int]:
@@ -120,9 +137,22 @@ class SparseSequential(nn.Sequential, SparseModule):
         for module in self:
             if isinstance(module, SparseModule) or isinstance(input, Tensor):
                 input = module(input)
+            elif isinstance(module, _BATCH_NORMS) and torch.compiler.is_compiling():
+                input = input.with_features(_traced_batch_norm(module, input.features))
             else:
                 input = input.with_features(module(input.features))
         return input
+
+
+def _traced_batch_norm(norm: nn.BatchNorm1d | nn.SyncBatchNorm, features: Tensor) -> Any:
+    """torch asks whether there are 0 or 1 rows, which no trace knows after a strided layer."""
+    rows = features.shape[0]
+    if known(rows > 1) or known(rows <= 1):
+        return norm(features)
+    if norm.training or norm.running_mean is None:
+        torch._check(rows > 1)
+        return norm(features)
+    return norm(F.pad(features, (0, 0, 0, 2)))[:rows]
 
 
 class _Convolution(SparseModule):
@@ -145,7 +175,7 @@ class _Convolution(SparseModule):
                 f"{OP}: in_channels and out_channels must be positive, got {inputs} and {outputs}"
             )
         self.kernel_size = tuple(triple("kernel_size", kernel_size))
-        rules.check_window(self.kernel_size, (1, 1, 1), (0, 0, 0), (1, 1, 1))
+        rules.check_window(self.kernel_size, *_ONE_TAP[1:])
         self.weight = nn.Parameter(torch.empty(outputs, inputs, *self.kernel_size))
         self.bias = nn.Parameter(torch.empty(outputs)) if as_bool(OP, "bias", bias) else None
         self.reset_parameters()
@@ -280,7 +310,7 @@ def _inverse(
     sites, _, batch_size = _parts(input)
     rules.check_layer(input.features, sites, weight)
     origin = input.origin
-    if origin is None or known(origin.table.shape[0] != sites.shape[0]):
+    if origin is None or rules.differ(origin.table.shape[0], sites.shape[0]):
         raise ValueError(
             f"{OP}: the input of SparseInverseConv3d must have the sites that a SparseConv3d gave, "
             "got a tensor that no such layer led to"
@@ -290,7 +320,8 @@ def _inverse(
             f"{OP}: kernel_size must be that of the layer to undo, {list(origin.kernel_size)}, "
             f"got {list(kernel_size)}"
         )
-    table = SPARSE_REVERSE.fast_call(origin.table, origin.sites.shape[0])
+    rows = as_int(OP, "rows", origin.sites.shape[0], symbolic=True)
+    table = SPARSE_REVERSE.fast_call(origin.table, rows)
     features = convolve(input.features, table, weight, bias, symmetric=False)
     grid = origin.spatial_shape, batch_size
     return SparseTensor(features, origin.sites, *grid, origin.tables, origin.origin)

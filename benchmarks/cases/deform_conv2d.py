@@ -80,7 +80,7 @@ def _case(
 
 
 def headline() -> Iterator[Case]:
-    for backward, target in ((False, 1.3), (True, 10)):
+    for backward, target in ((False, 1.4), (True, 10)):
         case = _case("128 channels", *_HEADLINE, backward=backward)
         yield replace(case, targets={"peer": target})
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 import torchvision
-from inputs import proposals, random_boxes
+from inputs import detector_output, proposals, random_boxes
 from interfaces import Usage
 from measure import Case, Contender
 from onnx import TensorProto
@@ -81,7 +81,7 @@ def _aerial(count: int, huge: int = 0) -> Tensor:
 
 
 def headline() -> Iterator[Case]:
-    for count, target in ((1000, 2), (6000, 3), (20000, 5)):
+    for count, target in ((1000, 3), (6000, 4), (20000, 6)):
         yield replace(nms_case(f"{count} boxes", proposals(count)), targets={"peer": target})
 
 
@@ -94,6 +94,11 @@ def cliffs() -> Iterator[Case]:
     yield nms_case("float64", proposals(3000).double())
     yield nms_case("nearly all suppressed", random_boxes(20000, 110, 110, (100, 105)))
     yield nms_case("none suppressed", random_boxes(3000, 5000, 5000, (4, 8)))
+    yield nms_case("40 crowds", detector_output(8400, 1)[0][0])
+    halves = torch.empty(6000, 2).uniform_(-10, 10).exp()
+    yield nms_case("nested", torch.cat([-halves, halves], 1))
+    corners, sides = 2000 * torch.rand(6000, 2), torch.empty(6000, 2).uniform_(-1, 7).exp()
+    yield nms_case("very unequal", torch.cat([corners, corners + sides], 1))
     yield batched_nms_case("80 categories", proposals(4000), 80)
     yield batched_nms_case("3 categories", proposals(600), 3)
 

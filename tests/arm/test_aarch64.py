@@ -70,6 +70,7 @@ def functions(arm_driver):
         (r"RowReduction<float>", r"fcvtl\s+v\d+\.2d"),
         (r"complex", r"(zip[12]|st2)\s+\{?v\d+\.4s"),
         (r"BoxTree<float>", r"fcmge\s+v\d+\.4s"),
+        (r"OpenBoxes<float>", r"fdiv\s+v\d+\.4s"),
         (r"BestScores::next", r"fcmgt\s+v\d+\.4s"),
         (r"rotated_iou", r"fsqrt\s+v\d+\.2d"),
     ],

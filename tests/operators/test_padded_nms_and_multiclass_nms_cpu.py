@@ -70,7 +70,7 @@ def test_multiclass_nms_of_equal_rising_or_falling_scores(slope):
 
 @pytest.mark.parametrize("limit", [100, 1100])
 def test_padded_nms_of_images_that_keep_few_and_many(limit):
-    """Past 256 boxes of a category, a tree takes over from the list."""
+    """Past a few hundred boxes of a category, a tree takes over from the list."""
     corners = 400 * normal(1500, 2)
     boxes = torch.stack([crowd(1500, 9), torch.cat([corners, corners + 30], 1), crowd(1500, 400)])
     idxs = torch.arange(1500) % 7 // 6

@@ -10,6 +10,9 @@ namespace ascend_ops {
 // Says whether any of the boxes `others`, at most 16, overlaps `box` too much.
 using OverlapsAny = std::function<bool(std::span<const int64_t> others, int64_t box)>;
 
+// Is called often, and throws to end the call.
+using Check = std::function<void()>;
+
 // A growing subset of some numbered boxes.
 class BoxIndex {
  public:

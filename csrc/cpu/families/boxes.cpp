@@ -6,13 +6,18 @@
 #include "core/box_buckets.h"
 #include "core/box_index.h"
 #include "core/oriented_tree.h"
-#include "core/radix_sort.h"
+#include "core/ranking.h"
 
 // clang-format off: each file builds on those above it.
 #include "simd/begin.h"
 namespace ascend_ops {
 namespace {
 #include "simd/box_tree.h"
+#include "simd/upright_iou.h"
+#include "simd/box_leaf.h"
+#include "simd/box_partition.h"
+#include "simd/open_boxes.h"
+#include "simd/upright_sweep.h"
 #include "simd/greedy_sweep.h"
 #include "simd/nms.h"
 #include "simd/best_scores.h"

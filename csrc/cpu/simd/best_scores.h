@@ -28,13 +28,16 @@ inline void drop_worse_than(Keyed worst, std::vector<Keyed>& items) {
   items.resize(count);
 }
 
-// Of a sample, which is taken by the golden ratio so that it fits no pattern.
+// Of a sample.
 inline Keyed rough_median(std::span<const Keyed> items) {
-  Keyed sample[15];
-  for (uint32_t i = 0; i < 15; ++i)
-    sample[i] = items[size_t((i + 1) * 0x9e3779b9u * 0x1p-32 * items.size())];
-  std::nth_element(sample, sample + 7, sample + 15, precedes);
-  return sample[7];
+  Keyed sample[15], median{0, 0};
+  for (int i = 0; i < 15; ++i) sample[i] = items[golden_place(i + 1, items.size())];
+  for (const Keyed& item : sample) {
+    int better = 0;
+    for (const Keyed& other : sample) better += precedes(other, item);
+    if (better <= 7 && !precedes(item, median)) median = item;
+  }
+  return median;
 }
 
 // One thread's scan. Whenever it holds twice as many as are wanted, it drops about half and
@@ -56,18 +59,15 @@ class ScoreScan {
   void scan(int64_t begin, int64_t end) {
     const auto [data, dtype, rows, classes, row_stride, class_stride] = table_;
     const T* scores = static_cast<const T*>(data);
-    if (classes == 1 || row_stride == classes * class_stride) {
-      const int64_t stride = classes == 1 ? row_stride : class_stride;
-      return scan_line(scores + begin * stride, stride, end - begin, begin, 1);
-    }
-    const bool is_by_class = row_stride < class_stride;
-    const int64_t length = is_by_class ? rows : classes;
+    const bool is_one_line = classes == 1 || row_stride == classes * class_stride;
+    const bool is_by_class = !is_one_line && row_stride < class_stride;
+    const int64_t stride = classes == 1 || is_by_class ? row_stride : class_stride;
+    const int64_t length = is_one_line ? table_.size() : is_by_class ? rows : classes;
     for (int64_t line = begin / length, from = begin % length; begin < end; ++line, from = 0) {
       const int64_t count = std::min(length - from, end - begin);
       const int64_t row = is_by_class ? from : line, label = is_by_class ? line : from;
-      scan_line(scores + row * row_stride + label * class_stride,
-                std::min(row_stride, class_stride), count, row * classes + label,
-                is_by_class ? classes : 1);
+      scan_line(scores + line * (is_by_class ? class_stride : row_stride) + from * stride, stride,
+                count, row * classes + label, is_by_class ? classes : 1);
       begin += count;
     }
   }
@@ -99,20 +99,29 @@ class ScoreScan {
       }
       return;
     }
-    int64_t i = 0;
-    for (; i + 4 * N <= count; i += 4 * N) {
-      prefetch_ahead(scores, 4 * N, i);
-      auto below = load<N>(scores + i) < floor_;
-      UNROLL for (int part = N; part < 4 * N; part += N) {
-        below &= load<N>(scores + i + part) < floor_;
+    if (count < 4 * N) {
+      for (int64_t i = 0; i < count; i += N) {
+        const int64_t from = std::min(i, count - N);
+        offer_lanes(i, reaching(from) >> (i - from));
       }
-      if (lane_bits(below) == (1u << N) - 1) continue;
-      uint64_t lanes = 0;
-      UNROLL for (int part = 0; part < 4 * N; part += N) lanes |= reaching(i + part) << part;
-      offer_lanes(i, lanes);
+      return;
     }
-    for (; i + N <= count; i += N) offer_lanes(i, reaching(i));
-    if (i < count) offer_lanes(i, reaching(count - N) >> (i - (count - N)));
+    // The last block ends with the line, and so may overlap the one before.
+    const auto scan_block = [&](int64_t from, int64_t i) ALWAYS_INLINE {
+      prefetch_ahead(scores, 4 * N, from);
+      auto below = load<N>(scores + from) < floor_;
+      UNROLL for (int part = N; part < 4 * N; part += N) {
+        below &= load<N>(scores + from + part) < floor_;
+      }
+      if (lane_bits(below) == (1u << N) - 1) [[likely]]
+        return;
+      uint64_t lanes = 0;
+      UNROLL for (int part = 0; part < 4 * N; part += N) lanes |= reaching(from + part) << part;
+      offer_lanes(i, lanes >> (i - from));
+    };
+    int64_t i = 0;
+    for (; i + 4 * N <= count; i += 4 * N) scan_block(i, i);
+    if (i < count) scan_block(count - 4 * N, i);
   }
 
   __attribute__((noinline)) void offer(F score, int64_t index) {
@@ -145,35 +154,39 @@ class BestScores {
 
   // Appends about `wanted` more to `best`; fewer where classes fill up. `wanted` is 64 or more.
   void append_to(std::vector<Keyed>& best, size_t wanted) {
-    const std::vector<Keyed> found = next(wanted);
+    std::vector<Keyed> found = next(wanted);
     if (!found.empty()) eligible_.after = found.back();
+    if (best.empty() && room_.empty()) return best.swap(found);
     for (const Keyed& item : found) {
       if (room_.empty() || room_[item.index % table_.classes]-- > 0) best.push_back(item);
     }
   }
 
  private:
+  static constexpr int64_t kPiece = 1 << 15;
+
   std::vector<Keyed> next(size_t wanted) {
     std::vector<Keyed> found;
     std::mutex mutex;
     Keyed worst = kWorstPossible;
-    with_float_type(table_.dtype, [&]<class T>() {
-      parallel_ranges(table_.size(), 0.25, [&](int64_t begin, int64_t end) {
+    const auto gather = [&](std::vector<Keyed>& more, Keyed their_worst) __attribute__((noinline)) {
+      const std::lock_guard lock(mutex);
+      if (found.size() < more.size()) found.swap(more);
+      found.insert(found.end(), more.begin(), more.end());
+      worst = std::min(worst, their_worst, precedes);
+    };
+    const int64_t size = table_.size();
+    // In pieces, since a thread that wakes late may find most of a short scan done.
+    parallel_workers(ceil_div(size, kPiece), threads_for(size / 4), [&](TaskQueue& queue) {
+      with_float_type(table_.dtype, [&]<class T>() {
         ScoreScan<T> part(table_, eligible_, wanted);
-        part.scan(begin, end);
-        const std::lock_guard lock(mutex);
-        if (found.size() < part.found.size()) found.swap(part.found);
-        found.insert(found.end(), part.found.begin(), part.found.end());
-        worst = std::min(worst, part.worst, precedes);
+        for (int64_t i; queue.take(i);) part.scan(i * kPiece, std::min(size, (i + 1) * kPiece));
+        gather(part.found, part.worst);
       });
     });
     is_exhausted_ = !precedes(worst, kWorstPossible);
     if (!is_exhausted_) drop_worse_than(worst, found);
-    radix_sort(found);
-    for (auto run = found.begin(), end = run; run != found.end(); run = end) {
-      while (end != found.end() && end->key == run->key) ++end;
-      if (end - run > 1) std::ranges::sort(run, end, {}, &Keyed::index);
-    }
+    sort_by_key_and_index(found);
     return found;
   }
 

@@ -9,12 +9,8 @@ struct Shapes {
   OverlapsAny overlaps;
   // May give an index for the boxes in [begin, end) that serves them better than their bounds.
   std::function<std::unique_ptr<BoxIndex>(int64_t begin, int64_t end)> index = nullptr;
+  bool are_upright = false;  // and so their own bounds
 };
-
-// Gives the category of a row of the input. It is empty if there are none.
-using Categories = std::function<int64_t(int64_t row)>;
-// Is called often, and throws to end the call.
-using Check = std::function<void()>;
 
 // The largest F that is not above `threshold`: comparing with either gives the same.
 template <class F>
@@ -32,21 +28,16 @@ uint64_t rank_of(F score) {
 }
 
 // The `count` best rows, best first.
-std::vector<Keyed> best_rows(const Array& scores, int64_t count) {
-  std::vector<Keyed> rows(scores.sizes[0]);
+std::vector<int64_t> best_rows(const Array& scores, int64_t count) {
+  const Scratch<uint64_t> memory(scores.sizes[0]);
+  const std::span ranks(memory.get(), scores.sizes[0]);
   with_float_type(scores.dtype, [&]<class T>() {
-    for (int64_t i = 0; i < scores.sizes[0]; ++i)
-      rows[i] = {rank_of<Compute<T>>(load_one(scores.as<T>() + i * scores.strides[0])), i};
+    const T* const values = scores.as<T>();
+    const int64_t step = scores.strides[0];
+    for (int64_t i = 0; i < std::ssize(ranks); ++i)
+      ranks[i] = rank_of<Compute<T>>(load_one(values + i * step));
   });
-  if (count < scores.sizes[0] / 4) {
-    std::vector<uint64_t> ranks(rows.size());
-    for (const Keyed& row : rows) ranks[row.index] = row.key;
-    std::nth_element(ranks.begin(), ranks.begin() + count, ranks.end());
-    std::erase_if(rows, [&](const Keyed& row) { return row.key > ranks[count]; });
-  }
-  radix_sort(rows);
-  rows.resize(count);
-  return rows;
+  return lowest_rows(ranks, count);
 }
 
 // The boxes kept in one category. Often they stay too few to repay the making of buckets.
@@ -91,28 +82,35 @@ template <class F>
 class GreedySweep {
  public:
   GreedySweep(std::span<const Bounds<F>> boxes, const Shapes<F>& shapes, F threshold, int64_t limit)
-      : boxes_(boxes), shapes_(shapes), threshold_(threshold), limit_(limit) {}
+      : boxes_(boxes),
+        shapes_(shapes),
+        threshold_(threshold),
+        limit_(limit),
+        is_upright_(shapes.are_upright && threshold >= 0) {}
 
   // Category i lies from `starts[i]` to `starts[i + 1]`. Each keeps at most about `limit`.
   std::vector<char> run(std::span<const int64_t> starts, const Check& check) {
     stays_.resize(boxes_.size());
-    const int64_t cores = thread_count();
+    const int64_t cores = thread_count(), large = is_upright_ ? 16384 : 4096;
     // Threads share a large category, and take small ones each for itself, a wave at a time.
     for (size_t next = 0; next + 1 < starts.size(); check()) {
       const size_t first = next;
-      while (next + 1 < starts.size() && starts[next + 1] - starts[next] < kLargeCategory &&
-             starts[next] - starts[first] < kLargeCategory * cores)
+      while (next + 1 < starts.size() && starts[next + 1] - starts[next] < large &&
+             starts[next] - starts[first] < large * cores)
         ++next;
       if (next == first) {
         ++next;
-        sweep_together(starts[first], starts[next], check);
+        is_upright_ ? sweep_upright(starts[first], starts[next], check)
+                    : sweep_together(starts[first], starts[next], check);
         continue;
       }
       const int64_t threads = threads_for(kSearchCost * (starts[next] - starts[first]));
       parallel_workers(next - first, threads, [&](TaskQueue& queue) {
         for (int64_t i; queue.take(i);) {
-          std::fill(&stays_[0] + starts[first + i], &stays_[0] + starts[first + i + 1], true);
-          sweep_alone(starts[first + i], starts[first + i + 1]);
+          const int64_t begin = starts[first + i], end = starts[first + i + 1];
+          std::fill(&stays_[0] + begin, &stays_[0] + end, true);
+          if (end - begin < 2) continue;
+          is_upright_ ? sweep_upright(begin, end, [] {}) : sweep_alone(begin, end);
         }
       });
     }
@@ -120,11 +118,15 @@ class GreedySweep {
   }
 
  private:
-  static constexpr int64_t kLargeCategory = 4096, kBatch = 128, kSearchCost = 512;
+  static constexpr int64_t kSharedBatch = 128, kSearchCost = 512;
+
+  void sweep_upright(int64_t begin, int64_t end, const Check& check) {
+    UprightSweep<F>(boxes_.subspan(begin, end - begin), &stays_[begin], threshold_)
+        .run(limit_, check);
+  }
 
   // Among those in the range that have stayed so far.
   void sweep_alone(int64_t begin, int64_t end) {
-    if (end - begin < 2) return;
     KeptBoxes<F> kept(shapes_, boxes_, begin, end, threshold_);
     for (int64_t box = begin; box < end; ++box) {
       stays_[box] = stays_[box] && !kept.has_overlap(box);
@@ -141,8 +143,8 @@ class GreedySweep {
     using Clock = std::chrono::steady_clock;
     const Clock::time_point started = Clock::now();
     Clock::duration waited = std::chrono::milliseconds(2);
-    for (; begin < end && kept.size() < limit_; begin += kBatch, check()) {
-      const int64_t size = std::min(kBatch, end - begin);
+    for (; begin < end && kept.size() < limit_; begin += kSharedBatch, check()) {
+      const int64_t size = std::min(kSharedBatch, end - begin);
       const int64_t cost = std::min(kept.size(), 4 * kSearchCost);
       const bool is_shared = threads_for(size * cost) > 1 && 3 * waited < Clock::now() - started;
       if (is_shared) {
@@ -167,42 +169,21 @@ class GreedySweep {
   const Shapes<F>& shapes_;
   F threshold_;
   int64_t limit_;
+  bool is_upright_;
   std::vector<char> stays_;
 };
 
 // Fills `kept` as far as it can from the rows `best`, which fall in score, and returns how far.
 template <class F>
-int64_t suppress_ranked(std::span<const Keyed> best, std::span<int64_t> kept,
+int64_t suppress_ranked(std::span<const int64_t> best, std::span<int64_t> kept,
                         const Categories& categories, F threshold, const Shapes<F>& shapes,
                         const Check& check) {
-  const int64_t count = best.size();
-  std::vector<int64_t> rows(count), place_of(count), starts;
-  std::vector<Keyed> order(count);
-  for (int64_t i = 0; i < count; ++i) {
-    order[i].index = i;
-    if (categories) order[i].key = categories(best[i].index);
-  }
-  if (categories) radix_sort(order);
-  for (int64_t i = 0; i < count; ++i) {
-    if (i == 0 || order[i].key != order[i - 1].key) starts.push_back(i);
-    rows[i] = best[order[i].index].index;
-    place_of[order[i].index] = i;
-  }
-  starts.push_back(count);
-  order = std::vector<Keyed>();
+  const RowsByCategory order(best, categories);
   check();
-
-  Scratch<Bounds<F>> bounds(count);
-  shapes.arrange(rows, bounds.get());
-  const int64_t limit = kept.size();
-  const std::vector<char> stays =
-      GreedySweep<F>({bounds.get(), rows.size()}, shapes, threshold, limit).run(starts, check);
-
-  int64_t filled = 0;
-  for (int64_t i = 0; i < count && filled < limit; ++i) {
-    if (stays[place_of[i]]) kept[filled++] = best[i].index;
-  }
-  return filled;
+  const Scratch<Bounds<F>> bounds(best.size());
+  shapes.arrange(order.rows(), bounds.get());
+  GreedySweep<F> sweep({bounds.get(), best.size()}, shapes, threshold, kept.size());
+  return order.pick(kept, sweep.run(order.starts(), check).data());
 }
 
 // Starts with only as many boxes as are likely to fill `kept`, and takes more while they do not.

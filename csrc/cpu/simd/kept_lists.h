@@ -4,40 +4,37 @@ template <class F>
 class KeptLists {
  public:
   // `threshold` is 0 or more.
-  explicit KeptLists(F threshold) : threshold_(threshold) { tiles_.reserve(128); }
+  explicit KeptLists(F threshold) : threshold_(threshold) { links_.reserve(128); }
 
   struct List {
-    int64_t size = 0, last_tile = -1;
+    int64_t size = 0, last_link = -1;
   };
 
   // Adds `box` unless one in the list overlaps it too much, and says whether it stays.
   ALWAYS_INLINE bool offer(const Bounds<F>& box, List& list) {
-    if (!box.has_area()) return true;
-    const OverlapTest<F> test(box, smaller(threshold_, F{1}));
-    for (int64_t place = list.last_tile; place >= 0; place = tiles_[place].previous) {
-      const BoundsTile<F>& tile = tiles_[place].bounds;
-      for (unsigned lanes = test.passes(tile); lanes; lanes &= lanes - 1) {
-        const int i = std::countr_zero(lanes);
-        const Bounds<F> other{{tile.x1[i], tile.y1[i], tile.x2[i], tile.y2[i]}, tile.area[i]};
-        if (upright_iou(other, box) > threshold_) return false;
-      }
+    const BoxLanes<F> copies = in_every_lane(box);
+    for (int64_t link = list.last_link; link >= 0; link = links_[link].previous) {
+      if (any(upright_iou(links_[link].boxes, copies) > threshold_)) return false;
     }
-    const int lane = list.size++ % kTile;
+    // Later boxes replace the copies of a link's first.
+    const int lane = list.size++ % kLanes<F>;
     if (lane == 0) {
-      const int64_t previous = std::exchange(list.last_tile, std::ssize(tiles_));
-      tiles_.emplace_back().previous = previous;
-      tiles_.back().bounds.clear();
+      const int64_t previous = std::exchange(list.last_link, std::ssize(links_));
+      links_.push_back({copies, previous});
+      return true;
     }
-    tiles_[list.last_tile].bounds.include(lane, box);
+    BoxLanes<F>& boxes = links_[list.last_link].boxes;
+    UNROLL for (int c = 0; c < 4; ++c) boxes.corners[c][lane] = box.corners[c];
+    boxes.area[lane] = box.area;
     return true;
   }
 
  private:
-  struct Tile {
-    BoundsTile<F> bounds;
+  struct alignas(VECTOR_BYTES) Link {
+    BoxLanes<F> boxes;
     int64_t previous;
   };
 
   F threshold_;
-  std::vector<Tile> tiles_;
+  std::vector<Link> links_;
 };

@@ -1,19 +1,9 @@
 // Non-maximum suppression of upright boxes, which are their own bounds.
 
 template <class F>
-Bounds<F> upright_bounds(const F* row, int64_t step) {
+ALWAYS_INLINE inline Bounds<F> upright_bounds(const F* row, int64_t step) {
   const F x1 = row[0], y1 = row[step], x2 = row[2 * step], y2 = row[3 * step];
   return {{x1, y1, x2, y2}, (x2 - x1) * (y2 - y1)};
-}
-
-template <class F>
-F upright_iou(const Bounds<F>& a, const Bounds<F>& b) {
-  const auto side = [&](int axis) {
-    const F low = larger(a.corners[axis], b.corners[axis]);
-    return larger(smaller(a.corners[axis + 2], b.corners[axis + 2]) - low, F{0});
-  };
-  const F shared = side(0) * side(1);
-  return shared / (a.area + b.area - shared);
 }
 
 template <class F>
@@ -28,6 +18,7 @@ class UprightShapes : public Shapes<F> {
         for (int64_t i = begin; i < end; ++i) bounds[i] = upright_bounds(locate(rows[i]), step);
       });
     };
+    this->are_upright = true;
     this->overlaps = [=, this](std::span<const int64_t> others, int64_t box) {
       for (int64_t other : others) {
         if (upright_iou(arranged_[other], arranged_[box]) > threshold) return true;

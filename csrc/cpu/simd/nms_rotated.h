@@ -43,7 +43,7 @@ int64_t suppress_rotated(const Array& kept, const Array& boxes, const Array& sco
     if (!(threshold >= 0 && are_thin(some))) return nullptr;
     std::vector<OrientedBox> thin(some.size());
     for (size_t i = 0; i < some.size(); ++i) thin[i] = oriented(some[i]);
-    return std::make_unique<OrientedTree>(std::move(thin), begin, threshold);
+    return oriented_tree(std::move(thin), begin, threshold);
   };
   return suppress<F>(kept, scores, categories, threshold, {arrange, overlaps, index});
 }

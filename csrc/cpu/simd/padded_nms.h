@@ -24,7 +24,7 @@ class ImageDetector {
   }
 
  private:
-  static constexpr int64_t kShortList = 256;
+  static constexpr int64_t kShortList = 32 * kLanes<F>;
 
   static int64_t item_size(Dtype dtype) {
     return dtype == Dtype::kFloat64 ? 8 : dtype == Dtype::kFloat32 ? 4 : 2;
@@ -65,11 +65,12 @@ class ImageDetector {
       best.resize(std::min(std::ssize(best), most));
       for (; are_lists_short && next < std::ssize(best) && filled < limit; ++next) {
         const int64_t pair = best[next].index;
+        if (next + 8 < std::ssize(best)) __builtin_prefetch(box(best[next + 8].index));
         auto& list = batch_.categories ? of_category[category(pair)] : of_class[category(pair)];
         if (lists.offer(upright_bounds(box(pair), batch_.boxes.strides[3]), list))
           kept[filled++] = pair;
         // A list may fill a result that is nearly as short, rather than start anew.
-        are_lists_short = list.size < (limit <= 4 * kShortList ? limit + 1 : kShortList);
+        are_lists_short = list.size < (limit <= 2 * kShortList ? limit + 1 : kShortList);
         if (next % 4096 == 4095) check();
       }
       if (!are_lists_short) filled = keep_by_trees(best, kept, threshold, check);
@@ -81,8 +82,10 @@ class ImageDetector {
                         const Check& check) const {
     const UprightShapes<F> shapes([&](int64_t pair) { return box(pair); }, batch_.boxes.strides[3],
                                   threshold);
+    std::vector<int64_t> pairs(best.size());
+    for (size_t i = 0; i < best.size(); ++i) pairs[i] = best[i].index;
     return suppress_ranked<F>(
-        best, kept, [&](int64_t pair) { return category(pair); }, threshold, shapes, check);
+        pairs, kept, [&](int64_t pair) { return category(pair); }, threshold, shapes, check);
   }
 
   // Parts each pair of `indices` into its row and its label, and copies its box and score.

@@ -1,0 +1,45 @@
+// The orders that non-maximum suppression needs. They use no vectors, so all widths share them.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "core/radix_sort.h"
+
+namespace ascend_ops {
+
+// The rows of the `count` lowest ranks, lowest first, and in their own order among equal ranks.
+// It overwrites `ranks`.
+std::vector<int64_t> lowest_rows(std::span<uint64_t> ranks, int64_t count);
+
+// As `precedes` orders them, from any order.
+void sort_by_key_and_index(std::vector<Keyed>& items);
+
+// Gives where each part ends.
+std::vector<int64_t> sort_by_part(int64_t* sorted, const int64_t* numbers, const uint8_t* part_of,
+                                  int64_t count, int parts);
+
+// Gives the category of a row of the input. It is empty if there are none.
+using Categories = std::function<int64_t(int64_t row)>;
+
+// Some rows, category by category, and in their given order within each.
+class RowsByCategory {
+ public:
+  RowsByCategory(std::span<const int64_t> rows, const Categories& categories);
+
+  std::span<const int64_t> rows() const { return sorted_.empty() ? given_ : sorted_; }
+  // Category i lies from `starts()[i]` to `starts()[i + 1]`.
+  std::span<const int64_t> starts() const { return starts_; }
+
+  // Fills `kept` as far as it can with the rows that stay, in their given order, and gives how far.
+  // `stays` is in the order of `rows()`.
+  int64_t pick(std::span<int64_t> kept, const char* stays) const;
+
+ private:
+  std::span<const int64_t> given_;
+  std::vector<int64_t> sorted_, place_of_, starts_{0};
+};
+
+}  // namespace ascend_ops

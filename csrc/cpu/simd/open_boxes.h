@@ -1,0 +1,172 @@
+// The upright boxes that are neither kept nor suppressed yet, in leaves under a tree. Only a box
+// that is kept searches it, and it then closes all the boxes that it suppresses.
+
+// So many boxes are decided together. Their searches do not depend on each other, so they go in
+// stages whose loops are long and whose reads from memory overlap.
+constexpr int kBatch = 32;
+
+template <class F>
+class OpenBoxes {
+ public:
+  // Boxes without area are never open.
+  OpenBoxes(std::span<const Bounds<F>> boxes, F threshold)
+      : OpenBoxes(boxes, threshold, BoxPartition<F>(boxes, KeyMaker<F>(threshold))) {}
+
+  // Closes the next open boxes, at most a batch, and gives their count.
+  int take(int64_t* numbers) {
+    uint8_t* const open = open_.get();
+    const uint64_t* const place_of = place_of_.get();
+    int count = 0;
+    int64_t box = next_;
+    for (const int64_t total = total_; box < total && count < kBatch; ++box)
+      numbers[count] = box, count += open[place_of[box] / 8] >> place_of[box] % 8 & 1;
+    for (int i = 0; i < count; ++i) {
+      const uint64_t place = place_of[numbers[i]];
+      open[place / 8] &= ~(1 << place % 8);
+    }
+    next_ = box;
+    return count;
+  }
+
+  // `kept` is at most a batch, and `floors` are theirs.
+  __attribute__((noinline)) void suppress_by(std::span<const Bounds<F>> kept,
+                                             const Keys<F>* floors) {
+    Pair *const visits = visits_.get(), *end = visits;
+    for (size_t i = 0; i < kept.size(); ++i) end = find_leaves(end, nodes_.back(), floors[i], i);
+    for (const Pair* some = visits; some < end; some += kAbreast)
+      visit({some, std::min<size_t>(kAbreast, end - some)}, kept.data(), floors);
+  }
+
+ private:
+  // A leaf, or a byte of `open_`, times kBatch, plus a box of the batch.
+  using Pair = uint64_t;
+  using Leaves = std::vector<typename BoxPartition<F>::Leaf>;
+  static constexpr int N = kLanes<F>, kChildren = 64, kAbreast = 32;
+
+  struct alignas(64) Node {
+    Keys<Vec<F>> highest[kChildren / N];
+    int64_t first_child;
+    int children;
+    bool has_leaves;
+  };
+
+  // A leaf or a node that has no parent yet.
+  struct Orphan {
+    Keys<F> highest;
+    int depth;
+  };
+
+  OpenBoxes(std::span<const Bounds<F>> boxes, F threshold, const BoxPartition<F>& partition)
+      : threshold_(threshold),
+        total_(boxes.size()),
+        place_of_(total_),
+        leaves_(partition.leaves.size()),
+        open_(partition.leaves.size() * kLeafBytes + 1),
+        visits_(partition.leaves.size() * kBatch + 1) {
+    const int64_t leaves = partition.leaves.size();
+    std::memset(open_.get(), 0, leaves * kLeafBytes + 1);
+    std::fill_n(place_of_.get(), total_, leaves * kLeafSize);
+    std::vector<Orphan> orphans(leaves);
+    parallel_ranges(leaves, 16 * kLeafSize, [&](int64_t begin, int64_t end) {
+      for (int64_t leaf = begin; leaf < end; ++leaf) {
+        const auto [numbers, depth] = partition.leaves[leaf];
+        orphans[leaf] = {leaves_[leaf].fill(boxes.data(), numbers, KeyMaker<F>(threshold)), depth};
+        uint64_t place = leaf * kLeafSize;
+        std::memset(&open_[place / 8], 255, numbers.size() / 8);
+        for (const int64_t box : numbers) place_of_[box] = place++;
+        if (place % 8) open_[place / 8] = (1 << place % 8) - 1;
+      }
+    });
+    std::span<Orphan> level = orphans;
+    do level = add_parents(level);
+    while (level.size() > 1);
+  }
+
+  // Gives the new nodes, in the place of their children.
+  std::span<Orphan> add_parents(std::span<Orphan> orphans) {
+    const bool are_leaves = nodes_.empty();
+    const int64_t count = orphans.size(), first_child = are_leaves ? 0 : nodes_.size() - count;
+    int64_t first = 0, parents = 0;
+    do {
+      int64_t end = std::min(count, first + kChildren);
+      // Children from both sides of a shallow cut would stretch the node across the scene.
+      for (int64_t other = end < count ? end - 1 : 0; other >= first + 2; --other) {
+        if (orphans[other - 1].depth < orphans[end - 1].depth) end = other;
+      }
+      Node& node = nodes_.emplace_back();
+      node.first_child = first_child + first, node.children = end - first;
+      node.has_leaves = are_leaves;
+      for (int lane = 0; lane < node.children; ++lane) {
+        const Orphan child = orphans[first + lane];
+        Orphan& parent = orphans[parents];
+        for (int k = 0; k < kKeys; ++k) {
+          node.highest[lane / N][k][lane % N] = child.highest[k];
+          parent.highest[k] = lane ? larger(parent.highest[k], child.highest[k]) : child.highest[k];
+        }
+        parent.depth = child.depth;
+      }
+      first = end, ++parents;
+    } while (first < count);
+    return orphans.first(std::min(parents, count));
+  }
+
+  // Writes a pair for each bit, and one more. It takes four at a time, since their count is hard
+  // to predict.
+  ALWAYS_INLINE static Pair* unpack(Pair* out, uint64_t bits, Pair first) {
+    do {
+      UNROLL for (int i = 0; i < 4; ++i) {
+        *out = first + Pair{kBatch} * std::countr_zero(bits | uint64_t{1} << 63);
+        out += bits != 0, bits &= bits - 1;
+      }
+    } while (bits);
+    return out;
+  }
+
+  ALWAYS_INLINE static uint64_t children_reaching(const Node& node, const Keys<F>& floors) {
+    uint64_t lanes = 0;
+    for (int i = 0; i < node.children; i += N) {
+      const Keys<Vec<F>>& highest = node.highest[i / N];
+      auto reaches = highest[0] >= floors[0];
+      UNROLL for (int k = 1; k < kKeys; ++k) reaches &= highest[k] >= floors[k];
+      lanes |= uint64_t{lane_bits(reaches)} << i;
+    }
+    return lanes & ~uint64_t{0} >> (kChildren - node.children) % 64;
+  }
+
+  __attribute__((noinline)) Pair* find_leaves(Pair* out, const Node& node, const Keys<F>& floors,
+                                              int box) const {
+    uint64_t lanes = children_reaching(node, floors);
+    if (node.has_leaves) return unpack(out, lanes, node.first_child * kBatch + box);
+    for (; lanes; lanes &= lanes - 1)
+      out = find_leaves(out, nodes_[node.first_child + std::countr_zero(lanes)], floors, box);
+    return out;
+  }
+
+  void visit(std::span<const Pair> visits, const Bounds<F>* kept, const Keys<F>* floors) {
+    const BoxLeaf<F>* const leaves = leaves_.get();
+    uint8_t* const open = open_.get();
+    const F threshold = threshold_;
+    typename BoxLeaf<F>::Levels levels[kAbreast];
+    uint64_t found[kAbreast];
+    Pair near[kAbreast * kLeafBytes + 1], *end = near;
+    for (size_t i = 0; i < visits.size(); ++i)
+      levels[i] = leaves[visits[i] / kBatch].levels_of(floors[visits[i] % kBatch]);
+    for (size_t i = 0; i < visits.size(); ++i)
+      found[i] = leaves[visits[i] / kBatch].sift(levels[i], open + visits[i] / kBatch * kLeafBytes);
+    for (size_t i = 0; i < visits.size(); ++i)
+      end = unpack(end, found[i], visits[i] / kBatch * kBatch * kLeafBytes + visits[i] % kBatch);
+    for (const Pair pair : std::span(near, end)) {
+      const uint64_t byte = pair / kBatch;
+      open[byte] &=
+          ~leaves[byte / kLeafBytes].overlapped(byte % kLeafBytes, kept[pair % kBatch], threshold);
+    }
+  }
+
+  F threshold_;
+  int64_t total_, next_ = 0;
+  Scratch<uint64_t> place_of_;  // a bit of `open_`; past the leaves for a box without area
+  Scratch<BoxLeaf<F>> leaves_;
+  Scratch<uint8_t> open_;
+  Scratch<Pair> visits_;
+  std::vector<Node> nodes_;  // level by level, up to the root
+};

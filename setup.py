@@ -4,14 +4,17 @@ import copy
 import fcntl
 import os
 import shlex
+import shutil
 import site
 import sys
 import sysconfig
 import tempfile
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
+from typing import NamedTuple
 
 from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
@@ -31,6 +34,7 @@ OBJECTS = Path(os.environ.get("ASCEND_OPS_OBJECTS") or "build/objects")
 EXTRA_FLAGS = shlex.split(os.environ.get("ASCEND_OPS_CXXFLAGS", ""))
 WIDEST_WITH_EXTRA_FLAGS = int(os.environ.get("ASCEND_OPS_CXXFLAGS_UP_TO") or max(WIDTHS))
 MOST_COMPILERS = 8  # each may take a gigabyte
+WORTH_PRECOMPILING = 4  # objects that read the same headers
 
 # Our own helper for C++ builds, which is not installed yet.
 spec = spec_from_file_location("ascend_builder", "csrc/builder/__init__.py")
@@ -70,46 +74,88 @@ def kernels(torch: Path) -> Extension:
     )
 
 
+class Job(NamedTuple):
+    source: str
+    width: int  # 0 outside the families
+    flags: tuple[str, ...]
+    target: Path
+    size: int  # of all its text, which hints at how long it compiles
+
+    @property
+    def preamble(self) -> tuple[str, tuple[str, ...]]:
+        """The header that may be compiled ahead of it, and the flags for that."""
+        return f"csrc/cpu/precompiled/{'families' if self.width else 'bindings'}.h", self.flags
+
+
 class BuildKernels(build_ext):
     """Compiles each family of kernels once for each width, in parallel, and only if it changed."""
 
     def build_extension(self, extension: Extension) -> None:
         # Of the copies of an inline function, the linker keeps the first. So the widest come last.
         jobs = [
-            (source, width)
+            self.job_for(extension, source, width)
             for width in (0, *WIDTHS)
             for source in extension.sources
             if (Path(source).parent.name == "families") == bool(width)
         ]
-        OBJECTS.mkdir(parents=True, exist_ok=True)
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_COMPILERS)) as pool:
-            objects = list(pool.map(lambda job: self.object_of(extension, *job), jobs))
+        self.compile_missing(extension, [job for job in jobs if not job.target.exists()])
         linked = copy.copy(extension)
-        linked.sources, linked.extra_objects, linked.language = [], objects, "c++"
+        linked.sources, linked.language = [], "c++"
+        linked.extra_objects = [str(job.target) for job in jobs]
         self.force = self.compiler.force = True  # an object that is new here may be an old file
         super().build_extension(linked)
 
-    def object_of(self, extension: Extension, source: str, width: int) -> str:
-        macros = [*extension.define_macros, *([("VECTOR_BYTES", str(width))] if width else [])]
+    def job_for(self, extension: Extension, source: str, width: int) -> Job:
         flags = extension.extra_compile_args + EXTRA_FLAGS * (width <= WIDEST_WITH_EXTRA_FLAGS)
+        read = builder.Source.read(Path(source), [Path("csrc/cpu")])
         # No path counts, so that checkouts and environments can share objects.
         name = builder.cache.digest(
-            builder.Source.read(Path(source), [Path("csrc/cpu")]),
+            read,
             self.compiler.compiler_so_cxx,
-            macros,
+            macros_of(extension, width),
             flags,
             (torch / "version.py").read_bytes(),
         )
         target = OBJECTS / f"{Path(source).stem}-{name}.o"
-        with target.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not target.exists():
-                with tempfile.TemporaryDirectory(dir=OBJECTS) as folder:  # none finds half a file
-                    (draft,) = self.compiler.compile(
-                        [source], folder, macros, extension.include_dirs, extra_postargs=flags
-                    )
-                    os.replace(draft, target)
-        return str(target)
+        return Job(source, width, tuple(flags), target, sum(map(len, read.texts.values())))
+
+    def compile_missing(self, extension: Extension, jobs: list[Job]) -> None:
+        def translate(source: str, width: int, target: Path, flags: list[str], *first: str) -> None:
+            with tempfile.TemporaryDirectory(dir=target.parent) as folder:  # none finds half a file
+                options = macros_of(extension, width), extension.include_dirs
+                (draft,) = self.compiler.compile(
+                    [source], folder, *options, extra_preargs=list(first), extra_postargs=flags
+                )
+                os.replace(draft, target)
+
+        def precompile(header: str, flags: tuple[str, ...]) -> list[str]:
+            # setuptools compiles only what has a source's name.
+            copied = shutil.copy(header, Path(tempfile.mkdtemp(dir=scratch), "preamble.cpp"))
+            translate(str(copied), 0, Path(f"{copied}.gch"), list(flags), "-xc++-header")
+            return ["-include", str(copied)]
+
+        def make(job: Job) -> None:
+            preamble = preambles[job.preamble].result() if job.preamble in preambles else []
+            with job.target.with_suffix(".lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not job.target.exists():
+                    translate(job.source, job.width, job.target, list(job.flags), *preamble)
+
+        OBJECTS.mkdir(parents=True, exist_ok=True)
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_COMPILERS)) as pool,
+        ):
+            preambles = {
+                preamble: pool.submit(precompile, *preamble)
+                for preamble, users in Counter(job.preamble for job in jobs).items()
+                if users >= WORTH_PRECOMPILING
+            }
+            list(pool.map(make, sorted(jobs, key=lambda job: job.size, reverse=True)))
+
+
+def macros_of(extension: Extension, width: int) -> list[tuple[str, str | None]]:
+    return [*extension.define_macros, *([("VECTOR_BYTES", str(width))] if width else [])]
 
 
 torch = installed_torch()

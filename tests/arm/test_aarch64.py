@@ -29,7 +29,10 @@ def built(compiler, folder):
     driver, program = folder / "driver.o", folder / "driver"
     output_of(compiler, *FLAGS, *INCLUDES, "-c", DRIVER, "-o", driver)
     families = sorted([*KERNELS.glob("core/*.cpp"), *KERNELS.glob("families/*.cpp")])
-    output_of(compiler, *FLAGS, "-DVECTOR_BYTES=16", "-static", driver, *families, "-o", program)
+    header = shutil.copy(KERNELS / "precompiled/families.h", folder)
+    output_of(compiler, *FLAGS, "-xc++-header", header)
+    options = "-include", header, "-DVECTOR_BYTES=16", "-static"
+    output_of(compiler, *FLAGS, *options, driver, *families, "-o", program)
     return program
 
 

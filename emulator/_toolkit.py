@@ -9,6 +9,7 @@ from pathlib import Path
 from ascend_builder import cache_folder, cached
 from ascend_emulator.estimate.costs import as_variable
 
+_KERNELS = Path(__file__).with_name("kernels")
 _TOOL = """#!/bin/sh
 [ "$1" = -print-targets ] && exec echo hiipu64
 exec "$ASCEND_EMULATOR_PYTHON" -m ascend_emulator.kernels.toolchain "${0##*/}" "$@"
@@ -65,6 +66,7 @@ def toolkit_variables(libraries: Path, torch_npu: Path) -> dict[str, str]:
         )
     return variables | {
         "ASCEND_EMULATOR_PYTHON": sys.executable,
+        "ASCEND_EMULATOR_PROGRAMS": str(_folder_for_programs()),
         "BISHENG_INSTALL_PATH": str(toolkit / "compiler/bin"),
         "TRITON_NPU_COMPILER_PATH": str(toolkit / "compiler/bin"),
         "TRITON_CACHE_MANAGER": "ascend_emulator.kernels.hooks:FileCacheManager",
@@ -75,3 +77,9 @@ def toolkit_variables(libraries: Path, torch_npu: Path) -> dict[str, str]:
         "FAST_RUN_WITH_MAX_TILING_NUM": os.getenv("FAST_RUN_WITH_MAX_TILING_NUM", "1"),
         "LIBRARY_PATH": os.pathsep.join(filter(None, [str(libraries), os.getenv("LIBRARY_PATH")])),
     }
+
+
+def _folder_for_programs() -> Path:
+    """Where the runtime keeps what this version of the translator has made of kernels."""
+    translator = [path.read_bytes() for path in sorted(_KERNELS.rglob("*.py"))]
+    return cached("programs", translator, lambda _: None)

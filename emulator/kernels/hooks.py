@@ -68,7 +68,9 @@ def _options_in_one_piece(backend: Any, given: dict[str, Any]) -> Any:
 
 def _compile_in_its_folder(command: list[str], *arguments: Any, **options: Any) -> Any:
     """Asked for the buffer's use, the compiler leaves a report in its working folder."""
-    return _compile(["env", "-C", os.path.dirname(command[1]), *command], *arguments, **options)
+    # A kernel is one function, so threads would only add to the work.
+    command = ["env", "-C", os.path.dirname(command[1]), *command, "--mlir-disable-threading"]
+    return _compile(command, *arguments, **options)
 
 
 NPULauncher.__call__ = _launch_with_bounds

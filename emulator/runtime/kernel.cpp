@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <cstdlib>
+#include <fstream>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -41,6 +43,23 @@ std::string AskPython(const char* module, const std::string& binary) {
   return output;
 }
 
+// A translation takes longer than most launches, so it is kept for later processes.
+std::string Translation(const std::string& binary) {
+  const char* folder = std::getenv("ASCEND_EMULATOR_PROGRAMS");
+  if (!folder) return AskPython("kernels", binary);
+  const char* stage = std::getenv("ASCEND_EMULATOR_KERNEL_STAGE");
+  const size_t hash = std::hash<std::string>()(Text(stage ? stage : "", binary));
+  const std::string path = Text(folder, "/", binary.size(), "-", hash);
+  std::string program;
+  // It ends in a null, so that half a file is never taken.
+  if (std::ifstream kept(path); std::getline(kept, program, '\0') && !kept.eof()) return program;
+  program = AskPython("kernels", binary);
+  const std::string draft = Text(path, ".", getpid(), ".", std::this_thread::get_id());
+  std::ofstream(draft) << program << '\0';
+  std::rename(draft.c_str(), path.c_str());  // A cache that is read-only just keeps nothing.
+  return program;
+}
+
 class Kernel {
  public:
   Kernel(std::string name, std::string binary) : name(name), binary_(std::move(binary)) {}
@@ -48,7 +67,7 @@ class Kernel {
   // Made at the first launch, since an autotuner loads many kernels that it never launches.
   const kernels::Program& program() {
     std::lock_guard lock(mutex_);
-    if (!program_) program_.emplace(AskPython("kernels", binary_));
+    if (!program_) program_.emplace(Translation(binary_));
     return *program_;
   }
 

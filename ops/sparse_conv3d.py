@@ -203,8 +203,9 @@ def _features_grad(
     grad: Tensor, table: Tensor, weight: Tensor, rows: int, symmetric: bool
 ) -> Tensor:
     if symmetric:
-        return SPARSE_PRODUCT.op(grad, table, weight.flip(0).mT, None, True)
-    return SPARSE_PRODUCT.op(grad, SPARSE_REVERSE.op(table, rows), weight.mT, None, False)
+        return SPARSE_PRODUCT.fast_call(grad, table, weight.flip(0).mT, None, True)
+    reverse = SPARSE_REVERSE.fast_call(table, rows)
+    return SPARSE_PRODUCT.fast_call(grad, reverse, weight.mT, None, False)
 
 
 def _product_backward(
@@ -218,9 +219,9 @@ def _product_backward(
     of_features, of_weight, of_bias = needs_grad
     return (
         _features_grad(grad, table, weight, features.shape[0], symmetric) if of_features else None,
-        SPARSE_WEIGHT_GRAD.op(features, table, grad, symmetric) if of_weight else None,
+        SPARSE_WEIGHT_GRAD.fast_call(features, table, grad, symmetric) if of_weight else None,
         # Not torch's sum, whose last bits on the CPU depend on the thread count.
-        ORDERED_SUM.op(grad, [0]).reshape(grad.shape[1]) if of_bias else None,
+        ORDERED_SUM.fast_call(grad, [0]).reshape(grad.shape[1]) if of_bias else None,
     )
 
 
@@ -233,8 +234,8 @@ def _product_jvp(
     symmetric: bool,
 ) -> Tensor:
     of_features, of_weight, of_bias = tangents
-    moved = SPARSE_PRODUCT.op(of_features, table, weight, of_bias, symmetric)
-    return moved + SPARSE_PRODUCT.op(features, table, of_weight, None, symmetric)
+    moved = SPARSE_PRODUCT.fast_call(of_features, table, weight, of_bias, symmetric)
+    return moved + SPARSE_PRODUCT.fast_call(features, table, of_weight, None, symmetric)
 
 
 def _weight_grad_backward(
@@ -248,7 +249,7 @@ def _weight_grad_backward(
     of_features, of_grad = needs_grad
     return (
         _features_grad(grad, table, change, features.shape[0], symmetric) if of_features else None,
-        SPARSE_PRODUCT.op(features, table, change, None, symmetric) if of_grad else None,
+        SPARSE_PRODUCT.fast_call(features, table, change, None, symmetric) if of_grad else None,
     )
 
 
@@ -260,8 +261,8 @@ def _weight_grad_jvp(
     grad: Tensor,
     symmetric: bool,
 ) -> Tensor:
-    moved = SPARSE_WEIGHT_GRAD.op(tangents[0], table, grad, symmetric)
-    return moved + SPARSE_WEIGHT_GRAD.op(features, table, tangents[1], symmetric)
+    moved = SPARSE_WEIGHT_GRAD.fast_call(tangents[0], table, grad, symmetric)
+    return moved + SPARSE_WEIGHT_GRAD.fast_call(features, table, tangents[1], symmetric)
 
 
 SPARSE_PRODUCT.derivatives(

@@ -176,7 +176,8 @@ def _bad_calls() -> Iterator[BadCall]:
 
 
 def _examples() -> Iterator[Call]:
-    yield random_call("submanifold", 23, (2, 3, 4, 5), submanifold=True)
+    call = random_call("", 23, (2, 3, 4, 5))
+    yield Call("submanifold", *call.args, call.kwargs["bias"], submanifold=True)
     yield random_call("strided", 23, (2, 3, 4, 5), plain=True, stride=2, padding=1)
 
 

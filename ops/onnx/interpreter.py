@@ -5,6 +5,7 @@ It interprets a list instead of generating Python, so no text from the file is e
 from the records.
 """
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -25,6 +26,7 @@ from ascend_ops.onnx.host import (
 )
 from ascend_ops.onnx.literals import floats_from_literals, floats_to_literals
 from ascend_ops.onnx.nodes import CONVERTERS, SIZE_CONVERTERS
+from ascend_ops.onnx.overwriting import may_overwrite, overwriters
 from ascend_ops.onnx.signature import HostInput, Signature, find_marker
 
 
@@ -33,6 +35,7 @@ class Interpreter:
         self.program = program
         self._inputs = tuple(_GraphInput(each) for each in program["inputs"])
         self._steps = _steps(program["steps"])
+        self._overwriting_steps = _overwriting(self._steps, program["steps"])
         self._outputs = tuple(
             (_Operand(output["operand"]), output["may_alias_weight"])
             for output in program["outputs"]
@@ -50,8 +53,10 @@ class Interpreter:
                 device = value.device
 
         slots: list[Any] = [*inputs, *stored]
+        is_eager = not torch.compiler.is_compiling()
+        overwrites = is_eager and self._overwriting_steps and may_overwrite(slots)
         slots += [None] * (self._slot_count - len(slots))
-        _run(self._steps, slots, device)
+        _run(self._overwriting_steps if overwrites else self._steps, slots, device)
 
         results = []
         for operand, may_alias_weight in self._outputs:
@@ -106,13 +111,14 @@ def _as_literal(value: Any) -> Any:
     return floats_to_literals(HostValue(**value) if isinstance(value, dict) else value)
 
 
-_Settled = tuple[list[Any], list[tuple[int, _Operand]], dict[str, Any]]
+_Settled = tuple[list[Any], list[tuple[int, Any]], dict[str, Any]]
 
 
 class _NodeStep:
     def __init__(self, step: records.Step, node: records.Node) -> None:
         self.label, self.last_uses = step["label"], tuple(step["last_uses"])
         self.outputs, self.on_host = tuple(step["outputs"]), node["on_host"]
+        self.only_output = self.outputs[0] if len(self.outputs) == 1 else None
         custom = node["converter"]
         self.convert = CONVERTERS[node["node_type"]] if custom is None else custom
         # Tried first, while the inputs are integers.
@@ -135,6 +141,9 @@ class _NodeStep:
 
     def run(self, slots: list[Any], device: torch.device) -> None:
         results = self._compute(slots, torch.device("cpu") if self.on_host else device)
+        if type(results) is Tensor and self.only_output is not None:
+            slots[self.only_output] = results
+            return
         if not isinstance(results, tuple):
             results = (results,)
         if len(results) < len(self.outputs):
@@ -149,7 +158,7 @@ class _NodeStep:
         constants, varying, keywords = self._settle() if is_dynamo_compiling() else self._settled
         inputs = list(constants)
         for position, operand in varying:
-            inputs[position] = operand.fetch(slots)
+            inputs[position] = slots[operand] if type(operand) is int else operand.fetch(slots)
         if self.convert_sizes is not None and all(_is_sizes(value) for value in inputs):
             sizes = self.convert_sizes(*inputs, **keywords)
             if sizes is not None:
@@ -161,12 +170,14 @@ class _NodeStep:
         return self.convert(*inputs, **keywords)
 
     def _settle(self) -> _Settled:
-        """The inputs that never change, the operands of the others, and the keywords."""
+        """The inputs that never change, the slots or operands of the others, and the keywords."""
         constants, varying = [], []
         for position, operand in enumerate(self.operands):
             in_slot = isinstance(operand.source, int)
             constants.append(None if in_slot else operand.fetch([]))
-            if in_slot or isinstance(constants[position], list):  # a converter may change a list
+            if in_slot and operand.read is None:
+                varying.append((position, operand.source))
+            elif in_slot or isinstance(constants[position], list):  # a converter may change a list
                 varying.append((position, operand))
         keywords = {name: floats_from_literals(value) for name, value in self.keywords.items()}
         return constants, varying, keywords
@@ -219,6 +230,15 @@ def _steps(steps: list[records.Step]) -> tuple[_NodeStep | _IfStep, ...]:
         return _IfStep(step, action) if "then_branch" in action else _NodeStep(step, action)
 
     return tuple(build(step, step["action"]) for step in steps)
+
+
+def _overwriting(steps: tuple[Any, ...], recorded: list[records.Step]) -> tuple[Any, ...]:
+    """`steps`, of which some write over their inputs. It is empty if none can."""
+    changed, found = list(steps), overwriters(recorded)
+    for index, overwrite in found.items():
+        changed[index] = step = copy.copy(steps[index])
+        step.convert = functools.partial(overwrite, step.convert)
+    return tuple(changed) if found else ()
 
 
 def _run(steps: tuple[_NodeStep | _IfStep, ...], slots: list[Any], device: torch.device) -> None:

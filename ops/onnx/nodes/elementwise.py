@@ -26,10 +26,14 @@ def _unary(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
 
 def _arithmetic(function: Binary, *inputs: Tensor) -> Tensor:
+    if len(inputs) == 2 and inputs[0].is_floating_point():  # as most are
+        return function(*inputs)
     return from_signed(reduce(function, [to_signed(x) for x in inputs]), inputs[0].dtype)
 
 
 def _extreme(function: Binary, *inputs: Tensor) -> Tensor:
+    if len(inputs) == 2 and inputs[0].is_floating_point():
+        return function(*inputs)
     return from_sortable(reduce(function, [to_sortable(x) for x in inputs]), inputs[0].dtype)
 
 

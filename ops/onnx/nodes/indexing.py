@@ -1,11 +1,13 @@
 """Nodes that select elements, replace them or find their positions."""
 
+import contextlib
 import math
 from typing import Annotated, Any, Literal
 
 import torch
 from torch import Tensor
 
+from ascend_ops.library.shortcut import can_skip_dispatcher
 from ascend_ops.onnx.host import Value, as_number
 from ascend_ops.onnx.nodes.axes import normalize_axis, slices
 from ascend_ops.onnx.nodes.unsigned import from_signed, from_sortable, to_signed, to_sortable
@@ -24,12 +26,26 @@ _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean"
 
 
 def gather(data: Tensor, indices: NoGradTensor, *, axis: int = 0) -> Tensor:
+    axis = normalize_axis("Gather", axis, data.dim())
+    values, places = to_signed(data), indices.long()
+    if _fails_at_once(values, places) and values.is_contiguous() and values.numel():
+        with contextlib.suppress(IndexError, RuntimeError):  # for a negative index
+            rows, shape = values.index_select(axis, places.reshape(-1)), tuple(values.shape)
+            rows = rows.view((*shape[:axis], *places.shape, *shape[axis + 1 :]))
+            return from_signed(rows, data.dtype)
     # Unlike index_select, this wraps negative indices; unlike data[...], it never reads a scalar.
-    before = [None] * normalize_axis("Gather", axis, data.dim())
-    return from_signed(torch.ops.aten.index(to_signed(data), [*before, indices.long()]), data.dtype)
+    return from_signed(torch.ops.aten.index.Tensor(values, [*[None] * axis, places]), data.dtype)
+
+
+def _fails_at_once(data: Tensor, indices: Tensor) -> bool:
+    """Whether a bad index raises in this very call, so that a quicker operator can be tried."""
+    return can_skip_dispatcher(data) and data.is_cpu and type(indices) is Tensor and indices.is_cpu
 
 
 def gather_elements(data: Tensor, indices: NoGradTensor, *, axis: int = 0) -> Tensor:
+    if _fails_at_once(data, indices):
+        with contextlib.suppress(IndexError, RuntimeError):  # for a negative index
+            return data.gather(axis, indices.long())
     return data.gather(axis, _from_start(indices, data.shape[axis]))
 
 
@@ -93,7 +109,7 @@ def slice_(
             # Position i becomes -1 - i, whichever end it counts from.
             start, end = -1 - torch.sym_max(start, -data.shape[axis]), -1 - end
             data = data.flip(axis)
-        data = torch.ops.aten.slice(data, axis, start, end, min(abs(step), 2**31))
+        data = torch.ops.aten.slice.Tensor(data, axis, start, end, min(abs(step), 2**31))
     return data
 
 

@@ -64,12 +64,14 @@ def check_suppression(
 ) -> None:
     check_dtype(op, "boxes", boxes, REALS)
     check_shape(op, "boxes", boxes, ("B", "N", columns) if is_batch else ("N", columns))
-    for name, tensor, dtypes in (("scores", scores, FLOATS), ("idxs", idxs, INTEGERS + FLOATS)):
-        if tensor is not None:
-            check_dtype(op, name, tensor, dtypes)
-            is_shared = name == "idxs" and tensor.dim() < 2
-            check_shape(op, name, tensor, boxes.shape[-2 if is_shared else 0 : -1])
-            check_device(op, name, tensor, "boxes", boxes)
+    rows = tuple(boxes.shape)[:-1]
+    check_dtype(op, "scores", scores, FLOATS)
+    check_shape(op, "scores", scores, rows)
+    check_device(op, "scores", scores, "boxes", boxes)
+    if idxs is not None:
+        check_dtype(op, "idxs", idxs, INTEGERS + FLOATS)
+        check_shape(op, "idxs", idxs, rows[-1:] if idxs.dim() < 2 else rows)  # a batch may share it
+        check_device(op, "idxs", idxs, "boxes", boxes)
     check_threshold(op, "iou_threshold", iou_threshold)
     check_limit(op, "max_output", max_output)
 

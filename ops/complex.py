@@ -75,13 +75,14 @@ COMPLEX.derivatives(
 
 @COMPLEX.vmap
 def _vmap(size: int, batched: set[str], **parts: Tensor) -> Any:
-    if len(batched) == 2 and parts["real"].dim() == parts["imag"].dim():
-        return COMPLEX.fast_call(*parts.values())
-    samples = [part if name in batched else part[None] for name, part in parts.items()]
-    rank = max(part.dim() for part in samples)
-    return COMPLEX.fast_call(
-        *(part[(slice(None), *[None] * (rank - part.dim()))] for part in samples)
-    )
+    rank = max(part.dim() - (name in batched) for name, part in parts.items())
+
+    def aligned(name: str, part: Tensor) -> Tensor:
+        """A part without the batch broadcasts along it by itself."""
+        missing = rank + 1 - part.dim() if name in batched else 0
+        return part[(slice(None), *[None] * missing)] if missing else part
+
+    return COMPLEX.fast_call(aligned("real", parts["real"]), aligned("imag", parts["imag"]))
 
 
 @COMPLEX.autocast

@@ -14,7 +14,7 @@ from torch.overrides import has_torch_function_unary
 
 empty_on_cpu = guards._empty_strided_cpu  # type: ignore[attr-defined]  # half of torch.empty's time
 _TensorGuards: Any = guards.TensorGuards
-_check_guards = _TensorGuards.check
+passes = _TensorGuards.check  # of a guard and a tensor
 _keys_of_tensor = torch._C._dispatch_keys
 _keys_of_thread = torch._C._dispatch_tls_local_include_set
 _is_excluded = torch._C._dispatch_tls_is_dispatch_key_excluded
@@ -77,10 +77,11 @@ def has_keyless_mode() -> bool:
     )
 
 
-def guard_for(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
-    """Tests for these types, layouts, dtypes and `requires_grad`, and the same keys in the thread.
+def guard_for(tensor: torch.Tensor, any_size: bool = False) -> Any:
+    """For `passes`, which tests the type, layout, dtype and `requires_grad`, and the thread's keys.
 
-    The test aborts the process on a tensor without sizes, so read their shapes first.
+    With `any_size`, only the rank counts of the layout. The test aborts the process on a tensor
+    without sizes, so read its shape first. One guard for several tensors would fail if two are one.
     """
-    guard = _TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-    return _check_guards.__get__(guard)
+    free = [[None] * tensor.dim()] if any_size else None
+    return _TensorGuards(tensor, dynamic_dims_sizes=free, dynamic_dims_strides=free)

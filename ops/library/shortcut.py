@@ -63,7 +63,7 @@ class _Kind(NamedTuple):
     """Calls that the rule cannot tell apart."""
 
     settings: Any
-    guard: Callable[..., bool]
+    guards: list[Any]  # one for each tensor
     plan: Plan
 
 
@@ -80,6 +80,8 @@ class Shortcut:
         returns = private.schema_of(definition.op).returns
         self._returns_list = [isinstance(out.type, torch.ListType) for out in returns]
         self._kinds: dict[Shapes, tuple[_Kind, ...]] = {}
+        # A guard is quicker than the questions about a tensor of a new size that it answers.
+        self._last_plain: tuple[list[Any], bool] = [], False
 
     def plan(self, call: Call) -> Plan | None:
         """None if a mode, a device or a subclass needs the dispatcher."""
@@ -92,20 +94,23 @@ class Shortcut:
             return None
         if kinds:
             wanted = self._settings_of(call)
-            for settings, guard, plan in kinds:
-                if guard(*tensors) and settings == wanted:
+            for settings, guards, plan in kinds:
+                if all(map(speed.passes, guards, tensors)) and settings == wanted:
                     return plan
-        # Only a tensor's guard sees the thread's modes, so a call needs one.
-        if not (tensors and speed.are_plain_on_cpu(tensors)):
-            return None
-        requires_grad = speed.autograd_sees(tensors)
+        guards, requires_grad = self._last_plain
+        if not (0 < len(tensors) == len(guards) and all(map(speed.passes, guards, tensors))):
+            # Only a tensor's guard sees the thread's modes, so a call needs one.
+            if not (tensors and speed.are_plain_on_cpu(tensors)):
+                return None
+            requires_grad = speed.autograd_sees(tensors)
+            self._last_plain = [speed.guard_for(t, any_size=True) for t in tensors], requires_grad
         if kinds is None:
             if len(self._kinds) >= _MOST_SHAPES:
                 self._kinds = {}
             self._kinds[shapes] = ()
             return requires_grad, partial(self._allocate_by_rule, call)
-        guard = speed.guard_for(tensors)
-        return requires_grad, partial(self._remember, call, shapes, guard, requires_grad)
+        guards = list(map(speed.guard_for, tensors))
+        return requires_grad, partial(self._remember, call, shapes, guards, requires_grad)
 
     def _allocate_by_rule(self, call: Call) -> Any:
         """As the dispatcher gives them: several results in a tuple, and a Tensor[] in a list."""
@@ -117,12 +122,10 @@ class Shortcut:
         pairs = zip(out, are_lists, strict=True)
         return tuple(list(result) if is_list else result for result, is_list in pairs)
 
-    def _remember(
-        self, call: Call, shapes: Shapes, guard: Callable[..., bool], requires_grad: bool
-    ) -> Any:
+    def _remember(self, call: Call, shapes: Shapes, guards: list[Any], requires_grad: bool) -> Any:
         out = self._allocate_by_rule(call)
         kind = _Kind(
-            kept_apart(self._settings_of(call)), guard, (requires_grad, _allocator_of(out))
+            kept_apart(self._settings_of(call)), guards, (requires_grad, _allocator_of(out))
         )
         self._kinds[shapes] = (kind, *self._kinds.get(shapes, ())[: _MOST_KINDS - 1])
         return out

@@ -139,7 +139,7 @@ def test_sizes_that_always_change_run_the_rule_once_and_fill_no_memory(monkeypat
         SCALED._shortcut, "_rule", lambda *call: sizes.append(len(call[0][0])) or rule(*call)
     )
     for size in [*range(10, 400), 7, 7, 7, 7]:
-        assert SCALED.fast_call([torch.ones(size)])[1] == size
+        assert SCALED.fast_call([torch.ones(size)] * 2)[1] == 2 * size
     assert sizes == [*range(10, 400), 7, 7] and len(SCALED._shortcut._kinds) < 200
 
 

@@ -41,13 +41,17 @@ def poisoned_results() -> contextlib.AbstractContextManager[None]:
 
     Otherwise a kernel that writes nothing can pass, on memory that holds an earlier answer.
     """
-    return before_each_kernel(_poison_results)
+    left_empty: dict[tuple[Operator, str], list[bool]] = {}  # a rule is slow on meta tensors
 
+    def poison_results(operator: Operator, _: str, out: Any, call: Call) -> None:
+        kind = operator, repr(map_tensors(lambda t: (t.shape, t.stride(), t.dtype), call))
+        if kind not in left_empty:
+            left_empty[kind] = _left_empty(operator, call)
+        for result, is_empty in zip(tensors_in(out), left_empty[kind], strict=True):
+            if is_empty and result.numel():
+                poison(result)
 
-def _poison_results(operator: Operator, _: str, out: Any, call: Call) -> None:
-    for result, is_empty in zip(tensors_in(out), _left_empty(operator, call), strict=True):
-        if is_empty and result.numel():
-            poison(result)
+    return before_each_kernel(poison_results)
 
 
 def poison(tensor: Tensor) -> None:

@@ -19,6 +19,8 @@ from ascend_ops.testing.table import BadCall, Call, Device, Row
 from ascend_ops.testing.variants import dispatched
 from ascend_ops.testing.verify import verify_bad_call
 
+_latest_calls: list[Any] = [None, None, []]
+
 
 class NotServed(AssertionError):
     """A kernel declined all the calls of a check."""
@@ -50,7 +52,12 @@ class Check:
             raise AssertionError("\n".join([f"{self} failed on", *lines])) from failures[0][1]
 
     def calls(self) -> list[Any]:
-        return list(MODES[self.mode].calls(self.row))
+        """A row's checks in one mode follow each other. They share calls, and so the answers."""
+        row, mode, calls = _latest_calls
+        if row is not self.row or mode != self.mode:
+            calls = list(MODES[self.mode].calls(self.row))
+            _latest_calls[:] = self.row, self.mode, calls
+        return list(calls)
 
     def failures(self) -> list[tuple[Any, Exception]]:
         return self.run().failures

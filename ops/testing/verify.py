@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -23,7 +24,18 @@ from ascend_ops.testing.table import (
 
 def verify_sample(row: Row, sample: Call, device: Device = "cpu") -> None:
     """Values and gradients against the oracle, layout against meta tensors, inputs unchanged."""
-    call, answer = sample.to(device), _Answer(row, sample)
+    _verify_against(_Answer(row, sample), sample, device)
+
+
+def verify_shared_sample(row: Row, sample: Call, device: Device) -> None:
+    """The same for a sample that never changes, so that the oracle answers once for all kernels."""
+    if sample not in _ANSWERS or _ANSWERS[sample].row is not row:
+        _ANSWERS[sample] = _Answer(row, sample)
+    _verify_against(_ANSWERS[sample], sample, device)
+
+
+def _verify_against(answer: "_Answer", sample: Call, device: Device) -> None:
+    row, call = answer.row, sample.to(device)
     outputs = row.run(call)
     answer.verify_outputs(outputs)
     for output in outputs:
@@ -114,7 +126,8 @@ class _Answer:
 
     def __init__(self, row: Row, sample: Call) -> None:
         arrays = sample.map(to_numpy)
-        self.exact = row.exact
+        self.row, self.exact = row, row.exact
+        self._gradients: dict[str, tuple[Any, Any]] = {}
         self.outputs, self.pull_back = row.oracle(*arrays.args, **arrays.kwargs)
         sizes: Expected = (
             row.magnitudes(*arrays.args, **arrays.kwargs) if row.magnitudes else ([], None)
@@ -125,10 +138,17 @@ class _Answer:
         _assert_all_same(outputs, self.outputs, self.magnitudes, self.exact)
 
     def verify_gradients(self, outputs: Sequence[Tensor], grads: Sequence[Tensor]) -> None:
-        if self.pull_back:
+        if not self.pull_back:
+            return
+        kind = repr([(output.shape, output.dtype) for output in outputs])  # which decides the seeds
+        if kind not in self._gradients:
             seeds = list(map(to_numpy, seeds_for(outputs)))
             magnitudes = self.pull_back_magnitudes and self.pull_back_magnitudes(*seeds)
-            _assert_all_same(grads, self.pull_back(*seeds), magnitudes, exact=False)
+            self._gradients[kind] = self.pull_back(*seeds), magnitudes
+        _assert_all_same(grads, *self._gradients[kind], exact=False)
+
+
+_ANSWERS: WeakKeyDictionary[Call, _Answer] = WeakKeyDictionary()
 
 
 def _assert_all_same(actual: Sequence[Tensor], expected: Any, magnitudes: Any, exact: bool) -> None:

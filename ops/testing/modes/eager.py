@@ -9,9 +9,14 @@ from ascend_ops.testing.compare import assert_alike, assert_near
 from ascend_ops.testing.modes.mode import examples, mode
 from ascend_ops.testing.table import Call, Device, Row, is_inexact
 from ascend_ops.testing.variants import in_each_layout
-from ascend_ops.testing.verify import differentiate, verify_bad_call, verify_outputs, verify_sample
+from ascend_ops.testing.verify import (
+    differentiate,
+    verify_bad_call,
+    verify_outputs,
+    verify_shared_sample,
+)
 
-mode("values", lambda row: row.samples(), every_kernel=True)(verify_sample)
+mode("values", lambda row: row.samples(), every_kernel=True)(verify_shared_sample)
 mode("bad_calls", lambda row: row.bad_calls(), every_kernel=True)(verify_bad_call)
 
 
@@ -22,7 +27,7 @@ def _laid_out(row: Row) -> Iterator[Call]:
 
 @mode("layouts", _laid_out, every_kernel=True)
 def verify_layout(row: Row, call: Call, device: Device) -> None:
-    verify_sample(row, call, device)
+    verify_shared_sample(row, call, device)
     # The oracle may have no gradients to compare with.
     packed = call.map(Tensor.contiguous).to(device)
     assert_near(differentiate(row, call.to(device))[1], differentiate(row, packed)[1])

@@ -182,6 +182,18 @@ def test_autocast_on_the_host_does_not_reach_the_device():
     torch.testing.assert_close(product, x.mm(x))
 
 
+def test_torch_func_loses_the_second_derivative_of_gather_as_on_a_card():
+    """torch_npu gives gather a backward operator of its own, which has no derivative."""
+    x, index = torch.arange(4.0).npu(), torch.tensor([1, 1, 3]).npu()
+
+    def second(pick):
+        slopes = torch.func.grad(lambda x: (pick(x) ** 3).sum())
+        return torch.func.grad(lambda x: slopes(x).sum())(x).tolist()
+
+    assert second(lambda x: x[index]) == [0, 12, 0, 18]
+    assert second(lambda x: x.gather(0, index)) == [0, 0, 0, 0]
+
+
 def test_a_fill_that_overflows_gives_infinity():
     x = torch.zeros(2, dtype=torch.half).npu()
 

@@ -52,8 +52,8 @@ test:
 test-slow:
 	-+$(PARTS) build/wheel/built build/sanitize/built $(PEER_ENVIRONMENT) $(INSTALLED) \
 		.venv/has-ultralytics .venv/has-openmmlab .venv/has-mmdet3d .venv/has-spconv
-	+$(PARTS) test-oldest test-torchvision sanitize $(MACHINES) test-mmdet3d $(SUITES) \
-		SELECT='-m slow' CALLS=4000
+	+$(PARTS) test-on-950 test-oldest test-torchvision sanitize $(filter-out test-on-950,$(MACHINES)) \
+		test-mmdet3d $(SUITES) SELECT='-m slow' CALLS=4000
 
 test-op:
 	$(if $(OP),,$(error Name an operator, as in: make test-op OP=roi_pool))
@@ -81,7 +81,7 @@ ARM_TOOLS ?= arm-tools
 
 # It yields to the part beside it, which has only one process to finish with.
 test-cpu: $(INSTALLED) .venv/has-ultralytics .venv/has-spconv $(ARM_TOOLS)
-	nice $(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(OPTIONS)
+	nice $(BIN)/pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder $(OPTIONS)
 
 # After a failure in torch_npu's task queue every later test fails too, so the first is the one to read.
 $(MACHINES): test-on-%: $(INSTALLED)

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 from hypothesis import settings
@@ -5,6 +7,9 @@ from hypothesis import settings
 from ascend_ops.testing import CPU_KERNELS, use_cpu_kernel
 
 pytest_plugins = ["support.poison", "support.selection", "support.strictness"]
+
+# Or Inductor would import torch anew, in each process, to try each kind of vector instruction.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

@@ -1,6 +1,7 @@
 """patch_transformers, on the CPU."""
 
 import io
+import os
 import sys
 
 import pytest
@@ -84,7 +85,7 @@ def test_models_made_before_and_under_the_patch_are_saved_as_they_are(kind, requ
 @pytest.mark.slow
 def test_all_of_this_holds_in_transformers_4_57(tmp_path, monkeypatch):
     install_into(tmp_path, "transformers==4.57.6")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # the newer hub has one
 
     report = output_of(sys.executable, "-m", "pytest", "-q", __file__, "-k", "not 4_57")

@@ -7,6 +7,7 @@ import sys
 import pytest
 from models.releases import install_into
 from support.emulation import TORCHVISION
+from support.garbage import STARTUP
 
 BEFORE = {
     "nothing": "",
@@ -90,7 +91,7 @@ def run(folder, before, case):
     program = f"import ascend_ops, pytest, torch\nCASE = {case!r}\n{before}{AFTER}"
     if "transformers" in program:
         program += "from transformers import DetrForObjectDetection"
-    environment = {**os.environ, "PYTHONPATH": str(folder)}
+    environment = {**os.environ, "PYTHONPATH": f"{folder}{os.pathsep}{STARTUP}"}
     done = subprocess.run(
         [sys.executable, "-c", program], env=environment, capture_output=True, text=True
     )

@@ -29,9 +29,6 @@ MACHINES = {
     "950": Machine("950", 0),
     "a2-queue0": Machine("a2", 0),
     "a2-queue2": Machine("a2", 2, quick=False),
-    "950-queue1": Machine("950", 1, quick=False),
-    "950-cann9.0": Machine("950", 0, options=("--cann", "9.0.0"), quick=False),
-    "950-cann9.2": Machine("950", 0, options=("--cann", "9.2.0-beta.1"), quick=False),
     "a3": Machine("a3", 1, quick=False),
     # Every tensor is an allocation of its own, so a read past its end is caught.
     "a2-uncached": Machine("a2", 1, {"PYTORCH_NO_NPU_MEMORY_CACHING": "1"}, quick=False),
@@ -40,8 +37,12 @@ MACHINES = {
     "a2-linalg": Machine("a2", 1, {"ASCEND_EMULATOR_KERNEL_STAGE": "linalg"}, quick=False),
     # torch_npu's Inductor patches the process. With CI set, torch forbids its fallbacks.
     "a2-inductor": Machine("a2", 1, {"TORCHINDUCTOR_COMPILE_THREADS": "2", "CI": ""}, quick=False),
-    "950-races": Machine("950", 0, options=("--races",), quick=False),
     "a2-echo": Machine("a2", 1, options=("--calls", str(ROOT / "tests/npu/emulated/echo.cpp"))),
+    # These come last, and find the kernels that the 950 above has compiled.
+    "950-queue1": Machine("950", 1, quick=False),
+    "950-cann9.0": Machine("950", 0, options=("--cann", "9.0.0"), quick=False),
+    "950-cann9.2": Machine("950", 0, options=("--cann", "9.2.0-beta.1"), quick=False),
+    "950-races": Machine("950", 0, options=("--races",), quick=False),
 }
 USUAL = ("a2", "950")  # for a test that names none; on the second it counts as slow
 

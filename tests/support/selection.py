@@ -1,5 +1,6 @@
 """A pytest plugin that decides which tests belong to this process, and in what order they run."""
 
+import itertools
 import os
 import re
 from collections import Counter
@@ -13,6 +14,7 @@ from ascend_ops.testing import TABLE
 EMULATED = ascend_emulator.is_active()
 # None under a plain `ascend-emulate pytest`, which runs all that it is given on its own chip.
 MACHINE = os.environ.get(NAME_VARIABLE)
+_LONG_FILE, _PIECE = 100, 16  # tests
 _FILES = {row.name: row.file for row in TABLE}
 _OPERATOR = re.compile(rf"(?<![a-z])({'|'.join(sorted(_FILES, key=len, reverse=True))})(?![a-z\d])")
 
@@ -45,6 +47,8 @@ def pytest_collection_modifyitems(config, items):
         # Files of few tests start processes and take longest. Run last, they leave a worker idle.
         counts = Counter(item.path for item in items)
         items.sort(key=lambda item: (counts[item.path], item.path))
+        for path, tests in itertools.groupby(items, lambda item: item.path):
+            _share_out(path, list(tests))
     items.sort(key=lambda item: item.get_closest_marker("last") is not None)
 
 
@@ -53,6 +57,14 @@ def pytest_sessionfinish(session, exitstatus):
     narrowed = session.config.getoption("markexpr") or session.config.getoption("operator")
     if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and narrowed:
         session.exitstatus = pytest.ExitCode.OK
+
+
+def _share_out(path, tests):
+    """A worker takes a whole file, or a piece of a long one whose tests share no fixture."""
+    is_whole = len(tests) < _LONG_FILE or 'scope="module"' in path.read_text()
+    for number, test in enumerate(tests):
+        piece = 0 if is_whole else number // _PIECE
+        test.add_marker(pytest.mark.xdist_group(f"{path.stem}.{piece}"))
 
 
 def _runs_here(item):

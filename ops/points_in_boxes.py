@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from ascend_ops.library import Operator, as_bool, check_tensor, fx_node, has_proxy
+from ascend_ops.library import Operator, as_bool, check_tensor, cpu, fx_node, has_proxy
 from ascend_ops.meta import points_in_boxes as rules
 from ascend_ops.shared.roi_rotation import cosine_and_sine
 
@@ -38,7 +38,7 @@ def points_in_boxes(points: Tensor, boxes: Tensor, *, first: bool = False) -> Te
     return POINTS_IN_BOXES.fast_call(points, boxes, as_bool(_OP, "first", first))
 
 
-def common_dtype(points: Tensor, boxes: Tensor) -> torch.dtype:
+def _common_dtype(points: Tensor, boxes: Tensor) -> torch.dtype:
     return torch.float64 if torch.float64 in (points.dtype, boxes.dtype) else torch.float32
 
 
@@ -49,7 +49,7 @@ def reference(points: Tensor, boxes: Tensor, first: bool = False) -> Tensor:
 
 
 def fill_in_blocks(out: Tensor, points: Tensor, boxes: Tensor, first: bool) -> None:
-    count, dtype = boxes.shape[1], common_dtype(points, boxes)
+    count, dtype = boxes.shape[1], _common_dtype(points, boxes)
     if out.numel() == 0:
         return
     if count == 0:
@@ -101,7 +101,14 @@ POINTS_IN_BOXES = Operator(
         "torchair": "no GE node is known to round a point on an edge as we do",
     },
 )
-POINTS_IN_BOXES.derivatives([])
+POINTS_IN_BOXES.derivatives(of=[])
+POINTS_IN_BOXES.reuses_memory = True
+
+
+@POINTS_IN_BOXES.cpu_kernel
+def _on_cpu(out: Tensor, points: Tensor, boxes: Tensor, first: bool) -> None:
+    dtype = _common_dtype(points, boxes)
+    cpu.kernels.points_in_boxes(cpu.width, out, points.to(dtype), boxes.to(dtype), first)
 
 
 @POINTS_IN_BOXES.vmap

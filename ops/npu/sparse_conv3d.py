@@ -156,11 +156,14 @@ def _neighbours(
 def _reverse(out: Tensor, table: Tensor, rows: int) -> None:
     if out.numel() == 0:
         return
-    padded = table.new_full((rows + 2, table.shape[1]), -1)
-    if len(table):
-        targets = torch.arange(len(table), dtype=torch.int32, device=table.device)
-        padded.scatter_(0, _padded_rows(table, rows).long(), targets[:, None].expand_as(table))
-    out.copy_(padded[1:-1])
+    count, taps = table.shape
+    padded = table.new_zeros(rows + 2, taps)
+    if count:  # by additions, because a scatter of this size takes the AI CPU
+        index = _padded_rows(table, rows).to(key_dtype(padded.numel())).mul_(taps)
+        index += torch.arange(taps, dtype=index.dtype, device=table.device)
+        targets = torch.arange(1, count + 1, dtype=torch.int32, device=table.device)
+        padded.view(-1).index_add_(0, index.flatten(), targets[:, None].expand_as(table).flatten())
+    torch.sub(padded[1:-1].clamp_(0, count), 1, out=out)  # repeated sites add up
 
 
 def _padded_rows(table: Tensor, rows: int) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ascend_ops.meta.sparse_conv3d import MAX_INT32, OP, SITE_DTYPES, batch_limit
+from ascend_ops.meta.sparse_conv3d import MAX_INT32, OP, batch_limit
 from ascend_ops.npu.chips import ALL_BUT_310B
 from ascend_ops.npu.key_runs import find_keys, find_runs, key_dtype
 from ascend_ops.npu.sparse_columns import Columns, fill_product, fill_weight_grad
@@ -91,8 +91,8 @@ def _over_sites(
     ]
 
 
-@SPARSE_SITES.route("stock", chips=ALL_BUT_310B, dtypes=SITE_DTYPES)
-def fill_sites(
+@SPARSE_SITES.route("stock", chips=ALL_BUT_310B)
+def _sites(
     out: Tensor,
     sites: Tensor,
     spatial_shape: Triple,
@@ -123,7 +123,7 @@ def fill_sites(
         out.resize_(found, 4).copy_(candidates.index_select(0, firsts))
 
 
-@SPARSE_NEIGHBOURS.route("stock", chips=ALL_BUT_310B, dtypes=SITE_DTYPES)
+@SPARSE_NEIGHBOURS.route("stock", chips=ALL_BUT_310B)
 def _neighbours(
     out: Tensor,
     sites: Tensor,
@@ -152,7 +152,7 @@ def _neighbours(
         torch.sub(found, is_absent.mul_(len(sites) + 1), out=table)
 
 
-@SPARSE_REVERSE.route("stock", chips=ALL_BUT_310B, dtypes=[torch.int32])
+@SPARSE_REVERSE.route("stock", chips=ALL_BUT_310B)
 def _reverse(out: Tensor, table: Tensor, rows: int) -> None:
     if out.numel() == 0:
         return

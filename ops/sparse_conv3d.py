@@ -129,6 +129,14 @@ _float_operator = functools.partial(
 _GRID = "SymInt[] spatial_shape, SymInt? batch_size"
 _WINDOW = "SymInt[] kernel_size, int[] stride, SymInt[] padding, int[] dilation"
 
+# It comes first, because `npu.supports` and `npu.describe` speak of the first.
+# `symmetric` promises that the table's reverse is the table with its taps in the opposite order.
+SPARSE_PRODUCT = _float_operator(
+    "ascend_ops::sparse_product(Tensor features, Tensor table, Tensor weight, Tensor? bias,"
+    " bool symmetric) -> Tensor",
+    rules.sparse_product,
+    references.product_reference,
+)
 SPARSE_SITES = _operator(
     f"ascend_ops::sparse_sites(Tensor sites, {_GRID}, SymInt[] output_shape, {_WINDOW},"
     " bool transposed) -> Tensor",
@@ -145,13 +153,6 @@ SPARSE_REVERSE = _operator(
     "ascend_ops::sparse_reverse(Tensor table, SymInt rows) -> Tensor",
     rules.sparse_reverse,
     references.reverse_reference,
-)
-# `symmetric` promises that the table's reverse is the table with its taps in the opposite order.
-SPARSE_PRODUCT = _float_operator(
-    "ascend_ops::sparse_product(Tensor features, Tensor table, Tensor weight, Tensor? bias,"
-    " bool symmetric) -> Tensor",
-    rules.sparse_product,
-    references.product_reference,
 )
 SPARSE_WEIGHT_GRAD = _float_operator(
     "ascend_ops::sparse_weight_grad(Tensor features, Tensor table, Tensor grad, bool symmetric)"

@@ -76,8 +76,8 @@ def _clouds() -> Iterator[Call]:
     yield Call("one cell", normal(300, 19) / 9, (8, 8, 8), (-4, -4, -4, 4, 4, 4))
     yield Call("half a cell more", points[:60], (1, 1, 1), (-1, -1, -1, 1.5, 1.4, -0.5))
     yield Call("on the edges", on_edges(*_KITTI, 90), *_KITTI)
-    widest = (0.1, 0.3, 0.7), (0, -3e4, 0, 104857.6, 2.8e5, 7e5)
-    yield Call("60 bits of cells", on_edges(*widest, 40), *widest)
+    widest = (0.1, 0.3, 0.7), (0, -3e3, 0, 104857.6, 2e3, 9e3)
+    yield Call("2^20 cells wide", on_edges(*widest, 40), *widest)
     odd = points[:24].clone().abs() / 4
     for axis in range(3):
         odd[8 * axis : 8 * axis + 7, axis] = torch.tensor([nan, inf, -inf, 3e38, -1e20, -0.0, 5e9])

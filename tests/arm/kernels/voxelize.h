@@ -13,7 +13,7 @@ const bool voxelize_runs = add([](Dtype dtype, const std::string& name) {
   Buffer members(Dtype::kInt32, {301, 2}), cells(Dtype::kInt32, {40, 3});
   Buffer counts(Dtype::kInt32, {40}), voxels(dtype, {40, 6, 5});
   VoxelKernels::k16.list_voxels(members, cells, counts, xyz, grid, 6);
-  cells.print("voxelize cells" + name), counts.print("voxelize counts" + name);
+  cells.print("voxelize_cells" + name), counts.print("voxelize_counts" + name);
   VoxelKernels::k16.fill_voxels(voxels, Buffer(dtype, {301, 5}).randomize(), members);
   voxels.print("voxelize" + name);
 });

@@ -199,7 +199,9 @@ PADDED_VOXELIZE.differentiate_as(functools.partial(_by_indexing, PADDED_VOXELIZE
 
 @VOXEL_CELLS.vmap
 def _cells_vmap(size: int, batched: set[str], points: Tensor, **grid: Any) -> Tensor:
-    return VOXEL_CELLS.op(points.flatten(0, 1), **grid).unflatten(0, points.shape[:2])
+    return VOXEL_CELLS.fast_call(points.flatten(0, 1), *grid.values()).unflatten(
+        0, points.shape[:2]
+    )
 
 
 @PADDED_VOXELIZE.vmap
@@ -223,17 +225,19 @@ def _on_cpu(
     max_points: int,
     max_voxels: int,
 ) -> None:
-    voxels, room = out[0], min(len(points), max_voxels)
-    cells, counts = out[1].new_empty(room, 3), out[2].new_empty(room)
-    members, count = _list_voxels(cells, counts, points, grid_of(voxel_size, bounds), max_points)
-    out[1].resize_(count, 3).copy_(cells[:count])
-    out[2].resize_(count).copy_(counts[:count])
+    (voxels, cells, counts), room = out, min(points.shape[0], max_voxels)
+    grid = grid_of(voxel_size, bounds)
+    members, count = _list_voxels(
+        cells.resize_(room, 3), counts.resize_(room), points, grid, max_points
+    )
+    cells.resize_(count, 3)
+    counts.resize_(count)
     # No two scans have equally many voxels. With sizes rounded up, they still reuse each other's
     # memory. The spare rows are filled too, since torch.save would store what they held.
-    step = 1 << max(count.bit_length() - 5, 0)
-    blocks.reuse_memory(voxels.resize_(-(-count // step) * step, *voxels.shape[1:]))
+    step, shape = 1 << max(count.bit_length() - 5, 0), voxels.shape[1:]
+    blocks.reuse_memory(voxels.resize_(-(-count // step) * step, *shape))
     cpu.kernels.fill_voxels(cpu.width, voxels, points.contiguous(), members)
-    voxels.resize_(count, *voxels.shape[1:])
+    voxels.resize_(count, *shape)
 
 
 @PADDED_VOXELIZE.cpu_kernel
@@ -256,7 +260,7 @@ def _list_voxels(
     cells: Tensor, counts: Tensor, points: Tensor, grid: Grid, max_points: int
 ) -> tuple[Tensor, int]:
     """Fills `cells` and `counts`. Gives the points that the voxels keep, and the voxels' number."""
-    members = counts.new_empty(len(points), 2)
+    members = counts.new_empty((points.shape[0], 2))
     arguments = members, cells, counts, _xyz(points), *grid, max_points
     return members, cpu.kernels.list_voxels(cpu.width, *arguments)
 

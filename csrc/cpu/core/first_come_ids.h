@@ -47,7 +47,7 @@ class FirstComeIds {
     };
     table[home_of(kNoKey)] = kLeftOut, keys[kLeftOut] = kNoKey;
 
-    constexpr size_t kBlock = 256;
+    constexpr size_t kBlock = 256, kAhead = 16;
     uint32_t next = kFirst;
     const uint32_t full = kFirst + most_;
     for (size_t first = 0; first < entries.size(); first += kBlock) {
@@ -57,6 +57,10 @@ class FirstComeIds {
       for (size_t i = 0; i < block.size(); ++i)
         __builtin_prefetch(table + (homes[i] = home_of(block[i].key)));
       for (size_t i = 0; i < block.size(); ++i) {
+        if (i + kAhead < block.size()) {
+          const uint32_t coming = table[homes[i + kAhead]];
+          __builtin_prefetch(keys + coming), __builtin_prefetch(lengths + coming);
+        }
         // An empty place seems to hold the key too. So whether it is new takes no branch.
         const uint64_t key = keys[kEmpty] = block[i].key;
         uint64_t at = homes[i];

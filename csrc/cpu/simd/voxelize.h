@@ -97,6 +97,9 @@ const Member* place_rows(char* zeros, int64_t first, int64_t end, int64_t slots,
                          int64_t rows, int64_t bytes, const Member* member, const Member* past) {
   for (int64_t previous = -1, slot = 0; member < past && member->voxel < end; ++member) {
     const int64_t row = member->row, voxel = member->voxel;
+    // An integer, since that row has yet to be checked.
+    const uintptr_t ahead = member[std::min<int64_t>(32, past - member - 1)].row * bytes;
+    __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(points) + ahead));
     slot = (slot + 1) & -int64_t{voxel == previous}, previous = voxel;  // a branch would mispredict
     if (row >= rows || voxel < first || slot >= slots)
       throw std::out_of_range("fill_voxels: members must come from list_voxels");

@@ -153,7 +153,8 @@ def _fake(points: Tensor, max_points: int, **arguments: Any) -> tuple[Tensor, ..
         raise ValueError(
             "voxelize: points must hold data, which sets the result's size, got a meta tensor"
         )
-    return rules.empty_voxels(points, torch.library.get_ctx().new_dynamic_size(), max_points)
+    count: Any = torch.library.get_ctx().new_dynamic_size()
+    return rules.empty_voxels(points, count, max_points)
 
 
 def _by_indexing(op: Callable[..., Any], points: Tensor, **settings: Any) -> tuple[Tensor, ...]:

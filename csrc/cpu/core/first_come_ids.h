@@ -1,8 +1,7 @@
 // Numbers the distinct keys of a list in the order in which they first come.
 //
 // KeyRuns could serve, with a second pass for that order. But a hash table gives it at once, and on
-// one thread takes less time than the sort on two. Its memory is linear in the keys that it
-// numbers.
+// one thread takes less time than the sort on two. Its memory is linear in the keys.
 #pragma once
 
 #include <algorithm>

@@ -97,8 +97,8 @@ def _voxelize(
     torch.index_select(cells, 0, starts, out=out[1][:length])
     torch.index_select(counts, 0, starts, out=out[2][:length])
     floats = voxels if voxels.dtype is torch.float32 else table.new_empty(voxels.shape)
-    arguments = floats, table, starts, out[2], length, columns, max_points * columns
-    launch(fill_voxels, math.ceil(length / _VOXELS), *arguments, TILE=_VOXELS, WIDTH=_WIDTH)
+    filling = floats, table, starts, out[2], length, columns, max_points * columns
+    launch(fill_voxels, math.ceil(length / _VOXELS), *filling, TILE=_VOXELS, WIDTH=_WIDTH)
     if floats is not voxels:
         voxels.copy_(floats)
     return pad(out[:3], length)

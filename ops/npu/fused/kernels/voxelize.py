@@ -36,7 +36,9 @@ def locate(
     edges = load_unpadded(table + _HEAD + each, each < table_size - _HEAD)
     for first in range(tl.program_id(0) * TILE, rows, tl.num_programs(0) * TILE):
         count = tl.minimum(rows - first, TILE)
-        tile = load_unpadded(points + first.to(tl.int64) * columns + words, words < count * columns)
+        tile = load_unpadded(
+            points + tl.cast(first, tl.int64) * columns + words, words < count * columns
+        )
         starts = tl.minimum(lanes, count - 1) * columns
         z, z_inside = _cell_along(tl.gather(tile, starts + 2, 0), table, edges)
         y, y_inside = _cell_along(tl.gather(tile, starts + 1, 0), table + 1, edges)
@@ -143,7 +145,7 @@ def fill_voxels(
         lengths = tl.load(counts + first + lanes, lanes < count, other=0)
         filled = (lengths * columns).to(tl.float32)
         longest = tl.max(filled).to(tl.int32)
-        targets = voxels + first.to(tl.int64) * size + lanes[:, None] * size + across[None, :]
+        targets = voxels + tl.cast(first, tl.int64) * size + lanes[:, None] * size + across[None, :]
         for column in range(0, size, WIDTH):
             tile = uninitialized([TILE, WIDTH], tl.float32)
             for lane in parallel(count * (longest > column).to(tl.int32)):

@@ -204,10 +204,10 @@ def _backward(
             call = features, grad, depth_index, cell_index, feature_index
         else:
             call = grad, features, depth_index, feature_index, cell_index
-        by_depth = BEV_POOL_DEPTH_GRAD.op(*call, depth.shape[0])
+        by_depth = BEV_POOL_DEPTH_GRAD.fast_call(*call, depth.shape[0])
     if needs_grad[1]:
         exchanged = depth_index, cell_index, feature_index
-        by_features = BEV_POOL.op(depth, grad, *exchanged, features.shape[0], not transposed)
+        by_features = BEV_POOL.fast_call(depth, grad, *exchanged, features.shape[0], not transposed)
     return by_depth, by_features
 
 
@@ -219,7 +219,7 @@ def _backward_of_depth_grad(
     feature_index: Tensor,
     cell_index: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    pool = BEV_POOL.op
+    pool = BEV_POOL.fast_call
     return (
         pool(weights, features, depth_index, feature_index, cell_index, grad.shape[0], False),
         pool(weights, grad, depth_index, cell_index, feature_index, features.shape[0], True),

@@ -152,7 +152,7 @@ def _backward_of_backward(
 ) -> Any:
     if argmax is not None:
         return _at_argmax(rows, argmax)
-    return SCATTER_ROWS.op(rows, index, groups, reduce)
+    return SCATTER_ROWS.fast_call(rows, index, groups, reduce)
 
 
 SCATTER_ROWS.differentiate_as(
@@ -161,20 +161,24 @@ SCATTER_ROWS.differentiate_as(
 )
 SCATTER_ROWS.derivatives(
     ["rows"],
-    backward=lambda grad, index, reduce: SCATTER_ROWS_BACKWARD.op(grad, index, None, reduce),
-    jvp=lambda tangent, _, index, groups, reduce: SCATTER_ROWS.op(tangent, index, groups, reduce),
+    backward=lambda grad, index, reduce: SCATTER_ROWS_BACKWARD.fast_call(grad, index, None, reduce),
+    jvp=lambda tangent, _, index, groups, reduce: SCATTER_ROWS.fast_call(
+        tangent, index, groups, reduce
+    ),
 )
 SCATTER_ROWS_WITH_ARGMAX.derivatives(
     ["rows"],
     save=lambda results: {"argmax": results[1]},
-    backward=lambda grads, index, argmax: SCATTER_ROWS_BACKWARD.op(grads[0], index, argmax, "max"),
+    backward=lambda grads, index, argmax: SCATTER_ROWS_BACKWARD.fast_call(
+        grads[0], index, argmax, "max"
+    ),
     jvp=lambda tangent, results: (_at_argmax(tangent, results[1]), None),
 )
 SCATTER_ROWS_BACKWARD.derivatives(
     ["grad"],
     save=lambda _, grad: {"groups": grad.shape[0]},
     backward=_backward_of_backward,
-    jvp=lambda tangent, _, index, argmax, reduce: SCATTER_ROWS_BACKWARD.op(
+    jvp=lambda tangent, _, index, argmax, reduce: SCATTER_ROWS_BACKWARD.fast_call(
         tangent, index, argmax, reduce
     ),
 )

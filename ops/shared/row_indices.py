@@ -51,5 +51,5 @@ def batch_as_channels(operator: Operator, tables: Collection[str]) -> None:
             if (table := arguments[name]) is not None:
                 table = table if name in batched else table.expand(size, *table.shape)
                 arguments[name], channels = table.transpose(0, 1).flatten(1), table.shape[2]
-        results = operator.op(**arguments)
+        results = operator.fast_call(*arguments.values())
         return map_tensors(lambda out: out.unflatten(1, (size, channels)).transpose(0, 1), results)

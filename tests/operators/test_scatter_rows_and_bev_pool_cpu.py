@@ -31,7 +31,7 @@ def alike_on_any_threads(function, *leaves):
             results.append(with_gradients(function, *leaves))
     finally:
         torch.set_num_threads(before)
-    torch.testing.assert_close(*results, rtol=0, atol=0)
+    torch.testing.assert_close(*results, rtol=0, atol=0, equal_nan=True)
     return results[0]
 
 
@@ -65,6 +65,17 @@ def test_bev_pool_equals_index_add_on_any_threads(cell, cells):
     torch.testing.assert_close(found, expected, check_dtype=False, rtol=1e-5, atol=1e-4)
 
 
+@pytest.mark.parametrize("groups", [2, ROWS], ids=["read in order", "sorted"])
+def test_scatter_rows_finds_the_first_tie_or_nan_across_threads_and_pieces(groups):
+    rows, index = torch.full((ROWS, 9), -1.0), torch.ones(ROWS, dtype=torch.int64)
+    rows[5000:, 1], rows[60_000:, 2], rows[[30_000, 69_000], 3] = 2, 2, torch.nan
+
+    out, _ = alike_on_any_threads(lambda x: ascend_ops.scatter_rows(x, index, groups, "max"), rows)
+    assert out[1, :4].nan_to_num(7).tolist() == [-1, 2, 2, 7]
+    _, argmax = torch.ops.ascend_ops.scatter_rows_with_argmax(rows, index, groups)
+    assert argmax[:2, :4].tolist() == [[-1] * 4, [0, 5000, 60_000, 30_000]]
+
+
 def test_scatter_rows_streams_large_results_whole():
     rows, index = normal(1, 64) + torch.arange(ROWS)[:, None], torch.arange(ROWS) - 5
     out, by_rows = with_gradients(lambda x: ascend_ops.scatter_rows(x, index, ROWS, "max"), rows)
@@ -79,9 +90,11 @@ def test_scatter_rows_names_an_index_that_is_too_large(kernel):
         torch.tensor([0, -1, 2**32]),
         r"^scatter_rows: index .*3\), got 4294967296 at .* 2",
     )
-    for reduce, trains in ("sum", False), ("max", False), ("max", True):
+    index = torch.cat([index, torch.zeros(97, dtype=torch.int64)])
+    for reduce, channels, trains in ("sum", 2, False), ("max", 0, False), ("max", 16, True):
+        rows = torch.ones(100, channels, requires_grad=trains)
         with use_cpu_kernel(kernel), pytest.raises(IndexError, match=said):
-            ascend_ops.scatter_rows(torch.ones(3, 0, requires_grad=trains), index, 3, reduce)
+            ascend_ops.scatter_rows(rows, index, 3, reduce)
 
 
 @pytest.mark.parametrize("kernel", WIDTHS)

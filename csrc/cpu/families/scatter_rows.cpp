@@ -6,7 +6,8 @@ namespace ascend_ops {
 namespace {
 #include "simd/long_sums.h"
 #include "simd/row_tables.h"
-#include "simd/run_reductions.h"
+#include "simd/run_sums.h"
+#include "simd/run_maxima.h"
 #include "simd/scatter_rows.h"
 #include "simd/bev_pool.h"
 }  // namespace

@@ -5,10 +5,15 @@ template <class F>
 ALWAYS_INLINE inline Vec<F> lane_products(const F* a, const F* b, int64_t channels) {
   constexpr int N = kLanes<F>;
   const int64_t whole = channels / N * N;
-  Vec<F> sums[1] = {};
+  Vec<F> sums[2] = {};
   add_in_runs(sums, whole, [&](int64_t c, int64_t end) ALWAYS_INLINE {
-    for (; c < end; c += N) sums[0] += load<N>(a + c) * load<N>(b + c);
+    for (; c + N < end; c += 2 * N) {
+      sums[0] += load<N>(a + c) * load<N>(b + c);
+      sums[1] += load<N>(a + c + N) * load<N>(b + c + N);
+    }
+    if (c < end) sums[0] += load<N>(a + c) * load<N>(b + c);
   });
+  sums[0] += sums[1];
   if (whole == channels) return sums[0];
   F rest = 0;
   for (int64_t c = whole; c < channels; ++c) rest += a[c] * b[c];
@@ -27,8 +32,12 @@ bool depth_gradient(const Array& out, const Array& grad, const Array& features,
     const PooledPoints points = listed;
     const RowTable<F> by_cell(grad), table(features);
     for (; block < end; ++block) {
-      Vec<F> products[N] = {};
+      Vec<F> products[N];
+      UNROLL for (int i = 0; i < N; ++i) products[i] = Vec<F>{};
       for (int64_t i = 0, point = block * N; i < N && point < count; ++i, ++point) {
+        if (const uint64_t next = points.cell[std::min(point + kRowsAhead, count - 1)];
+            next < cells && channels)
+          prefetch_bytes(by_cell[next], std::min<int64_t>(channels * sizeof(F), 512));
         if (points.cell[point] < 0) continue;
         const uint64_t cell = points.cell[point], row = points.feature[point],
                        at = points.depth[point];

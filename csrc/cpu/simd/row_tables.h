@@ -44,6 +44,8 @@ ALWAYS_INLINE inline void for_each_block(int64_t channels, Block block) {
       }
     }
   };
+  // The usual 80 channels are one block, where the registers suffice.
+  if (N > 4 && channels == 80) blocks_of.template operator()<80 / N>();
   blocks_of.template operator()<8>();
   blocks_of.template operator()<4>();
   if constexpr (std::is_same_v<T, float>) blocks_of.template operator()<2>();
@@ -51,7 +53,10 @@ ALWAYS_INLINE inline void for_each_block(int64_t channels, Block block) {
 }
 
 // The length of a row of scratch memory that takes whole blocks.
-inline int64_t padded(int64_t channels) { return ceil_div(channels, 16) * 16; }
+template <class F>
+int64_t padded(int64_t channels) {
+  return ceil_div(channels, kLanes<F>) * kLanes<F>;
+}
 
 // Of `pick.operator()<T>()`, the one for a dtype that is computed in F.
 template <class F, class Pick>

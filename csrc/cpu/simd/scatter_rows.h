@@ -16,11 +16,17 @@ bool sum_rows(const Array& out, const std::optional<Array>& depth, const Array& 
 
 bool max_rows(const Array& out, const std::optional<Array>& argmax, const Array& rows,
               Indices index) {
+  int32_t* const places = argmax ? argmax->as<int32_t>() : nullptr;
+  const bool is_double = rows.dtype == Dtype::kFloat64;
+  // The threads' tables must be smaller than the rows.
+  const int64_t threads = threads_for(rows.numel()), bytes = padded<float>(out.sizes[1]) * 8;
+  if (out.numel() && threads * out.sizes[0] <= rows.numel() * 4 / bytes)
+    return (is_double ? max_in_order<double> : max_in_order<float>)(out, places, rows, index,
+                                                                    threads);
   std::atomic<bool> is_valid = true;
   const KeyRuns<> runs = runs_of_groups(index, out.sizes[0], is_valid);
   if (!is_valid || !out.numel()) return is_valid;
-  const auto find = rows.dtype == Dtype::kFloat64 ? max_runs<double> : max_runs<float>;
-  find(out, argmax ? argmax->as<int32_t>() : nullptr, rows, runs);
+  (is_double ? max_runs<double> : max_runs<float>)(out, places, rows, runs);
   return true;
 }
 

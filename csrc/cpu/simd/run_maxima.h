@@ -1,0 +1,225 @@
+// out[g] = the maximum of the rows in group g, or 0, and argmax[g] the lowest row that has it.
+
+// Whether a later row's `value` replaces `best`. The first NaN stays.
+template <class V>
+ALWAYS_INLINE inline auto beats(V value, V best) {
+  return ((value <= best) == 0) & (best == best);
+}
+
+// The maxima of some rows, and the lowest row of each.
+template <class F>
+struct RunMaxima {
+  using Place = Lane<decltype(Vec<F>{} == 0)>;
+
+  F* values;
+  Place* places;
+
+  // Of the items [first_item, end_item), which are at least one.
+  template <class T>
+  void find(const Array& rows, std::span<const uint32_t> items, int64_t first_item,
+            int64_t end_item) const {
+    const RowTable<T> table(rows);
+    // A few rows at a time, which stay in cache from one block to the next.
+    for (int64_t item = first_item; item < end_item; item += kRunLength) {
+      const uint32_t *const begin = &items[item], *const end =
+                                                      begin + std::min<int64_t>(kRunLength,
+                                                                                end_item - item);
+      const int64_t ahead = std::min<int64_t>(kRowsAhead, items.data() + items.size() - end);
+      for_each_block<T, std::is_same_v<T, float> ? 4 : 1>(
+          table.channels, [&]<class V, int Count>(int64_t first, auto read) ALWAYS_INLINE {
+            using Places = decltype(V{} == 0);
+            constexpr int N = kLanesOf<V>;
+            V best[Count];
+            Places at[Count];
+            const bool begins = item == first_item;
+            UNROLL for (int i = 0; i < Count; ++i) {
+              best[i] = begins ? V{} - std::numeric_limits<F>::infinity()
+                               : load_bits<V>(values + first + i * N);
+              at[i] = begins ? splat<Places>(*begin) : load_bits<Places>(places + first + i * N);
+            }
+            for (const uint32_t* row = begin; row < end; ++row) {
+              if (first == 0)
+                prefetch_bytes(table[row[ahead]],
+                               std::min<int64_t>(table.channels * sizeof(T), 512));
+              const Places place = splat<Places>(*row);
+              UNROLL for (int i = 0; i < Count; ++i) {
+                const V value = read(table[*row], i);
+                const auto wins = beats(value, best[i]);
+                best[i] = wins ? value : best[i];
+                at[i] = wins ? place : at[i];
+              }
+            }
+            UNROLL for (int i = 0; i < Count; ++i) {
+              store_bits(values + first + i * N, best[i]);
+              store_bits(places + first + i * N, at[i]);
+            }
+          });
+    }
+  }
+
+  // With the maxima of later rows. `width` is padded.
+  void include(const RunMaxima& later, int64_t width) const {
+    using Places = Vec<Place, kLanes<F>>;
+    for (int64_t c = 0; c < width; c += kLanes<F>) {
+      const auto value = load_bits<Vec<F>>(later.values + c), best = load_bits<Vec<F>>(values + c);
+      const auto wins = beats(value, best);
+      store_bits(values + c, wins ? value : best);
+      store_bits(places + c,
+                 wins ? load_bits<Places>(later.places + c) : load_bits<Places>(places + c));
+    }
+  }
+};
+
+template <class F>
+class MaximaTable {
+ public:
+  MaximaTable(int64_t rows, int64_t channels)
+      : width(padded<F>(channels)), values_(rows * width), places_(rows * width) {}
+
+  RunMaxima<F> operator[](int64_t row) const {
+    return {&values_[row * width], &places_[row * width]};
+  }
+
+  const int64_t width;
+
+ private:
+  const Scratch<F> values_;
+  const Scratch<typename RunMaxima<F>::Place> places_;
+};
+
+class MaximaResults {
+ public:
+  // `argmax` may be null.
+  MaximaResults(const Array& out, int32_t* argmax)
+      : rows_(out), argmax_(argmax), channels_(out.sizes[1]) {}
+
+  template <class F>
+  void write(int64_t group, const RunMaxima<F>& maxima) const {
+    rows_.write(group, maxima.values);
+    if (argmax_) std::copy_n(maxima.places, channels_, argmax_ + group * channels_);
+  }
+
+  void clear(int64_t first, int64_t end) const {
+    rows_.clear(first, end);
+    if (argmax_)
+      std::memset(argmax_ + first * channels_, -1, (end - first) * channels_ * sizeof *argmax_);
+  }
+
+ private:
+  const ResultRows rows_;
+  int32_t* const argmax_;
+  const int64_t channels_;
+};
+
+template <class F>
+void max_runs(const Array& out, int32_t* argmax, const Array& rows, const KeyRuns<>& runs) {
+  const auto find =
+      for_dtype<F>(rows.dtype, []<class T>() { return &RunMaxima<F>::template find<T>; });
+  const MaximaResults results(out, argmax);
+  const int64_t channels = rows.sizes[1];
+  const auto starts = runs.starts();
+  const RunTasks tasks(starts);
+  const MaximaTable<F> pieces(tasks.pieces(), channels);
+  tasks.run(
+      4 + channels,
+      [&](int64_t run, int64_t end) {
+        for (const MaximaTable<F> own(1, channels); run < end; ++run) {
+          (own[0].*find)(rows, runs.items(), starts[run], starts[run + 1]);
+          results.write(runs.key(run), own[0]);
+        }
+        finish_streams();
+      },
+      [&](int64_t piece, int64_t first, int64_t end) {
+        (pieces[piece].*find)(rows, runs.items(), first, end);
+      },
+      [&](int64_t run, int64_t first, int64_t end) {
+        for (int64_t piece = first + 1; piece < end; ++piece)
+          pieces[first].include(pieces[piece], pieces.width);
+        results.write(runs.key(run), pieces[first]);
+        finish_streams();
+      });
+  for_each_gap(runs.keys(), out.sizes[0], channels,
+               [&](int64_t first, int64_t end) { results.clear(first, end); });
+}
+
+// Brings the rows [row, end) to `maxima`, a table with a row for each group.
+template <class T, class F = Compute<T>>
+bool sweep_rows(RunMaxima<F> maxima, bool wants_places, std::span<char8_t> is_seen,
+                const Array& rows, Indices index, int64_t row, int64_t end) {
+  using Place = typename RunMaxima<F>::Place;
+  const RowTable<T> table(rows);
+  const int64_t width = padded<F>(table.channels),
+                asked = std::min<int64_t>(width, 128) * sizeof(F);
+  for (; row < end; ++row) {
+    if (const uint64_t next = index[std::min(row + kRowsAhead, end - 1)]; next < is_seen.size()) {
+      for (int64_t byte = 0; byte < asked; byte += 64) {
+        __builtin_prefetch(reinterpret_cast<char*>(maxima.values + next * width) + byte);
+        if (wants_places)
+          __builtin_prefetch(reinterpret_cast<char*>(maxima.places + next * width) + byte);
+      }
+    }
+    const uint64_t group = index[row];
+    if (group >= is_seen.size()) {
+      if (index[row] >= 0) return false;
+      continue;
+    }
+    F* const values = maxima.values + group * width;
+    Place* const places = maxima.places + group * width;
+    if (!std::exchange(is_seen[group], true)) {
+      using Places = Vec<Place, kLanes<F>>;
+      for (int64_t c = 0; c < width; c += kLanes<F>) {
+        store_bits(values + c, Vec<F>{} - std::numeric_limits<F>::infinity());
+        if (wants_places) store_bits(places + c, splat<Places>(row));
+      }
+    }
+    const T* const source = table[row];
+    for_each_block<T, std::is_same_v<T, float> ? 4 : 1>(
+        table.channels, [&]<class V, int Count>(int64_t first, auto read) ALWAYS_INLINE {
+          using Places = decltype(V{} == 0);
+          prefetch_ahead(source, Count * kLanesOf<V>, first);
+          UNROLL for (int i = 0; i < Count; ++i) {
+            const int64_t c = first + i * kLanesOf<V>;
+            const V value = read(source, i), best = load_bits<V>(values + c);
+            const auto wins = beats(value, best);
+            store_bits(values + c, wins ? value : best);
+            if (wants_places)
+              store_bits(places + c, wins ? splat<Places>(row) : load_bits<Places>(places + c));
+          }
+        });
+  }
+  return true;
+}
+
+// Without a sort: each part of the rows has a table of its own. Memory is read in order, which is
+// three times as fast, and a maximum comes out the same however the rows are parted.
+template <class F>
+bool max_in_order(const Array& out, int32_t* argmax, const Array& rows, Indices index,
+                  int64_t parts) {
+  const auto sweep = for_dtype<F>(rows.dtype, []<class T>() { return &sweep_rows<T>; });
+  const int64_t groups = out.sizes[0], channels = out.sizes[1], count = index.size();
+  const MaximaTable<F> tables(parts * groups, channels);
+  std::vector<char8_t> is_seen(parts * groups);
+  std::atomic<bool> is_valid = true;
+  const auto sweep_part = [&](int64_t part) {
+    const auto seen = std::span(is_seen).subspan(part * groups, groups);
+    if (!sweep(tables[part * groups], argmax, seen, rows, index, part * count / parts,
+               (part + 1) * count / parts))
+      is_valid = false;
+  };
+  parts == 1 ? sweep_part(0) : run_workers(parts, sweep_part);
+  if (!is_valid) return false;
+
+  const MaximaResults results(out, argmax);
+  parallel_ranges(groups, parts * channels, [&](int64_t group, int64_t end) {
+    for (; group < end; ++group) {
+      int64_t first = -1;
+      for (int64_t at = group; at < parts * groups; at += groups) {
+        if (is_seen[at])
+          first < 0 ? void(first = at) : tables[first].include(tables[at], tables.width);
+      }
+      first < 0 ? results.clear(group, group + 1) : results.write(group, tables[first]);
+    }
+    finish_streams();
+  });
+  return true;
+}

@@ -6,6 +6,7 @@ from typing import Any
 
 import scans
 import torch
+from frustums import lifted
 from inputs import ROI, proposals, roi_inputs
 
 from ascend_ops.testing import TABLE, Call, Row
@@ -47,6 +48,7 @@ def cases() -> Iterator[tuple[Row, Call]]:
     chosen.append(("box_iou_rotated", Call("20x100000", *lists)))
     chosen.append(("box_iou_rotated", Call("2000 pairs", *near_pairs(2000), paired=True)))
     chosen += _voxels()
+    chosen += _reductions_by_group()
     yield from ((ROWS[name], call) for name, call in chosen)
     for row in TABLE:  # any other operator, on the middle one of its workloads
         if row.name not in dict(chosen) and (workloads := list(row.workloads())):
@@ -71,6 +73,14 @@ def _voxels() -> Iterator[tuple[str, Call]]:
     yield "voxelize", Call("278000 points", points, *scans.CENTERPOINT)
     yield "voxelize", Call("in one cell", scans.one_cell(), *scans.CENTERPOINT)
     yield "padded_voxelize", Call("40000 pillars", points, *scans.PILLARS)
+
+
+def _reductions_by_group() -> Iterator[tuple[str, Call]]:
+    rows, index = torch.randn(258_000, 64), torch.randint(30_000, [258_000])
+    yield "scatter_rows", Call("max of 258000x64 into 30000", rows, index, 30_000, "max")
+    yield "scatter_rows", Call("sum of 258000x64 into 30000", rows, index, 30_000)
+    yield "scatter_rows", Call("max of one group", rows, index * 0, 30_000, "max")
+    yield "bev_pool", Call("1.7 million points", *lifted())
 
 
 def other_sizes() -> Iterator[tuple[Row, Call]]:

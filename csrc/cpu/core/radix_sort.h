@@ -55,8 +55,23 @@ std::vector<Place> counting_sort(Item* sorted, int64_t count, uint64_t buckets, 
     const auto bucket_at = bucket_of;
     const auto item_at = item_of;
     const uint64_t limit = buckets;
-    for (int64_t i = part * step, end = std::min(count, i + step); i < end; ++i) {
-      if (const uint64_t bucket = bucket_at(i); bucket < limit) out[next[bucket]++] = item_at(i);
+    const auto place_of = [=](uint64_t bucket) {
+      return bucket < limit ? out + next[bucket]++ : nullptr;
+    };
+    const int64_t end = std::min(count, (part + 1) * step);
+    int64_t i = part * step;
+    // In stages, since a load may have to wait until the stores before it know their addresses.
+    for (; i + 8 <= end; i += 8) {
+      uint64_t some[8];
+      Item* places[8];
+      _Pragma("GCC unroll 8") for (int j = 0; j < 8; ++j) some[j] = bucket_at(i + j);
+      _Pragma("GCC unroll 8") for (int j = 0; j < 8; ++j) places[j] = place_of(some[j]);
+      _Pragma("GCC unroll 8") for (int j = 0; j < 8; ++j) {
+        if (places[j]) *places[j] = item_at(i + j);
+      }
+    }
+    for (; i < end; ++i) {
+      if (Item* const place = place_of(bucket_at(i))) *place = item_at(i);
     }
   });
   return std::move(places.back());
@@ -66,7 +81,7 @@ std::vector<Place> counting_sort(Item* sorted, int64_t count, uint64_t buckets, 
 // whichever holds the result.
 template <class Item, class KeyOf>
 Item* radix_sort(Item* items, Item* spare, int64_t count, uint64_t varying, KeyOf key_of) {
-  const int widest = std::clamp<int>(std::bit_width<uint64_t>(count) - 3, 6, 11);
+  const int widest = std::clamp<int>(std::bit_width<uint64_t>(count) - 1, 6, 11);
   while (varying) {
     const int shift = std::countr_zero(varying), left = std::bit_width(varying) - shift;
     const uint64_t mask = (uint64_t{1} << ceil_div(left, ceil_div(left, widest))) - 1;

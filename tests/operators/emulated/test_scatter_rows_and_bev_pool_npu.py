@@ -41,14 +41,14 @@ def on_npu(tensors):
 @on_each_route
 def test_scatter_rows_and_bev_pool_stay_on_the_ai_core_in_as_many_launches(route):
     launches = []
-    for inputs in on_npu(tensors(60)), on_npu(tensors(600)):
+    for inputs in on_npu(tensors(300)), on_npu(tensors(3000)):
         with use_route(route), recorded_kernels() as kernels, ascend_emulator.record() as calls:
             step(*inputs)
         assert {kernel for _, kernel in kernels} == {route}
         assert not [call for call in calls if call.get("kind") in ("d2h", "h2d")]
         assert not [call for call in calls if call.get("ai_cpu")]
         launches.append(len([call for call in calls if "read" in call]))
-    assert launches[1] <= launches[0] + 2  # a short list may need no copy to be contiguous
+    assert launches[1] <= launches[0] 
 
 
 @on_each_route

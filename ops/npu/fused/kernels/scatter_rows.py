@@ -130,6 +130,7 @@ def spread(
 ) -> None:
     """out[p] = grad[keys[p]], where argmax[keys[p]] is p. Every key is a row of both tables."""
     lane, channel = tl.arange(0, ROWS), tl.arange(0, CHANNELS)
+    numbers = lane.to(tl.float32)
     for start in range(tl.program_id(0) * ROWS, count, tl.num_programs(0) * ROWS):
         size = tl.minimum(count - start, ROWS)
         own_keys = load_unpadded(keys + start + lane, lane < size)
@@ -138,7 +139,7 @@ def spread(
             tile = _fetch(grad + low, own_keys, size, channels, width, CHANNELS)
             for _ in range(once_if(has_argmax != 0)):
                 places = _fetch(argmax + low, own_keys, size, channels, width, CHANNELS)
-                tile = tl.where((places - (start + lane)[:, None]).to(tl.float32) == 0, tile, 0.0)
+                tile = tl.where((places - start).to(tl.float32) == numbers[:, None], tile, 0.0)
             target = out + start.to(tl.int64) * channels + low
             inside = (lane[:, None] < size) & (channel[None, :] < width)
             tl.store(target + lane[:, None] * channels + channel[None, :], dense_copy(tile), inside)

@@ -17,7 +17,7 @@ from ascend_ops.npu.bev_pool import (
 from ascend_ops.npu.fused.launch import fused_route, launch
 from ascend_ops.npu.fused.scatter_rows import Sorted, reduce_runs
 
-_POINTS, _CHANNELS = 64, 128  # of a tile of dot products
+_POINTS, _CHANNELS = 32, 128  # of a tile of dot products
 
 
 @fused_route(BEV_POOL, declines=declines_forward)

@@ -48,7 +48,7 @@ def test_scatter_rows_and_bev_pool_stay_on_the_ai_core_in_as_many_launches(route
         assert not [call for call in calls if call.get("kind") in ("d2h", "h2d")]
         assert not [call for call in calls if call.get("ai_cpu")]
         launches.append(len([call for call in calls if "read" in call]))
-    assert launches[1] <= launches[0] 
+    assert launches[1] <= launches[0]
 
 
 @on_each_route

@@ -10,7 +10,13 @@ A program stores the runs that begin in its span. What it has of an earlier run 
 import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
-from triton.language.extra.cann.extension import extract_slice, get_element, insert_slice, parallel
+from triton.language.extra.cann.extension import (
+    extract_slice,
+    get_element,
+    insert_slice,
+    multibuffer,
+    parallel,
+)
 
 from ascend_ops.npu.fused.kernels.common import (
     dense_copy,
@@ -18,11 +24,14 @@ from ascend_ops.npu.fused.kernels.common import (
     larger,
     load_unpadded,
     once_if,
+    smaller,
     uninitialized,
 )
+from ascend_ops.npu.fused.kernels.key_runs import is_below
 from ascend_ops.npu.key_runs import KEY_BIAS
 
 _BIAS = constexpr(KEY_BIAS)
+_LARGEST, _LARGEST_ULP = constexpr(3.4028234663852886e38), constexpr(2.0**104)
 _ABREAST = constexpr(8)  # rows of a run that one operation takes
 _REPEAT = constexpr(64)  # floats that the vector unit takes at once
 
@@ -158,7 +167,7 @@ def dot_products(
     CHANNELS: constexpr,
 ) -> None:
     """out[p] = dot(left[left_rows[p]], right[right_rows[p]])."""
-    lane, channel = tl.arange(0, ROWS), tl.arange(0, CHANNELS).to(tl.float32)
+    lane, channel = tl.arange(0, ROWS), tl.arange(0, CHANNELS)
     for start in range(tl.program_id(0) * ROWS, count, tl.num_programs(0) * ROWS):
         size = tl.minimum(count - start, ROWS)
         of_left = load_unpadded(left_rows + start + lane, lane < size)
@@ -168,7 +177,9 @@ def dot_products(
             width = tl.minimum(channels - low, CHANNELS)
             products = _fetch(left + low, of_left, size, channels, width, CHANNELS)
             products *= _fetch(right + low, of_right, size, channels, width, CHANNELS)
-            products = tl.where((channel < width.to(tl.float32))[None, :], products, 0.0)
+            # What lies past the last channel may be NaN, so its bits are cleared.
+            bits = products.to(tl.int32, bitcast=True) & -is_below(channel, width)[None, :]
+            products = bits.to(tl.float32, bitcast=True)
             total, lost = _joined(total, lost, low > 0, tl.sum(products, 1), False)
         tl.store(out + start + lane, dense_copy(total), lane < size)
 
@@ -201,6 +212,8 @@ def _fetch(
 ) -> tensor:
     """[ROWS, CHANNELS], of which only `size` rows and `width` channels are defined."""
     tile = uninitialized([rows.shape[0], CHANNELS], table.dtype.element_ty)
+    if tile.numel <= 4096:
+        multibuffer(tile, 2)  # where there is room, the next tile comes during this one's work
     channel = tl.arange(0, CHANNELS)
     for i in parallel(size):
         row = table + get_element(rows, (i,)).to(tl.int64) * stride
@@ -271,5 +284,11 @@ def _joined(
     else:
         part += lost * has_lost.to(tl.float32)
         joined = total + part
-        lost = part - (joined - total)
-        return joined, tl.where(lost - lost == 0, lost, 0.0)
+        # An infinite sum must not turn into NaN. A `tl.where` would make the scalar unit wait.
+        taken = _within(joined, _LARGEST) - _within(total, _LARGEST)
+        return joined, _within(_within(part, _LARGEST) - taken, _LARGEST_ULP)
+
+
+@triton.jit
+def _within(values: tensor, limit: constexpr) -> tensor:
+    return smaller(larger(values, -limit), limit)

@@ -109,9 +109,14 @@ def sample_by_sample(
         return map_tensors(lambda out: like.new_empty(0, *out.shape, dtype=out.dtype), sample)
 
     def run(index: int) -> Any:
-        return operator.dispatch(*_map_batched(lambda t: t[index], batched, arguments))
+        args, kwargs = operator.signature.split(
+            _map_batched(lambda t: t[index], batched, arguments)
+        )
+        return operator.fast_call(*args, **kwargs)
 
     results = list(map(run, range(size)))
+    if isinstance(results[0], Tensor):
+        return torch.stack(results)
     return replace_tensors(
         results[0], map(torch.stack, zip(*map(tensors_in, results), strict=True))
     )

@@ -42,6 +42,10 @@ class Definition:
         args, kwargs = self.signature.split(call)
         return self.op(*args, **kwargs)
 
+    def fast_call(self, *args: Any, **kwargs: Any) -> Any:
+        """`op`. An `Operator` skips the dispatcher here where it can."""
+        return self.op(*args, **kwargs)
+
     def fill_from_reference(self, out: Any, *call: Any) -> None:
         """Copies, so that strides and dtypes are the rule's on every device."""
         for target, value in zip(tensors_in(out), self.reference_like(out, call), strict=True):

@@ -4,7 +4,7 @@ Importing this looks each of them up. If one is missing that fails, and the fast
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch

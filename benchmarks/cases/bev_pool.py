@@ -8,10 +8,12 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from frustums import lifted
+from interfaces import Usage
 from measure import Case
 from torch import Tensor
 
 import ascend_ops
+from ascend_ops.testing import Call
 
 
 def _sorted(depth_index: Tensor, feature_index: Tensor, cell_index: Tensor, cells: int) -> Any:
@@ -72,3 +74,12 @@ def cliffs() -> Iterator[Case]:
 
 def growth(factor: int) -> Iterator[Case]:
     yield pool_case("cameras", *lifted(cameras=3 * factor))
+
+
+def usages() -> Iterator[Usage]:
+    def theirs(depth: Tensor, features: Tensor, *points: Any) -> Tensor:
+        return _bags(depth, features, *_sorted(*points))
+
+    for name, sizes in ("small", (1, 9, (4, 11), 20, 12)), ("large", (4, 70, (20, 50), 200, 56)):
+        call = Call(name, *lifted(*sizes))
+        yield Usage("bev_pool", call, "embedding_bag", theirs, can_be_traced=False)

@@ -7,10 +7,12 @@ from functools import partial
 import scans
 import torch
 from inputs import OTHER_DTYPES
+from interfaces import Usage
 from measure import Case
 from torch import Tensor
 
 import ascend_ops
+from ascend_ops.testing import Call
 
 
 def _pillars(rows: int) -> tuple[Tensor, int]:
@@ -97,3 +99,11 @@ def cliffs() -> Iterator[Case]:
 def growth(factor: int) -> Iterator[Case]:
     yield scatter_case("rows", "max", _at_random(258_000 * factor, 30_000 * factor))
     yield scatter_case("rows of one group", "max", _at_random(258_000 * factor, 1))
+
+
+def usages() -> Iterator[Usage]:
+    for name, count, groups, channels in ("small", 300, 45, 10), ("large", 90_000, 7000, 48):
+        rows, grouping = torch.randn(count, channels), _at_random(count, groups)
+        for reduce, theirs in ("max", _by_scatter_reduce), ("sum", _by_index_add):
+            call = Call(f"{name}, {reduce}", rows, *grouping, reduce)
+            yield Usage("scatter_rows", call, "torch", theirs)

@@ -9,6 +9,7 @@ import numpy as np
 import scans
 import torch
 import torch.nn.functional as F
+from interfaces import Usage
 from measure import Case
 from spconv import pytorch as spconv
 from torch import Tensor
@@ -16,6 +17,7 @@ from torch import Tensor
 import ascend_ops
 from ascend_ops.sparse_conv3d import SPARSE_NEIGHBOURS
 from ascend_ops.sparse_layers import converted_weights
+from ascend_ops.testing import Call
 
 Scene = tuple[Tensor, Sequence[int]]  # sites and spatial shape
 
@@ -132,3 +134,29 @@ def cliffs() -> Iterator[Case]:
 def growth(factor: int) -> Iterator[Case]:
     yield _case("sites", _scan(107_000 * factor))
     yield _case("sites, strided", _scan(107_000 * factor), stride=2)
+
+
+def usages() -> Iterator[Usage]:
+    for name, count, channels in ("small", 250, 12), ("large", 13_000, 40):
+        (sites, shape), features = _scan(count, 4), torch.randn(count, channels)
+        ours = ascend_ops.SubmanifoldConv3d(channels, channels, 3, bias=False).requires_grad_(False)
+        layer = spconv.SubMConv3d(channels, channels, 3, bias=False).requires_grad_(False)
+        ours.load_state_dict(converted_weights(ours, layer.state_dict(), "spconv"))
+
+        def theirs(
+            features: Tensor, sites: Tensor, shape: Any, *_: Any, layer: Any = layer, **__: Any
+        ) -> Any:
+            return layer(spconv.SparseConvTensor(features, sites, shape, 1)).features, sites
+
+        def module(*tensor: Any, ours: Any = ours) -> Any:
+            return ours(ascend_ops.SparseTensor(*tensor, 1)).features, tensor[1]
+
+        yield Usage(
+            "sparse_conv3d",
+            Call(name, features, sites, shape, ours.weight.detach(), submanifold=True),
+            "spconv",
+            theirs,
+            has_gradient=False,
+            can_be_traced=False,
+            module=functools.partial(module, features, sites, shape),
+        )

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import torch
 from cumm import tensorview
+from interfaces import Usage
 from measure import Case
 from scans import CENTERPOINT, PILLARS, SECOND, Grid, one_cell, scan
 from spconv.pytorch.utils import PointToVoxel
@@ -12,6 +14,8 @@ from spconv.utils import Point2VoxelCPU3d
 from torch import Tensor
 
 import ascend_ops
+from ascend_ops.patches.mmcv import voxels as mmcv
+from ascend_ops.testing import Call
 
 
 def voxel_case(name: str, points: Tensor, grid: Grid = CENTERPOINT) -> Case:
@@ -72,3 +76,18 @@ def growth(factor: int) -> Iterator[Case]:
     count = 278_000 * factor
     yield voxel_case("points of a scan", scan(count), CENTERPOINT._replace(max_voxels=count))
     yield voxel_case("points in one cell", one_cell(count))
+
+
+def usages() -> Iterator[Usage]:
+    for name, count in ("small", 900), ("large", 130_000):
+        points, grid = scan(count, 4), Grid((0.2, 0.2, 0.4), CENTERPOINT.bounds, 7, count // 2)
+        peer = PointToVoxel(*map(list, grid[:2]), 4, grid.max_voxels, grid.max_points)
+        yield Usage(
+            "voxelize",
+            Call(name, points, *grid),
+            "spconv",
+            lambda points, *_, peer=peer: peer(points),
+            has_gradient=False,
+            can_be_traced=False,
+            mmcv=partial(mmcv.voxelization, points, *grid),
+        )

@@ -5,11 +5,14 @@ from dataclasses import replace
 from functools import partial
 
 import torch
+from interfaces import Usage
 from measure import Case
 from scans import objects, one_cell, scan
 from torch import Tensor
 
 import ascend_ops
+from ascend_ops.patches.mmcv import boxes3d as mmcv
+from ascend_ops.testing import Call
 
 
 def formula(points: Tensor, boxes: Tensor, first: bool) -> Tensor:
@@ -66,3 +69,14 @@ def cliffs() -> Iterator[Case]:
 
 def growth(factor: int) -> Iterator[Case]:
     yield from both_forms("points", scan(100_000 * factor), objects(20))
+
+
+def usages() -> Iterator[Usage]:
+    for name, count, cars in ("small", 400, 6), ("large", 60_000, 45):
+        points, boxes = scan(count, 3)[None], objects(cars)[None]
+        from_below = boxes - torch.eye(7)[2] * boxes[..., 5:6] / 2
+        patched = partial(mmcv.points_in_boxes_part, points, from_below)
+        call = Call(name, points, boxes, first=True)
+        yield Usage(
+            "points_in_boxes", call, "torch", formula, mmcv=lambda run=patched: run().long()
+        )

@@ -119,7 +119,7 @@ def count(families: list[Path]) -> None:
 def run_one(family: Path, options: argparse.Namespace) -> str:
     """Predicts, and takes a backward pass. Gives the config's name."""
     path = next(path for path in configs_in(family) if "model" in Config.fromfile(path))
-    is_3d = Config.fromfile(path).get("default_scope") == "mmdet3d"
+    is_3d = "Det3D" in str(Config.fromfile(path).model)
     maker = importlib.import_module("openmmlab_scenes") if is_3d else models
     config = maker.small_config(path, options.narrower)
     model = models.build(config)

@@ -46,7 +46,7 @@ def shrunk(settings: Any, narrower: int = 1, key: str = "") -> Any:
         return {name: shrunk(value, narrower, name) for name, value in settings.items()}
     if isinstance(settings, (list, tuple)):
         return type(settings)(shrunk(value, narrower, key) for value in settings)
-    if key == "score_thr":
+    if key == "score_thr" and settings is not None:
         return 0.0  # so that an untrained model finds something
     if type(settings) is int and key in LIMITS:
         return min(settings, LIMITS[key])

@@ -75,7 +75,8 @@ def batch(config: Config, side: int, images: int = 2, points: int = 4200) -> dic
         for seed, sample in enumerate(samples):
             rows, owner = cloud(points, columns, seed)
             inputs.setdefault("points", []).append(rows)
-            ground = 1 if "decode_head" in config.model else len(config.class_names)
+            classes = len(config.get("metainfo", {}).get("classes", []))
+            ground = 1 if "decode_head" in config.model else classes
             sample.gt_pts_seg = PointData(
                 pts_semantic_mask=owner // 2 * ground, pts_instance_mask=owner
             )
@@ -101,7 +102,7 @@ def _sample(config: Config, side: int) -> Det3DDataSample:
         {"box_type_3d": box_type, "box_mode_3d": mode, "img_shape": (side, side)}
         | {"ori_shape": (side, side), "scale_factor": (1.0, 1.0), "cam2img": camera}
         | {"lidar2img": projection, "depth2img": camera[:3, :3] @ LIDAR_TO_CAMERA[:3, :3]}
-        | {"trans_mat": np.eye(3)}
+        | {"trans_mat": np.eye(3), "affine_aug": False}
     )
     middles = torch.cat(
         [OBJECTS[:, :2], OBJECTS[:, 2:3] + OBJECTS[:, 5:6] / 2, torch.ones(2, 1)], 1

@@ -91,8 +91,10 @@ def _replace_in(undo: ExitStack, *homes: ModuleType) -> None:
     for home in homes:
         for path, ours, wraps in _replacements[home.__name__]:
             class_name, _, name = path.rpartition(".")
-            owner = getattr(home, class_name) if class_name else home
-            theirs = getattr(owner, name)
+            owner = getattr(home, class_name, None) if class_name else home
+            theirs = getattr(owner, name, None)
+            if theirs is None:  # another release of that library must still import
+                continue
             if isinstance(theirs, type):
                 _replace_apply(undo, theirs, ours)
                 continue

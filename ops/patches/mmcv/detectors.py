@@ -1,4 +1,4 @@
-"""The places where MMDetection and MMRotate go round an operator, or wait for the device."""
+"""The places where OpenMMLab's detectors go round an operator, wait for the NPU, or fail on it."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -13,6 +13,7 @@ from ascend_ops.patches.mmcv._patch import replaces
 from ascend_ops.patches.mmcv.iou import in_degrees
 
 _EXTRACTORS = "models.roi_heads.roi_extractors"
+_MODELS_3D, _ASSIGN = "mmdet3d.models", "_assign_targets_by_points_inside"
 _OFF_THE_MAP = -1e6  # as a corner or centre, and as a side
 
 
@@ -90,3 +91,16 @@ def _align_alike(layers: Sequence[Any]) -> bool:
 
     first = settings(layers[0])
     return first is not None and all(settings(layer) == first for layer in layers)
+
+
+@replaces(f"{_MODELS_3D}.dense_heads.ssd_3d_head", f"SSD3DHead.{_ASSIGN}", wraps=True)
+@replaces(f"{_MODELS_3D}.dense_heads.point_rpn_head", f"PointRPNHead.{_ASSIGN}", wraps=True)
+@replaces(
+    f"{_MODELS_3D}.middle_encoders.sparse_encoder",
+    "SparseEncoderSASSD.calculate_pts_offsets",
+    wraps=True,
+)
+def _with_a_wide_mask(theirs: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
+    """Their callers take `max(dim)` of the mask, which chips before the 950 lack for int32."""
+    mask, other = theirs(*args, **kwargs)
+    return mask.long(), other

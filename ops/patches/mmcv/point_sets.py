@@ -57,8 +57,11 @@ def _furthest(
 
 
 def _squared_distances(op: str, centres: Tensor, points: Tensor) -> Iterator[Tensor]:
-    """[B, some centres, points] at a time. A matrix product would round near points too much."""
-    check_shape(op, "the points", points, ["B", "N", "D" if op == "knn" else 3])
+    """[B, some centres, points] at a time. A matrix product would round near points too much.
+
+    DGCNN and SA-SSD give more than three columns, which MMCV's kernels cut into rows of three.
+    """
+    check_shape(op, "the points", points, ["B", "N", "D"])
     batch, count, axes = points.shape
     check_shape(op, "the centres", centres, [batch, "M", axes])
     columns = widened(points.detach()).permute(2, 0, 1).contiguous()[:, :, None]
@@ -115,31 +118,32 @@ def _clouds(
     return zip(first[None].split(counts[0], 1), second[None].split(counts[1], 1), strict=True)
 
 
-def _nearest(op: str, centres: Tensor, points: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Squared distances and indices. Where the points run out, point 0 is infinitely far."""
-    parts = [
-        squares.topk(min(count, squares.shape[2]), largest=False)
-        for squares in _squared_distances(op, centres, points)
-    ]
-    squares, indices = (torch.cat(tensors, 1) for tensors in zip(*parts, strict=True))
-    missing = 0, count - squares.shape[2]
-    return F.pad(squares, missing, value=torch.inf), F.pad(indices.int(), missing)
-
-
 @replaces("knn", "knn", "KNN")
 def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool = False) -> Tensor:
-    """Over all columns. DGCNN gives it features, which MMCV's kernel cuts into rows of three."""
     require(k > 0, lambda: f"knn: k must be positive, got {k}")
     centres = xyz if center_xyz is None else center_xyz
     if transposed:
         xyz, centres = xyz.mT, centres.mT
-    return _nearest("knn", centres, xyz, k)[1].mT.contiguous()
+    parts = _squared_distances("knn", centres, xyz)
+    found = torch.cat([p.topk(min(k, p.shape[2]), largest=False).indices for p in parts], 1).int()
+    return F.pad(found, (0, k - found.shape[2])).mT.contiguous()
 
 
 @replaces("three_nn", "three_nn", "ThreeNN")
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
-    squares, indices = _nearest("three_nn", target, source, 3)
-    return squares.sqrt().to(target.dtype), indices
+    """The first of equally near points wins. Where they run out, point 0 is infinitely far."""
+
+    def three(squares: Tensor) -> Iterator[Tensor]:
+        squares = F.pad(squares, (0, 1), value=torch.inf).nan_to_num_(torch.inf, torch.inf)
+        nearest = []
+        for _ in range(3):
+            nearest.append(squares.min(2, keepdim=True))
+            squares.scatter_(2, nearest[-1].indices, torch.inf)
+        return (torch.cat(tensors, 2) for tensors in zip(*nearest, strict=True))
+
+    parts = map(three, _squared_distances("three_nn", target, source))
+    squares, indices = (torch.cat(tensors, 1) for tensors in zip(*parts, strict=True))
+    return squares.sqrt().to(target.dtype), indices.int()
 
 
 @replaces("three_interpolate", "three_interpolate", "ThreeInterpolate")

@@ -65,7 +65,7 @@ def test_dynamic_scatter(columns, average, lowest, device):
         return torch.stack([group.mean(0) if average else group.amax(0) for group in groups])
 
     cost = assert_as_formula(lambda *a: layer(*a)[0], formula, [normal(50, 2)], [cells], device)
-    assert cost.on_ai_cpu == 0 and (cost.waits <= 1 or not average)
+    assert cost.on_ai_cpu == 0 and cost.waits <= 1
     found = layer(normal(50, 2).to(device), cells.to(device))[1]
     assert found.dtype is torch.int32 and found.tolist() == list(map(list, distinct))
 
@@ -178,6 +178,7 @@ def test_nearest_points(device, monkeypatch):
     assert indices.dtype is torch.int32 and indices.tolist() == expected[..., :3].tolist()
     assert_near(lengths.cpu().numpy(), np.sort(table)[..., :3])
     assert ops.three_nn(centres, points[:, :2])[0][..., 2].cpu().isinf().all()
+    assert ops.three_nn(centres, points * 0)[1].tolist() == [[[0, 1, 2]] * 6] * 2
 
 
 def test_ball_query(device):

@@ -1,13 +1,18 @@
 """Models of MMDetection3D, from its own configs, on the NPU against the CPU."""
 
 import copy
+import importlib
+import sys
+from types import ModuleType
 
+import numpy as np
 import openmmlab_models as small
 import openmmlab_scenes as scenes
 import pytest
 import torch
 from mmdet3d.models.data_preprocessors.voxelize import dynamic_scatter_3d
 from models.training import assert_gradients_are_the_cpus
+from openmmlab import formulas
 from openmmlab.packages import MMDET3D, config_file
 from support.documentation import blocks
 
@@ -20,6 +25,7 @@ DETECTORS = {
     "pointpillars/pointpillars_hv_secfpn_8xb6-160e_kitti-3d-3class": {"voxelize", "nms_rotated"},
     "centerpoint/centerpoint_voxel01_second_secfpn_8xb4-cyclic-20e_nus-3d": {"sparse_product"},
     "dynamic_voxelization/second_dv_secfpn_8xb6-80e_kitti-3d-car": {"scatter_rows"},
+    "sassd/sassd_8xb6-80e_kitti-3d-3class": {"sparse_product"},
 }
 
 
@@ -61,6 +67,29 @@ def test_its_own_scatter_gives_each_points_voxel(device):
     results = dynamic_scatter_3d(torch.arange(4.0, device=device)[:, None], cells, "mean", True)
     expected = [[[2], [1.5]], [[0, 2, 3], [1, 0, 0]], [1, -1, 0, 1]]
     assert [tensor.tolist() for tensor in results] == expected
+
+
+@pytest.fixture
+def kitti(monkeypatch):
+    """Without its package's other metrics, which import the datasets' own libraries."""
+    for name in ("mmdet3d.evaluation", "mmdet3d.evaluation.functional"):
+        package = ModuleType(name)
+        package.__path__ = [str(MMDET3D.joinpath(*name.split(".")))]
+        monkeypatch.setitem(sys.modules, name, package)
+    return importlib.import_module("mmdet3d.evaluation.functional.kitti_utils.eval")
+
+
+def test_the_overlaps_of_kittis_metric(kitti):
+    # In a camera's frame: the middle of the bottom, then length, height, width and the yaw.
+    boxes = np.array([[0, 2, 9, 4, 2, 1.5, 0.5], [0.7, 1.5, 8.6, 3, 1, 2, 0.9]])
+    rows = boxes[:, [0, 2, 3, 5, 6]]
+    first, second = (formulas.rectangle(*row[:4], -row[4]) for row in rows)
+    shared = (first & second).area
+    for criterion, whole in enumerate([(first | second).area, second.area, first.area, 1], -1):
+        overlap = kitti.bev_box_overlap(rows[:1], rows[1:], criterion)
+        assert overlap.item() == pytest.approx(shared / whole, rel=1e-5)
+    iou = kitti.d3_box_overlap(boxes[:1], boxes[1:]).item()
+    assert iou == pytest.approx(shared / (12 + 6 - shared), rel=1e-5)
 
 
 def test_the_page_of_docs():

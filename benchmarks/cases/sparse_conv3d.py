@@ -35,7 +35,7 @@ def _scan(count: int, coarseness: int = 1) -> Scene:
 
 
 def _block(side: int) -> Scene:
-    return torch.ones(1, side, side, side).nonzero().int(), [side] * 3
+    return torch.ones(1, side, side, side).nonzero().int().contiguous(), [side] * 3
 
 
 def _case(
@@ -47,8 +47,9 @@ def _case(
     *,
     stride: int = 1,
     dtype: torch.dtype = torch.float32,
+    our_shape: Sequence[int] = (),
 ) -> Case:
-    """Both sides make their table in each call."""
+    """Both sides make their table in each call. `our_shape` is a grid too large for spconv."""
     (sites, shape), batch_size = scene, int(scene[0][:, 0].max()) + 1
     features, sizes = torch.randn(len(sites), inputs).to(dtype), (inputs, outputs, kernel)
     ours: torch.nn.Module
@@ -63,7 +64,9 @@ def _case(
 
     @torch.no_grad()
     def run_ours() -> Any:
-        return ours(ascend_ops.SparseTensor(features, sites, shape, batch_size)).features
+        return ours(
+            ascend_ops.SparseTensor(features, sites, our_shape or shape, batch_size)
+        ).features
 
     @torch.no_grad()
     def run_theirs() -> Any:
@@ -125,7 +128,7 @@ def cliffs() -> Iterator[Case]:
     yield _case("a solid block", _block(32))
     yield _case("one cell", _block(1))
     yield _case("in random order", (scene[0][torch.randperm(30_000)], scene[1]))
-    yield _case("a grid of 2^40 cells", (scene[0], [2**8, 2**16, 2**16]))
+    yield _case("a grid of 2^40 cells", scene, our_shape=[2**8, 2**16, 2**16])
     for dtype in torch.float16, torch.bfloat16:
         yield _case(str(dtype).removeprefix("torch."), scene, 32, 32, dtype=dtype)
     yield _training_case("5 channels", scene, 5)

@@ -7,6 +7,7 @@
 namespace ascend_ops {
 namespace {
 #include "simd/long_sums.h"
+#include "simd/sparse_rows.h"
 #include "simd/sparse_table.h"
 #include "simd/sparse_conv3d.h"
 }  // namespace

@@ -1,5 +1,9 @@
 // The table of a sparse convolution: for each target and tap, the row of the site there, or -1.
 
+// With these types, the threads' loops are compiled once and not for each lambda.
+using RangeWork = std::function<void(int64_t, int64_t)>;
+using QueueWork = std::function<void(TaskQueue&)>;
+
 template <int Lanes>
 struct FromBefore {
   static constexpr int lane(int i) { return std::max(i - Lanes, 0); }
@@ -74,7 +78,7 @@ void find_neighbours(const Array& table, const SortedSites& sites, const SiteRow
                      const uint32_t* order, const Window& window) {
   const KeyList<Key> list(sites);
   const int64_t taps = table.sizes[1];
-  parallel_ranges(targets.count, 4 * taps, [&](int64_t i, int64_t end) {
+  parallel_ranges<RangeWork>(targets.count, 4 * taps, [&](int64_t i, int64_t end) {
     const Steps z = window[0], y = window[1], x = window[2];
     const Site grid = sites.grid;
     struct Line {
@@ -294,28 +298,28 @@ class PairLists {
 void sparse_reverse(const Array& reverse, const Array& table) {
   const int64_t taps = table.sizes[1];
   int32_t* const out = reverse.as<int32_t>();
-  parallel_ranges(reverse.numel(), 0.25, [&](int64_t begin, int64_t end) {
+  parallel_ranges<RangeWork>(reverse.numel(), 0.25, [&](int64_t begin, int64_t end) {
     if (begin < end) std::memset(out + begin, -1, (end - begin) * sizeof(int32_t));
   });
   std::atomic<int64_t> lost = 0;
-  parallel_ranges(ceil_div(table.sizes[0], kBlockRows), kBlockRows * taps,
-                  [&](int64_t block, int64_t end) {
-                    PairLists lists(table, reverse.sizes[0]);
-                    for (; block < end; ++block) {
-                      lists.move_to(block);
-                      lost += lists.named();
-                      for (int64_t tap = 0; tap < taps; ++tap) {
-                        const auto [rows, sources, count] = lists.of(tap, taps);
-                        for (int64_t i = 0; i < count; ++i) {
-                          __builtin_prefetch(out + sources[i + PairLists::kAhead] * taps + tap, 1);
-                          // Two threads meet here only if the table is wrong.
-                          __atomic_store_n(out + sources[i] * taps + tap,
-                                           block * kBlockRows + rows[i], __ATOMIC_RELAXED);
-                        }
-                      }
-                    }
-                  });
-  parallel_ranges(reverse.numel(), 0.25, [&](int64_t begin, int64_t end) {
+  parallel_ranges<RangeWork>(
+      ceil_div(table.sizes[0], kBlockRows), kBlockRows * taps, [&](int64_t block, int64_t end) {
+        PairLists lists(table, reverse.sizes[0]);
+        for (; block < end; ++block) {
+          lists.move_to(block);
+          lost += lists.named();
+          for (int64_t tap = 0; tap < taps; ++tap) {
+            const auto [rows, sources, count] = lists.of(tap, taps);
+            for (int64_t i = 0; i < count; ++i) {
+              __builtin_prefetch(out + sources[i + PairLists::kAhead] * taps + tap, 1);
+              // Two threads meet here only if the table is wrong.
+              __atomic_store_n(out + sources[i] * taps + tap, block * kBlockRows + rows[i],
+                               __ATOMIC_RELAXED);
+            }
+          }
+        }
+      });
+  parallel_ranges<RangeWork>(reverse.numel(), 0.25, [&](int64_t begin, int64_t end) {
     lost -= count_checked(out + begin, end - begin, table.sizes[0]);
   });
   for (int64_t i = 0; lost > 0; ++i) {

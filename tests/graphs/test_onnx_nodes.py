@@ -1,5 +1,6 @@
 """The node tests and whole models that the onnx package ships, run through the importer."""
 
+import pickle
 import re
 import warnings
 from pathlib import Path
@@ -13,6 +14,7 @@ from onnx import TensorProto
 from onnx.backend.test.loader import load_model_tests
 
 import ascend_ops.onnx
+from ascend_builder import cached
 from ascend_ops.onnx.definitions import WIDEN, is_defined
 from ascend_ops.onnx.nodes import CONVERTERS
 
@@ -30,13 +32,18 @@ def is_covered(model):
     return all(node.op_type in SUPPORTED or is_defined(node, opset) for node in model.graph.node)
 
 
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore")  # the cases overflow on purpose as they are generated
-    CASES = [
-        case
-        for case in load_model_tests(kind="node")
-        if is_covered(case.model) and "_expanded" not in case.name  # other types, spelled in ours
-    ]
+def generate_cases(folder):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the cases overflow on purpose as they are generated
+        cases = load_model_tests(kind="node")
+    # The expanded ones are other types, spelled in ours.
+    cases = [case for case in cases if "_expanded" not in case.name]
+    (folder / "cases").write_bytes(pickle.dumps(cases))
+
+
+# onnx takes ten seconds to compute them, and every worker of every run collects this file.
+FOLDER = cached("onnx-cases", (onnx.__version__, np.__version__), generate_cases)
+CASES = [case for case in pickle.loads((FOLDER / "cases").read_bytes()) if is_covered(case.model)]
 
 
 def exclusion(case):

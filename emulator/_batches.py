@@ -1,7 +1,4 @@
-"""Compiles sources several at a time, which makes the first build more than twice as fast.
-
-Each source costs the compiler seconds for the templates in its headers, whatever else it holds.
-"""
+"""Compiles the files of calls several at a time, which halves the first build."""
 
 import re
 import zlib
@@ -9,14 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ascend_builder import Source
-from ascend_builder.cache import digest
 
 _BATCHES = 4
-
-
-def joined(sources: Sequence[Source], root: Path) -> Source:
-    """As one source. So no two of them may define the same private name."""
-    return _of_lines([_include(source, root) for source in sources], sources, root)
 
 
 def in_batches(calls: Sequence[Source], root: Path) -> list[Source]:
@@ -27,7 +18,7 @@ def in_batches(calls: Sequence[Source], root: Path) -> list[Source]:
     for source in calls:
         if source not in shared:
             batches.setdefault(zlib.crc32(source.path.name.encode()) % _BATCHES, []).append(source)
-    return [*(_kept_apart(batch, root) for batch in batches.values()), joined(shared, root)]
+    return [*(_kept_apart(batch, root) for batch in batches.values()), Source.joined(shared, root)]
 
 
 def _kept_apart(sources: Sequence[Source], root: Path) -> Source:
@@ -35,15 +26,5 @@ def _kept_apart(sources: Sequence[Source], root: Path) -> Source:
     lines = re.findall(r"(?m)^#include .*", "".join(s.texts[s.path].decode() for s in sources))
     for source in sources:
         namespace = f"#define emulator emulator::in_{source.path.stem}"
-        lines += [namespace, _include(source, root), "#undef emulator"]
-    return _of_lines(lines, sources, root)
-
-
-def _include(source: Source, root: Path) -> str:
-    return f'#include "{source.path.relative_to(root)}"'
-
-
-def _of_lines(lines: list[str], sources: Sequence[Source], root: Path) -> Source:
-    texts = {path: text for source in sources for path, text in source.texts.items()}
-    path, text = root / "batch.cpp", "\n".join([*lines, ""]).encode()
-    return Source(digest(text, sources), path, [root], texts | {path: text})
+        lines += [namespace, source.inclusion(root), "#undef emulator"]
+    return Source.joined(sources, root, lines)

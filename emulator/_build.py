@@ -18,7 +18,7 @@ from ascend_builder import (
     read_sources,
     run,
 )
-from ascend_emulator._batches import in_batches, joined
+from ascend_emulator._batches import in_batches
 from ascend_emulator._installation import EmulatorError
 
 _ROOT = Path(__file__).parent.resolve()
@@ -115,7 +115,7 @@ def library_folder(installation: Installation, user_sources: Sequence[Path] = ()
 
 
 def _read(folder: str) -> Source:
-    return joined(read_sources(sorted((_ROOT / folder).glob("[!.]*.cpp")), [_ROOT]), _ROOT)
+    return Source.joined(read_sources(sorted((_ROOT / folder).glob("[!.]*.cpp")), [_ROOT]), _ROOT)
 
 
 def _write_refusals(installation: Installation, folder: Path) -> None:

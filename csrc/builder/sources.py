@@ -36,6 +36,21 @@ class Source:
                     pending += [place for place in places if place.is_file()][:1]
         return cls(digest(path.name, *texts.values()), path, roots, texts)
 
+    @classmethod
+    def joined(cls, sources: Sequence["Source"], root: Path, lines: Sequence[str] = ()) -> "Source":
+        """A file in `root` that includes the sources, by itself or through `lines`.
+
+        A source costs the compiler seconds for the templates in its headers, whatever else it
+        holds. Joined sources pay that once, but no two may define the same private name.
+        """
+        lines = lines or [source.inclusion(root) for source in sources]
+        texts = {path: text for source in sources for path, text in source.texts.items()}
+        path, text = root / "batch.cpp", "\n".join([*lines, ""]).encode()
+        return cls(digest(text, sources), path, [root], texts | {path: text})
+
+    def inclusion(self, root: Path) -> str:
+        return f'#include "{self.path.relative_to(root)}"'
+
 
 def read_sources(places: Iterable[Path], roots: Sequence[Path] = ()) -> list[Source]:
     """Read each of `places` that is a file, and all sources below each that is a folder."""

@@ -20,6 +20,7 @@ def build() -> Path:
         BuildError,
         Compiler,
         Installation,
+        Source,
         cached,
         find_package,
         read_sources,
@@ -33,12 +34,13 @@ def build() -> Path:
             name="torch_npu",
         )
     installation = Installation(host, plugin)
-    sources = read_sources([Path(str(importlib.resources.files("ascend_ops.npu_sources")))])
+    root = Path(str(importlib.resources.files("ascend_ops.npu_sources"))).resolve()
+    sources = [Source.joined(read_sources([root]), root)]
 
     def link(folder: Path) -> None:
         compiler = Compiler(installation, "-O1")
-        decline_reason = compiler.compile(sources)
-        compiler.link(folder / _LIBRARY, *decline_reason, "-ltorch_npu", "-ltorch_cpu", "-lc10")
+        objects = compiler.compile(sources)
+        compiler.link(folder / _LIBRARY, *objects, "-ltorch_npu", "-ltorch_cpu", "-lc10")
 
     inputs = installation.identity(), sources, Path(__file__).read_bytes()
     try:

@@ -216,20 +216,20 @@ class Operator(Definition):
             call = kept_apart(call)  # the backward may read its lists
             run = partial(self._fill_below_autograd, allocate, call)
             return self._differentiate(call, run, is_plain=True)
-        out = allocate()
+        out = allocate(call)
         self._fill_on_cpu(out, call)
         return out
 
     def _run_planned_on_cpu(self, *call: Any) -> Any:
         if not (plan := self._shortcut and cpu.width and self._shortcut.plan(call)):
             return self.run_on_cpu(*call)
-        out = plan[1]()
+        out = plan[1](call)
         self._fill_on_cpu(out, call)
         return out
 
-    def _fill_below_autograd(self, allocate: Callable[[], Any], call: Call) -> Any:
+    def _fill_below_autograd(self, allocate: Callable[[Call], Any], call: Call) -> Any:
         with private.below_autograd():
-            out = allocate()
+            out = allocate(call)
             self._fill_on_cpu(out, call)
         return out
 

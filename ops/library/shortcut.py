@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
+from torch.overrides import TorchFunctionMode
 
 from ascend_ops.library import private
 from ascend_ops.library.definition import Definition
@@ -22,11 +23,13 @@ except (ImportError, AttributeError):  # this torch lacks a name, so every call 
 
 _PLAIN_TYPES = Tensor, torch.nn.Parameter
 _MOST_SHAPES = 128
+_PATIENCE = 16  # runs of the rule on the same shapes, before a kind of call is remembered
 _MOST_KINDS = 8  # of call with the same shapes, which are tried in turn
+_DESCRIPTIONS = int, tuple, torch.dtype, torch.device, torch.layout  # of a tensor
 
 Shapes = tuple[Any, ...]
 # Whether autograd would see a tensor that requires a gradient, and what allocates the results.
-Plan = tuple[bool, Callable[[], Any]]
+Plan = tuple[bool, Callable[[Call], Any]]
 
 
 def can_skip_dispatcher(tensor: Tensor) -> bool:
@@ -67,11 +70,25 @@ class _Kind(NamedTuple):
     plan: Plan
 
 
+class _Watch(TorchFunctionMode):
+    """Finds out whether a rule only allocates. It may also set values, as `zeros` does."""
+
+    allocates = does_more = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if "empty" in getattr(func, "__name__", ""):
+            self.allocates = True
+        elif not isinstance(result, _DESCRIPTIONS) or tensors_in(result):
+            self.does_more = True
+        return result
+
+
 class Shortcut:
     """Lays results out as the rule laid out those of an earlier call of the same kind.
 
-    A kind is remembered only once its shapes come a second time, because a detector's number of
-    boxes changes with every image, and remembering costs as much as the rule.
+    Remembering a kind costs several runs of the rule, and a detector's number of boxes changes with
+    every image. So a kind is remembered only when its shapes have come often.
     """
 
     def __init__(self, definition: Definition) -> None:
@@ -80,6 +97,7 @@ class Shortcut:
         returns = private.schema_of(definition.op).returns
         self._returns_list = [isinstance(out.type, torch.ListType) for out in returns]
         self._kinds: dict[Shapes, tuple[_Kind, ...]] = {}
+        self._misses: dict[Shapes, int] = {}
         # A guard is quicker than the questions about a tensor of a new size that it answers.
         self._last_plain: tuple[list[Any], bool] = [], False
 
@@ -98,19 +116,19 @@ class Shortcut:
                 if all(map(speed.passes, guards, tensors)) and settings == wanted:
                     return plan
         guards, requires_grad = self._last_plain
+        # Only a tensor's guard sees the thread's modes, so a call needs one.
         if not (0 < len(tensors) == len(guards) and all(map(speed.passes, guards, tensors))):
-            # Only a tensor's guard sees the thread's modes, so a call needs one.
             if not (tensors and speed.are_plain_on_cpu(tensors)):
                 return None
             requires_grad = speed.autograd_sees(tensors)
             self._last_plain = [speed.guard_for(t, any_size=True) for t in tensors], requires_grad
-        if kinds is None:
-            if len(self._kinds) >= _MOST_SHAPES:
-                self._kinds = {}
-            self._kinds[shapes] = ()
-            return requires_grad, partial(self._allocate_by_rule, call)
+        if len(self._misses) >= _MOST_SHAPES:
+            self._misses = {}
+        self._misses[shapes] = misses = self._misses.get(shapes, 0) + 1
+        if misses % _PATIENCE:
+            return requires_grad, self._allocate_by_rule
         guards = list(map(speed.guard_for, tensors))
-        return requires_grad, partial(self._remember, call, shapes, guards, requires_grad)
+        return requires_grad, partial(self._remember, shapes, guards, requires_grad)
 
     def _allocate_by_rule(self, call: Call) -> Any:
         """As the dispatcher gives them: several results in a tuple, and a Tensor[] in a list."""
@@ -122,11 +140,14 @@ class Shortcut:
         pairs = zip(out, are_lists, strict=True)
         return tuple(list(result) if is_list else result for result, is_list in pairs)
 
-    def _remember(self, call: Call, shapes: Shapes, guards: list[Any], requires_grad: bool) -> Any:
-        out = self._allocate_by_rule(call)
-        kind = _Kind(
-            kept_apart(self._settings_of(call)), guards, (requires_grad, _allocator_of(out))
-        )
+    def _remember(self, shapes: Shapes, guards: list[Any], requires_grad: bool, call: Call) -> Any:
+        with _Watch() as watch:
+            out = self._allocate_by_rule(call)
+        only_allocates = watch.allocates and not watch.does_more
+        plan = requires_grad, _allocator_of(out) if only_allocates else self._allocate_by_rule
+        if len(self._kinds) >= _MOST_SHAPES:
+            self._kinds = {}
+        kind = _Kind(kept_apart(self._settings_of(call)), guards, plan)
         self._kinds[shapes] = (kind, *self._kinds.get(shapes, ())[: _MOST_KINDS - 1])
         return out
 
@@ -136,12 +157,13 @@ def kept_apart(values: Call) -> Call:
     return tuple([value[:] if type(value) is list else value for value in values])
 
 
-def _allocator_of(out: Any) -> Callable[[], Any]:
+def _allocator_of(out: Any) -> Callable[[Call], Any]:
     empty = speed.empty_on_cpu
     layouts = [(tuple(tensor.shape), tensor.stride(), tensor.dtype) for tensor in tensors_in(out)]
     if isinstance(out, Tensor):
-        return partial(empty, *layouts[0])
+        ((shape, strides, dtype),) = layouts
+        return lambda _: empty(shape, strides, dtype)
     if type(out) is tuple and all(isinstance(result, Tensor) for result in out):
-        return lambda: tuple(starmap(empty, layouts))
+        return lambda _: tuple(starmap(empty, layouts))
     template = without_tensors(out)
-    return lambda: replace_tensors(template, starmap(empty, layouts))
+    return lambda _: replace_tensors(template, starmap(empty, layouts))

@@ -13,9 +13,14 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import ascend_ops
-from ascend_ops.library import Operator, private_speed
+from ascend_ops.library import Operator, private_speed, shortcut
 from ascend_ops.testing import TABLE
 from ascend_ops.var_mean import VAR_MEAN
+
+
+@pytest.fixture(autouse=True)
+def remembering_soon(monkeypatch):
+    monkeypatch.setattr(shortcut, "_PATIENCE", 2)
 
 
 @pytest.mark.parametrize("inference", [False, True])
@@ -42,6 +47,31 @@ def test_modes_and_the_profiler_see_a_call_that_has_run_before(row):
         with type("Watch", (base,), {f"__torch_{method}__": note})():
             row.run(call)
         assert any(name.startswith("ascend_ops") for name in seen) or (row.view and seen)
+
+
+@pytest.mark.parametrize("row", TABLE, ids=repr)
+def test_a_remembered_call_gives_what_the_dispatcher_does(row):
+    call = next(iter(row.examples()))
+    with torch.device("cpu"):  # a mode
+        expected = row.run(call)
+    for _ in range(3):
+        assert_close(row.run(call), expected, rtol=0, atol=0, equal_nan=True, check_stride=True)
+
+
+def _set_by_index(x):
+    out = torch.empty_like(x)
+    out[:] = 7
+    return out
+
+
+@pytest.mark.parametrize(
+    ("name", "rule"), [("full", lambda x: x.new_full(x.shape, 7)), ("indexed", _set_by_index)]
+)
+def test_a_rule_that_sets_values_runs_at_every_call(name, rule):
+    operator = Operator(f"shortcut::{name}(Tensor x) -> Tensor", rule, lambda x: x + 7)
+    operator.cpu_kernel(lambda out, x: out.add_(x))
+    for run in [operator.op, operator.fast_call] * 4:
+        assert run(torch.ones(3)).tolist() == [8, 8, 8]
 
 
 def test_a_remembered_call_still_follows_autocast_autograd_and_transforms():
@@ -140,7 +170,7 @@ def test_sizes_that_always_change_run_the_rule_once_and_fill_no_memory(monkeypat
     )
     for size in [*range(10, 400), 7, 7, 7, 7]:
         assert SCALED.fast_call([torch.ones(size)] * 2)[1] == 2 * size
-    assert sizes == [*range(10, 400), 7, 7] and len(SCALED._shortcut._kinds) < 200
+    assert sizes == [*range(10, 400), 7, 7] and len(SCALED._shortcut._misses) < 200
 
 
 def test_a_list_that_changes_in_place_is_checked_again():
@@ -251,7 +281,7 @@ for owner, name in NAMES:
         from ascend_ops.library import shortcut
         assert (shortcut.speed is None) == (owner is not eval_frame), name
         x = torch.tensor([1.0, 3], requires_grad=True)
-        for _ in range(3):
+        for _ in range(20):
             assert ascend_ops.var_mean(ascend_ops.unsqueeze(x.detach(), 0))[0] == 2
             assert ascend_ops.reshape(x, (2, 1)).shape == (2, 1)
         assert torch.autograd.grad(ascend_ops.var_mean(x)[0], x)[0].tolist() == [-2, 2]

@@ -22,7 +22,10 @@ ALWAYS_INLINE inline void interleave(Bits* out, const Bits* real, const Bits* im
                                      ComplexNest::Offsets strides) {
   using V = Vec<Bits>;
   const auto dense = [](const Bits* part) {
-    return [=](int64_t i) ALWAYS_INLINE { return load_bits<V>(part + i); };
+    return [=](int64_t i) ALWAYS_INLINE {
+      prefetch_ahead(part, kLanes<Bits>, i);
+      return load_bits<V>(part + i);
+    };
   };
   const auto repeated = [](const Bits* part) {
     return [value = *part](int64_t) ALWAYS_INLINE { return splat<V>(value); };

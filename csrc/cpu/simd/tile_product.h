@@ -39,16 +39,29 @@ ALWAYS_INLINE inline void add_panel_product(F* sums, const F* weights, int64_t s
   }
 }
 
+// A run of each of four rows. Runs are too short for the CPU to foresee.
+template <class F>
+ALWAYS_INLINE inline void prefetch_weights(const F* weights, int64_t stride) {
+  UNROLL for (int r = 0; r < 4; ++r) {
+    const uintptr_t run = reinterpret_cast<uintptr_t>(weights + r * stride);  // it may end sooner
+    UNROLL for (size_t byte = 0; byte < kRunLength * sizeof(F); byte += 64) {
+      __builtin_prefetch(reinterpret_cast<void*>(run + byte));
+    }
+  }
+}
+
 // sums[r, :] += weights[r * stride + d] * tile[d, :], over whole panels up to `pixels`.
 template <class F>
 void add_tile_product(F* sums, const F* weights, int64_t stride, const F* tile, int64_t rows,
                       int64_t depth, int64_t pixels) {
+  const bool is_large = stride >= 256;  // smaller weights stay in the cache
   for (int64_t d = 0; d < depth; d += kRunLength) {
     const int64_t count = std::min<int64_t>(kRunLength, depth - d);
     for (int64_t p = 0; p < pixels; p += kPanelWidth<F>) {
       const F* const panel = tile + d * kTileWidth<F> + p;
       int64_t r = 0;
       for (; r + 4 <= rows; r += 4) {
+        if (is_large && r + 8 <= rows) prefetch_weights(weights + (r + 4) * stride + d, stride);
         add_panel_product<4>(sums + r * kTileWidth<F> + p, weights + r * stride + d, stride, panel,
                              count);
       }

@@ -20,7 +20,7 @@ class ImageDetector {
     const int64_t count = keep(indices, check);
     results.counts.as<int64_t>()[image_] = count;
     std::fill(indices.begin() + count, indices.end(), -1);
-    if (results.details) describe(indices, *results.details);
+    if (results.details) describe(indices.first(count), limit, *results.details);
   }
 
  private:
@@ -88,24 +88,26 @@ class ImageDetector {
         pairs, kept, [&](int64_t pair) { return category(pair); }, threshold, shapes, check);
   }
 
-  // Parts each pair of `indices` into its row and its label, and copies its box and score.
-  void describe(std::span<int64_t> indices, const PaddedResults::Details& details) const {
-    const int64_t size = item_size(scores_.dtype);
-    int64_t place = image_ * indices.size();
+  // Parts each pair of `indices` into its row and its label, copies its box and score, and pads
+  // them to `limit`.
+  void describe(std::span<int64_t> indices, int64_t limit,
+                const PaddedResults::Details& details) const {
+    const int64_t size = item_size(scores_.dtype), padding = limit - indices.size();
+    F* corners = details.boxes.as<F>() + 4 * image_ * limit;
+    char* score = element(details.scores, image_ * limit);
+    int64_t* label = details.labels.as<int64_t>() + image_ * limit;
     for (int64_t& index : indices) {
-      F* corners = details.boxes.as<F>() + 4 * place;
-      char* score = element(details.scores, place);
-      int64_t& label = details.labels.as<int64_t>()[place++];
-      if (index < 0) {
-        std::fill_n(corners, 4, F{0}), std::memset(score, 0, size), label = -1;
-        continue;
-      }
-      const F* source = box(index);
-      for (int i = 0; i < 4; ++i) corners[i] = source[i * batch_.boxes.strides[3]];
-      std::memcpy(score, static_cast<const char*>(scores_.data) + scores_.offset(index) * size,
-                  size);
-      label = index % scores_.classes, index /= scores_.classes;
+      const int64_t pair = index;
+      const F* source = box(pair);
+      const char* value = static_cast<const char*>(scores_.data) + scores_.offset(pair) * size;
+      const int64_t row = pair / scores_.classes, column = pair % scores_.classes;
+      *label++ = column, index = row;
+      for (int i = 0; i < 4; ++i) *corners++ = source[i * batch_.boxes.strides[3]];
+      score = std::copy_n(value, size, score);
     }
+    std::fill_n(corners, 4 * padding, F{0});
+    std::fill_n(score, size * padding, 0);
+    std::fill_n(label, padding, -1);
   }
 
   const Candidates& batch_;

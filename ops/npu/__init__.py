@@ -1,4 +1,4 @@
-"""The routes for Huawei's Ascend NPU. Importing this registers them, without torch_npu."""
+"""The routes for Huawei's Ascend NPU. Importing this package registers them, without torch_npu."""
 
 from ascend_ops.library.chips import CHIPS, Chip
 from ascend_ops.library.discovery import import_submodules

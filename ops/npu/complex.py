@@ -33,7 +33,7 @@ def _by_aclnn(out: Tensor, real: Tensor, imag: Tensor) -> None:
     elif out.is_contiguous():
         _COMPLEX(real, imag, out)
     else:
-        # CANN documents no strided writes of complex values, so walk in the order of `out`.
+        # CANN documents no strided writes of complex values, so permute to the order of `out`.
         order = sorted(range(out.dim()), key=out.stride, reverse=True)
         _COMPLEX(*(t[(None,) * (out.dim() - t.dim())].permute(order) for t in (real, imag, out)))
 
@@ -56,7 +56,7 @@ def _flat(dense: Tensor) -> Tensor:
 
 
 def _flat_like(out: Tensor, part: Tensor) -> Tensor:
-    """The values of `part` in the order in which `out` stores them."""
+    """Returns the values of `part`, flattened in the memory order of `out`."""
     if (part.shape, part.stride()) == (out.shape, out.stride()):
         return _flat(part)
     spread = part.new_empty_strided(out.shape, out.stride())

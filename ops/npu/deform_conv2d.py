@@ -1,7 +1,7 @@
-"""deform_conv2d on the NPU: CANN's calls, with their arguments arranged to give our answer.
+"""deform_conv2d on the NPU: CANN's operators, with the arguments adjusted to give our result.
 
-They build the column matrix, so they get as many images at a time as its budget allows. The stock
-route is the reference.
+CANN builds the column matrix, so each call gets only as many images as fit in COLUMN_BYTES. The
+stock route is the reference.
 """
 
 import math
@@ -37,7 +37,7 @@ _BACKWARD = Aclnn(
 )
 _UP_TO_FLOAT32 = (torch.float16, torch.bfloat16, torch.float32)
 _MOST_TAPS = 2048
-LONGEST = 2**20  # for sides and steps, so that whole positions are exact and fit CANN's int32
+LONGEST = 2**20  # the largest side or step, so that integer positions are exact and fit int32
 
 
 def _declines(
@@ -83,7 +83,7 @@ def _by_aclnn(
     mask: Tensor | None,
     **steps: Sequence[int],
 ) -> None:
-    # Always in float32: the 16-bit forms want 16-bit offsets, which would move the samples.
+    # Always use float32: the 16-bit forms need 16-bit offsets, which would move the samples.
     weight, bias = weight.float(), None if bias is None else bias.float()
     for images in _batches(input, offset, weight):
         samples = _Samples(input, offset, weight, mask, images, steps)
@@ -136,7 +136,10 @@ def _batches(input: Tensor, offset: Tensor, weight: Tensor) -> Iterator[slice]:
 
 
 class _Samples:
-    """Some images. CANN takes all their x offsets, all y offsets and the mask as one tensor."""
+    """The samples of a batch of images.
+
+    CANN takes all the x offsets, all the y offsets and the mask as one tensor.
+    """
 
     def __init__(
         self,
@@ -151,7 +154,7 @@ class _Samples:
         offset = offset[images].float()
         self.offset_groups = count_offset_groups(offset, weight)
         self.regular = regular_grid(offset, weight, **steps)
-        # CANN converts positions to int32, which is undefined for those far off or not finite.
+        # CANN converts positions to int32, which is undefined for huge or non-finite positions.
         zeros = offset - offset
         self.poison = zeros[:, 0::2] + zeros[:, 1::2]
         self.finite = self.poison == 0
@@ -161,11 +164,12 @@ class _Samples:
         self.has_mask = mask is not None
 
     def convolve(self, bias: Tensor | None, out: Tensor) -> Tensor:
-        """Fills `out`, and gives the columns."""
-        # A bad sample goes to the first pixel, where its mask of NaN is sure to be multiplied.
+        """Fills `out` and returns the column matrix."""
+        # A non-finite sample is moved to the first pixel, so that CANN multiplies by its NaN mask.
         is_good, mask, groups = self.finite, self.mask, self.offset_groups
         if self.has_mask and current_chip().name != "950":
-            # These chips skip a sample off the map, where 0 times a mask that is not finite is NaN.
+            # These chips skip a sample outside the feature map, but 0 times a non-finite mask must
+            # give NaN.
             mask = torch.where(self._is_off_the_map(self.moves), mask * 0, mask)
             is_good = mask == mask
         planes = [*self._offsets_or_default(0, is_good), mask]
@@ -180,10 +184,11 @@ class _Samples:
         return columns
 
     def gradients(self, grad: Tensor) -> tuple[Tensor, ...]:
-        """Those of the input, the offsets, the weight and the mask."""
+        """Returns the gradients of the input, the offsets, the weight and the mask."""
         columns = self.convolve(None, grad.new_empty(grad.shape))
-        # CANN gives no slope at exactly -1, where every zero offset on the padding lies. It takes
-        # the floor of the next float for -2, and then writes outside the image.
+        # CANN gives no derivative at exactly -1, where every sample on the padding with a zero
+        # offset lies. For the next float above -1 it computes a floor of -2, and then writes
+        # outside the image. Both positions are therefore moved slightly inwards.
         moves = []
         for regular, move in zip(
             self.regular, self._offsets_or_default(-2, self.finite), strict=True
@@ -196,7 +201,7 @@ class _Samples:
         settings, unused = self._settings(self.offset_groups), grad.new_empty(grad.shape[1])
         _BACKWARD(self.input, grad, columns, self.weight, joined, *settings, *grads, unused)
 
-        # It also gives 0 for a sample off the map, whatever that 0 is multiplied by.
+        # CANN also gives 0 for a sample outside the feature map, even if a factor is not finite.
         is_off = self._is_off_the_map(moves)
         of_sample = torch.where(is_off, self._nan_or_zero_by_sample(grad) + self.poison, 0)
         of_offset = torch.where(is_off, of_sample + self.mask * 0, 0)
@@ -214,10 +219,10 @@ class _Samples:
         return (torch.minimum(y, x) <= -1) | (y >= height) | (x >= width)
 
     def _nan_or_zero_by_sample(self, grad: Tensor) -> Tensor:
-        """NaN for the samples whose gradient takes a `grad` or a weight that is not finite."""
+        """Returns NaN for samples whose gradient uses a non-finite `grad` or weight, else 0."""
         groups, offset_groups = self.input.shape[1] // self.weight.shape[1], self.offset_groups
         of_grad = (grad * 0).unflatten(1, (groups, 1, -1)).sum(3)
-        # Runs of channels that lie in one group of each kind.
+        # Split the channels into runs that each lie in one weight group and one offset group.
         runs = math.lcm(groups, offset_groups)
         of_grad = of_grad.expand(-1, -1, runs // groups, -1, -1).flatten(1, 2)
         of_grad = of_grad.unflatten(1, (offset_groups, -1)).sum(2, keepdim=True)
@@ -226,8 +231,10 @@ class _Samples:
         return (of_grad + of_weight[:, :, None, None]).flatten(1, 2)
 
     def _reads_stale_pixels(self) -> bool:
-        """Before the 950, a path for few channels multiplies an earlier pixel by 0 for a tap off
-        the map, which would spread a NaN. Two offset groups keep a call off that path.
+        """Returns whether CANN would take its path for few channels, which can spread a NaN.
+
+        Before the 950, that path multiplies an earlier pixel by 0 for a tap outside the feature
+        map. A call with two offset groups avoids the path.
         """
         channels, taps = self.input.shape[1], math.prod(self.weight.shape[2:])
         is_small = self.offset_groups == 1 and channels % 8 == 0 and taps * channels <= 1024

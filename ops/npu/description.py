@@ -1,4 +1,4 @@
-"""What runs how on a chip, read off the operators' routes. Nothing here starts the device."""
+"""Describes which routes each operator has on a chip. Nothing here starts the device."""
 
 import functools
 from dataclasses import dataclass
@@ -15,7 +15,15 @@ from ascend_ops.npu.fused.launch import why_no_triton
 
 @dataclass(frozen=True)
 class Description:
-    """If no NPU is usable, `chip` is None and `why_unusable` gives the reason."""
+    """The result of `describe`. Print it for a readable summary.
+
+    Attributes:
+        chip: the chip's family, or None if no NPU is usable.
+        soc: the chip's full name, or "" if no NPU is usable.
+        emulated: whether the emulator is active.
+        routes: for each operator, the names of its routes in the order in which they are tried.
+        why_unusable: why no NPU is usable, or None if one is.
+    """
 
     chip: Chip | None
     soc: str
@@ -35,7 +43,10 @@ class Description:
 
 
 def describe() -> Description:
-    """This machine's chip, whether it is emulated, and each operator's routes. Prints readably."""
+    """Returns this machine's chip, whether it is emulated, and each operator's routes.
+
+    Print the result for a readable summary.
+    """
     import ascend_emulator
 
     if reason := _why_unusable():
@@ -45,10 +56,11 @@ def describe() -> Description:
 
 
 def supports(operator: str, dtype: torch.dtype) -> bool:
-    """Whether this machine's chip can run `operator` on a first tensor of `dtype`.
+    """Returns whether this machine's chip can run `operator` on a first tensor of `dtype`.
 
     Args:
         operator: a name that `describe()` lists, such as "roi_pool" or "mine::rms_norm".
+        dtype: the dtype of the operator's first tensor argument.
     """
     operators = _by_public_name()
     if operator not in operators:
@@ -64,7 +76,7 @@ def supports(operator: str, dtype: torch.dtype) -> bool:
 
 
 def routes_on(chip: Chip) -> dict[str, str]:
-    """Each operator's routes on `chip`, in the order in which they are tried."""
+    """Returns each operator's routes on `chip`, in the order in which they are tried."""
 
     def routes(operator: Operator | None) -> str:
         if operator is None:
@@ -74,7 +86,7 @@ def routes_on(chip: Chip) -> dict[str, str]:
     return {name: routes(operator) for name, operator in _by_public_name().items()}
 
 
-@functools.cache  # a second import of a torch_npu that failed would fail in another way
+@functools.cache  # after a failed import of torch_npu, a second one would give another error
 def _why_unusable() -> str | None:
     try:
         import torch_npu
@@ -90,7 +102,7 @@ def _why_unusable() -> str | None:
 
 
 def _by_public_name() -> dict[str, Operator | None]:
-    """None stands for a view."""
+    """Returns the operators by their public names. The value is None for a view operator."""
     found: dict[str, Operator | None] = dict.fromkeys(VIEWS)
     for operator in OPERATORS.values():
         for name in operator.known_as:

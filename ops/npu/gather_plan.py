@@ -1,8 +1,8 @@
 """Plans, on the host, how stock operators pool bins of many sizes in few launches.
 
-A block of the map becomes a table with one row per pixel and one column per channel. A bin is a
-list of rows. Bins whose lists have about the same length are padded to it, and then one gather
-and one reduction serve them all. Blocks, tiles and gathers are sized to bound the scratch memory.
+A block of the feature map becomes a table with one row per pixel and one column per channel. A bin
+is a list of rows. Lists of similar length are padded to the same length, so that one gather and one
+reduction serve them all. Blocks, tiles and gathers are sized to bound the scratch memory.
 """
 
 import math
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ascend_ops.npu.transfers import upload
 
-# Bytes of one tensor of values. A few of each live at once, and together stay under 256 MiB.
+# Size limits for one tensor. A few of each kind exist at once, and together stay under 256 MiB.
 TABLE_BYTES = 32 * 2**20
 TILE_BYTES = 32 * 2**20
 GATHER_BYTES = 64 * 2**20
@@ -23,7 +23,7 @@ TILE_SLOTS = 2**21
 # Row 0 of every table is not a pixel. It holds 0, and pads the lists.
 PADDING_ROW = 0
 
-# 1, 2, 3, 4, 6, 8, 12, ...: padding adds under a half, and the lengths in use stay few.
+# The padded lengths: 1, 2, 3, 4, 6, 8, 12, ... They are few, and padding adds less than 50%.
 _LENGTHS = torch.tensor(sorted({n << k for n in (1, 3) for k in range(40)}), device="cpu")
 
 
@@ -43,7 +43,7 @@ class Geometry(NamedTuple):
 
 
 class Block(NamedTuple):
-    """The part of the map that one table holds, and the boxes on its images."""
+    """The part of the feature map that one table holds, and the boxes on its images."""
 
     images: slice
     channels: slice
@@ -51,27 +51,27 @@ class Block(NamedTuple):
 
 
 class Gather(NamedTuple):
-    """Bins with lists of one length. Its tensors are on the device."""
+    """Bins whose lists have the same padded length. The tensors are on the device."""
 
-    bins: slice  # of the tile's bins, sorted by length
+    bins: slice  # a range of the tile's bins, which are sorted by length
     rows: Tensor  # [bins, length]
-    weights: Tensor  # [bins, length, 1], or [bins, length, 0] if the axes have none
-    continues: bool  # whether these lists go on from the gather before; only weighted ones may
+    weights: Tensor  # [bins, length, 1], or [bins, length, 0] if the axes have no weights
+    continues: bool  # whether these lists continue the previous gather's; only with weights
 
 
 class Tile(NamedTuple):
-    """Some boxes of a block."""
+    """A subset of a block's boxes that is pooled at once."""
 
     boxes: slice | Tensor  # indexes the K boxes on the device
     first_rows: Tensor  # on the host: the table row at which each box's image starts
     order: Tensor  # on the host: sorts the bins, flattened from [boxes, PH, PW], by length
-    gathers: Iterable[Gather]  # to be walked once
+    gathers: Iterable[Gather]  # can be iterated only once
 
 
 def blocks(
     geometry: Geometry, input_size: Sequence[int], itemsize: int, chosen: Tensor | None = None
 ) -> Iterator[Block]:
-    """Blocks that cover every box, or those whose indices are `chosen`."""
+    """Yields blocks that cover all boxes, or only the boxes whose indices are in `chosen`."""
     _, channels, height, width = input_size
     if channels == 0 or (chosen is not None and len(chosen) == 0):
         return
@@ -96,7 +96,7 @@ def table_of(map: Tensor, block: Block, dtype: torch.dtype) -> Tensor:
 
 
 def pixels_of(table: Tensor, shape: Sequence[int]) -> Tensor:
-    """A view of a table in the shape of its block."""
+    """Returns a view of `table` in the shape of its block."""
     images, channels, height, width = shape
     return table[1:].view(images, height, width, channels).permute(0, 3, 1, 2)
 
@@ -117,13 +117,13 @@ def tiles(geometry: Geometry, block: Block, plane: Sequence[int], table: Tensor)
 
 
 def in_bin_order(tile: Tile, by_length: Tensor, bins: Sequence[int]) -> Tensor:
-    """Results [bins by length, C] as [boxes, PH, PW, C]."""
+    """Rearranges results from [bins sorted by length, C] to [boxes, PH, PW, C]."""
     places = upload(tile.order.argsort().int(), by_length)
     return by_length.index_select(0, places).view(-1, *bins, by_length.shape[1])
 
 
 def fill_with_nan(out: Tensor, finite: Tensor) -> None:
-    """Marks the results of the boxes that are not `finite`, a mask on the host."""
+    """Sets the results of the non-finite boxes to NaN. `finite` is a mask on the host."""
     if not finite.all():
         out[upload((~finite).view(-1).nonzero().view(-1), out)] = out.new_full((), math.nan)
 
@@ -147,7 +147,7 @@ def _tile(
 
 
 def _gathers(rows: Tensor, weights: Tensor, lengths: Tensor, table: Tensor) -> Iterator[Gather]:
-    if len(rows) <= TILE_SLOTS:  # or else it is one huge box, whose lists go up in parts
+    if len(rows) <= TILE_SLOTS:  # otherwise this is one huge box, whose lists are uploaded in parts
         rows, weights = upload(rows, table), upload(weights, table)
     most = max(min(GATHER_BYTES // (table.shape[1] * table.itemsize), TILE_SLOTS), 1)
     bin, slot = 0, 0
@@ -172,7 +172,7 @@ def _slots(
     lengths: Tensor,
     width: int,
 ) -> tuple[Tensor, Tensor]:
-    """The padded lists of rows, and of weights, of the bins in `order`, end to end."""
+    """Returns the padded lists of rows and of weights for the bins in `order`, concatenated."""
     _, down, across = geometry
     high, wide = _bin_counts(geometry)
     member, i, j = order // (high * wide), order // wide % high, order % wide

@@ -22,12 +22,12 @@ from ascend_ops.npu.chips import ALL_BUT_310B, cann_release
 from ascend_ops.npu.transfers import upload
 from ascend_ops.shared.long_sums import MOST_TERMS_PER_PIXEL
 
-GATHER_BYTES = 32 * 2**20  # of the taps that the stock route reads at once
+GATHER_BYTES = 32 * 2**20  # for the taps that the stock route reads at once
 
 
 class _AttentionCall(Aclnn):
     def unavailable(self) -> str | None:
-        # Earlier releases have the symbol, for the other chips.
+        # Earlier releases export the symbol too, but only for the other chips.
         if current_chip().name == "950" and cann_release() < (9, 2):
             return f"the 950 has {self.name} from CANN 9.2 on"
         return super().unavailable()
@@ -71,7 +71,7 @@ def _outside_forward_limits(value: Tensor, attention_weights: Tensor) -> str | N
 
 
 def _level_tables(spatial_shapes: Sequence[int], like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """On the device: CANN's shapes and starts, and [levels, 1, 2] to scale (x, y) by."""
+    """Returns CANN's shapes and starts, and [levels, 1, 2] scales for (x, y), on the device."""
     levels = levels_of(spatial_shapes)
     extents = [size for _, height, width in levels for size in (width, height)]
     numbers = [*spatial_shapes, *(start for start, _, _ in levels), *extents]
@@ -80,8 +80,8 @@ def _level_tables(spatial_shapes: Sequence[int], like: Tensor) -> tuple[Tensor, 
     return shapes.view(-1, 2), starts, scales.view(-1, 1, 2).float()
 
 
-# Both calls run in float32, because their 16-bit forms want 16-bit locations. They skip a sample
-# that is off the map or not finite, so any NaN that it would give is added afterwards.
+# Both aclnn calls run in float32, because their 16-bit forms need 16-bit locations. They skip a
+# sample that is outside the feature map or not finite, so its NaN, if any, is added afterwards.
 
 
 def _is_off_the_map(positions: Tensor, scales: Tensor) -> Tensor:
@@ -102,7 +102,7 @@ def _by_aclnn(
     locations, weights = sampling_locations.float(), attention_weights.float()
     positions = (locations * scales).sub_(0.5)
     with computed_in(torch.float32, [out]) as (sums,):
-        # The A2's kernel for DETRs' sizes weighs every sample, and a far one's weights overflow.
+        # The A2's kernel for DETR sizes weights every sample, and a far sample would overflow.
         _FORWARD(value.float(), shapes, starts, locations.clamp(-1, 2), weights, sums)
         skipped = torch.where(_is_off_the_map(positions, scales), weights, 0)
         nan_or_zero = positions.mul_(0).sum((3, 4, 5)).add_(skipped.mul_(0).sum((3, 4)))
@@ -123,8 +123,9 @@ def _backward_by_aclnn(
     shapes, starts, scales = _level_tables(spatial_shapes, value)
     locations = sampling_locations.float()
     positions = (locations * scales).sub_(0.5)
-    # It also skips a sample exactly one pixel before the map, which has a slope, and where
-    # Deformable DETR puts many at first. Those move a few last places towards the map.
+    # CANN also skips a sample exactly one pixel before the feature map. Such a sample has a
+    # derivative, and Deformable DETR starts with many of them, so they are moved a few ulps
+    # inwards.
     locations = torch.where(positions == -1, locations * (1 - 2**-21), locations)
     weights, grad = attention_weights.float(), grad.float()
     with computed_in(torch.float32, out) as (by_value, by_location, by_weight):
@@ -139,12 +140,12 @@ def _backward_by_aclnn(
 
 
 def _blocks(value: Tensor, weights: Tensor) -> Iterator[tuple[slice, slice]]:
-    """Images and queries, in blocks whose taps on one level fit in GATHER_BYTES."""
+    """Yields slices of images and queries whose taps on one level fit in GATHER_BYTES."""
     images, queries, heads, _, points = weights.shape
     if weights.numel() == 0:
         yield slice(None), slice(None)
         return
-    # A tap's indices and weights take as much room as 16 channels.
+    # A tap's indices and weights take as much memory as 16 channels.
     per_query = heads * points * 4 * (value.shape[3] + 16) * compute_dtype(value.dtype).itemsize
     query_step = max(GATHER_BYTES // max(per_query, 1), 1)
     image_step = max(

@@ -1,4 +1,4 @@
-"""multi_scale_roi_align on the NPU. Choosing the levels waits for nothing."""
+"""multi_scale_roi_align on the NPU. Choosing the levels does not wait for the device."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""nms_rotated for NPU tensors, which goes to the host as nms does."""
+"""nms_rotated for NPU tensors. It runs on the host, like nms."""
 
 from ascend_ops.nms_rotated import NMS_ROTATED
 from ascend_ops.npu.nms import add_host_route

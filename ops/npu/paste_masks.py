@@ -19,7 +19,7 @@ def _forward(out: Tensor, masks: Tensor, boxes: Tensor, padding: int) -> None:
     if out.numel() == 0:
         return
     table, down = resized_across(masks, boxes, out.shape[2:], padding)
-    in_place = out.dtype is table.dtype  # which spares one of two temporaries
+    in_place = out.dtype is table.dtype  # writing straight to `out` avoids one of two temporaries
     rows = _SCRATCH_BYTES // (table[0].nbytes * (1 if in_place else 2))
     blocks = (tensor.split(rows) for tensor in (out.flatten(0, 2), *map(torch.flatten, down)))
     for block, low, high, share in zip(*blocks, strict=True):

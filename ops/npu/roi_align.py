@@ -1,4 +1,4 @@
-"""roi_align on the NPU: CANN's own call for the boxes that it gets right, else stock operators."""
+"""roi_align on the NPU: CANN's operator for the boxes that it gets right, else stock operators."""
 
 import contextlib
 import math
@@ -58,7 +58,11 @@ class _Regions:
         self.corners = corners_in_pixels(boxes, spatial_scale, self.dtype)
 
     def suit_aclnn(self) -> Tensor:
-        """Which boxes are ordered, inside the map, and get the right few samples from CANN."""
+        """Returns a mask of the boxes that CANN pools correctly.
+
+        Their corners are in order and inside the feature map. With adaptive sampling, CANN must
+        also get their number of samples right, and that number must be small.
+        """
         low, high = self.corners[:, :2], self.corners[:, 2:]
         size, bins = (low.new_tensor(list(reversed(sides))) for sides in (self.plane, self.bins))
         suits = ((low >= 0) & (low <= high) & (high <= size)).all(1)
@@ -66,12 +70,13 @@ class _Regions:
             return suits
         length = torch.cat([extent(self.corners[:, d::2], self.aligned)[1] for d in (0, 1)], 1)
         samples = (length / bins).ceil()
-        # It multiplies by a reciprocal, which can add a sample. Without samples it writes nothing.
+        # CANN multiplies by a reciprocal, which can add a sample. It writes nothing for a box
+        # without samples.
         counts_right = ((length * (1 / bins)).ceil() == samples) & (samples > 0)
         return suits & counts_right.all(1) & (samples.prod(1) <= _MOST_SAMPLES)
 
     def are_crowded(self, chosen: Tensor) -> bool:
-        """Whether these boxes put too many terms on each pixel of the rectangle around them."""
+        """Returns whether the chosen boxes add too many terms per pixel of their bounding box."""
         low, high = self.corners[chosen].split(2, dim=1)
         samples = self.ratio or ((high - low) / low.new_tensor([*self.bins[::-1]])).ceil().mean()
         pixels = (high.amax(0) - low.amin(0) + 2).prod() * len(self.images[chosen].unique())
@@ -79,9 +84,9 @@ class _Regions:
         return bool(terms > MOST_TERMS_PER_PIXEL * pixels)
 
     def cropped(self, map: Tensor, chosen: Tensor | None) -> tuple[Tensor, plan.Geometry]:
-        """The part of `map` that the chosen boxes touch, and their taps in it."""
+        """Returns the part of `map` that the chosen boxes touch, and their taps in that part."""
         corners = self.corners
-        if map.numel() == 0:  # so that the other axis is not sampled in vain
+        if map.numel() == 0:  # avoids sampling the other axis for nothing
             corners = torch.full_like(corners, math.nan)
         elif chosen is not None:
             corners = torch.full_like(corners, math.nan).index_copy_(0, chosen, corners[chosen])
@@ -113,7 +118,7 @@ def _by_aclnn(out: Tensor, input: Tensor, **arguments: Any) -> None:
     regions = _Regions("roi_align", input, out, **arguments)
     suited = regions.suit_aclnn() & (input.numel() > 0)
     if suited.any():
-        # The others get a harmless box here, and their true values below.
+        # The unsuited boxes are replaced by a harmless box here, and pooled correctly below.
         corners = regions.corners.where(suited[:, None], regions.corners.new_tensor([0, 0, 1, 1]))
         with _in_float32(out) as result:
             _call_aclnn(_FORWARD, result, input, regions, regions.images, corners)
@@ -138,7 +143,7 @@ def _backward_by_aclnn(out: Tensor, grad: Tensor, **arguments: Any) -> None:
     shares = grad if suited.all() else grad.index_select(0, upload(suited.nonzero().view(-1), grad))
     with _in_float32(out) as sums:
         _call_aclnn(_BACKWARD, sums, shares, regions, regions.images[suited], corners, out.shape)
-        del shares  # or it would add to the scratch below
+        del shares  # frees its memory before the scatter below
         if not suited.all():
             _scatter(sums, grad, regions, (~suited).nonzero().view(-1))
 
@@ -163,7 +168,10 @@ def _call_aclnn(
 
 @contextlib.contextmanager
 def _in_float32(out: Tensor) -> Iterator[Tensor]:
-    """The float16 form of the calls wants float16 boxes, which would move the samples."""
+    """Yields a float32 buffer for `out`.
+
+    CANN's float16 form needs float16 boxes, which would move the samples.
+    """
     result = out if out.dtype is torch.float32 else out.new_empty(out.shape, dtype=torch.float32)
     yield result
     if result is not out:
@@ -204,7 +212,7 @@ def _axis(edges: Tensor, bins: int, size: int, ratio: int, aligned: bool) -> pla
 
 
 def _weighted_sums(table: Tensor, tile: plan.Tile) -> Tensor:
-    """[bins by length, C]."""
+    """Returns each bin's weighted sum, as [bins sorted by length, C]."""
     sums = table.new_empty(len(tile.order), table.shape[1])
     for bins, rows, weights, continues in tile.gathers:
         pixels = table.index_select(0, rows.view(-1)).view(*rows.shape, -1)
@@ -212,12 +220,12 @@ def _weighted_sums(table: Tensor, tile: plan.Tile) -> Tensor:
             sums[bins].add_(pixels.mul_(weights).sum(1))
         else:
             torch.sum(pixels.mul_(weights), 1, out=sums[bins])
-        del pixels  # or two gathers would live at once
+        del pixels  # frees its memory before the next gather
     return sums
 
 
 def _scatter_tile(sums: Tensor, tile: plan.Tile, grad: Tensor) -> None:
-    """The transpose of `_weighted_sums`, added to `sums`."""
+    """Adds the transpose of `_weighted_sums`, applied to `grad`, to `sums`."""
     channels = sums.shape[1]
     by_bin = grad.permute(0, 2, 3, 1).reshape(-1, channels)
     by_length = by_bin.index_select(0, upload(tile.order.int(), sums))[:, None]

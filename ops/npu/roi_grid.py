@@ -1,7 +1,7 @@
-"""What the bins of RoI align read when all have the same few samples, as in most detectors.
+"""The pixels that RoI align reads when all bins have the same few samples, as in most detectors.
 
-The host then works out only the taps along each axis, for all levels at once. Every bin has as many
-pairs of them, so the device can form the pairs.
+The host then computes only the taps along each axis, for all levels at once. Every bin has the same
+number of pairs of taps, so the device can form the pairs.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,21 +17,21 @@ from ascend_ops.shared.roi_sampling import Bins, corners_in_pixels, divide_into_
 
 
 class Taps(NamedTuple):
-    """Along one axis. A tap off the feature map has an offset past all pixels."""
+    """The taps along one axis. A tap outside the feature map has an offset past all pixels."""
 
     offsets: Tensor
     weights: Tensor
 
 
 class Grid(NamedTuple):
-    """The two broadcast to [K, PH, PW, samples down, samples across, 2, 2]."""
+    """The row and column taps, which broadcast to [K, PH, PW, samples down, across, 2, 2]."""
 
     rows: Taps
     columns: Taps
-    last_row: int  # of the table; it holds zeros
+    last_row: int  # the table's last row, which holds zeros
 
     def pairs(self, place: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
-        """The rows of the table and their weights. `place` first moves each axis's tensors."""
+        """Returns the table rows and their weights. `place` is applied to each tensor first."""
         rows = (place(self.rows.offsets) + place(self.columns.offsets)).clamp_(max=self.last_row)
         return rows, place(self.rows.weights) * place(self.columns.weights)
 
@@ -45,7 +45,10 @@ def grid_of(
     sampling_ratio: int,
     aligned: bool,
 ) -> Grid:
-    """In float32, for a table that holds each image's levels in turn, and then a row of zeros."""
+    """Returns the taps of all bins, with float32 weights.
+
+    They index a table that holds, for each image, its levels in order and then a row of zeros.
+    """
     *starts, image_rows = accumulate((size[2] * size[3] for size in sizes), initial=0)
     image_rows += 1
     last_row = sizes[0][0] * image_rows - 1
@@ -72,7 +75,7 @@ def grid_of(
 def _positions(
     boxes: Tensor, scale: Tensor, bins: Sequence[int], ratio: int, aligned: bool
 ) -> tuple[Tensor, Tensor]:
-    """y and x, which broadcast to [K, PH, PW, samples down, samples across]."""
+    """Returns y and x, which broadcast to [K, PH, PW, samples down, samples across]."""
 
     def along(down: Bins, across: Bins) -> tuple[Tensor, Tensor]:
         sample = torch.arange(ratio, device="cpu")

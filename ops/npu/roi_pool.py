@@ -78,16 +78,16 @@ def _pool_block(
         elements = rows.mul_(table.shape[1]).add_(columns)
         maxima = table.view(-1).index_select(0, elements.view(-1)).view(elements.shape)
         out[tile.boxes, block.channels] = maxima.to(out.dtype).permute(0, 3, 1, 2)
-        del rows, elements, maxima  # or they would add to the next tile's scratch
+        del rows, elements, maxima  # frees their memory before the next tile
 
 
 def _keys(table: Tensor) -> Tensor:
-    """Integers in the order of the values. Both zeros are equal, and NaNs equal and highest."""
+    """Returns integers that sort like the values. -0 equals 0, and NaNs are equal and highest."""
     bits = table.view(_BITS[table.dtype])
     integers = torch.iinfo(bits.dtype)
     infinity = int(torch.tensor(math.inf, dtype=table.dtype, device="cpu").view(bits.dtype))
-    # Arithmetic alone, since the 910 and 310P select integers as float32. The constants are
-    # tensors, since a Python integer would widen int32 to int64 before the 950.
+    # Use only arithmetic, because the 910 and 310P convert integers to float32 in a selection. The
+    # constants are tensors, because a Python integer would widen int32 to int64 before the 950.
     magnitude = (bits & bits.new_full((), integers.max)).clamp_(max=infinity + 1)
     keys = (table < 0).to(bits.dtype).mul_(-2).add_(1).mul_(magnitude)
     keys[plan.PADDING_ROW].fill_(-infinity - 1)
@@ -95,9 +95,9 @@ def _keys(table: Tensor) -> Tensor:
 
 
 def _first_maxima(keys: Tensor, tile: plan.Tile) -> Tensor:
-    """[bins by length, C]: the lowest row among those with the highest key."""
+    """Returns the first row with the highest key, as [bins sorted by length, C]."""
     winners = keys.new_empty(len(tile.order), keys.shape[1], dtype=torch.int32)
-    no_row = winners.new_full((), 2**31 - 128)  # float32 holds it too
+    no_row = winners.new_full((), 2**31 - 128)  # also exact in float32
 
     def reaches_maximum(rows: Tensor) -> Tensor:
         candidates = keys.index_select(0, rows.view(-1)).view(*rows.shape, -1)
@@ -117,9 +117,9 @@ def _first_maxima(keys: Tensor, tile: plan.Tile) -> Tensor:
 def _backward_by_scatter(
     out: Tensor, grad: Tensor, boxes: Tensor, argmax: Tensor, **_: Any
 ) -> None:
-    """Copies nothing to the host, since the forward has checked the boxes and made the argmax.
+    """Copies nothing to the host, because the forward has checked the boxes and made the argmax.
 
-    An image or a pixel that is out of range all the same adds nothing.
+    If an image or pixel index is still out of range, it adds nothing.
     """
     images, channels, height, width = out.shape
     if out.numel() == 0 or grad.numel() == 0:
@@ -127,11 +127,11 @@ def _backward_by_scatter(
         return
     pixels, bins = images * height * width, math.prod(grad.shape[2:])
     dtype = compute_dtype(grad.dtype)
-    # Rows are masked by multiplying, in int32 where they fit: filling int64 takes the AI CPU.
+    # Rows are masked by multiplying, in int32 where they fit: an int64 fill runs on the AI CPU.
     image = upload(boxes[:, 0], out).to(torch.int32 if pixels < 2**31 - 1 else torch.int64)
     image = image.view(-1, 1, 1, 1)
     has_image = image.clamp(0, images - 1) == image
-    first_rows = image * (height * width) + 1  # row 0 of the sums takes whatever has no pixel
+    first_rows = image * (height * width) + 1  # row 0 of the sums collects the bins without a pixel
 
     # The widest tensors here are the int64 rows.
     channel_step = max(min(plan.TABLE_BYTES // pixels, plan.TILE_BYTES // bins) // 8, 1)

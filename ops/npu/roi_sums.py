@@ -1,8 +1,9 @@
 """The stock routes of roi_align_rotated and multi_scale_roi_align.
 
-The host lists which pixels each bin reads, since the chips' division may round otherwise. All
-feature maps make one table, with a row for each pixel and a row of zeros after each image. The
-device adds weighted rows: of that table for the bins, or of the bins' gradients for the pixels.
+The host lists which pixels each bin reads, because the chips' division may round differently. All
+feature maps form one table, with a row for each pixel and a row of zeros after each image. The
+device adds weighted rows: rows of that table in the forward, and of the bins' gradients in the
+backward.
 """
 
 import itertools
@@ -24,15 +25,15 @@ from ascend_ops.shared.long_sums import add_at
 from ascend_ops.shared.roi_align_reference import boxes_by_level, reads_on_host
 from ascend_ops.shared.roi_taps import Origins, Reads, as_rows, finite_boxes, from_rows
 
-_MOST_READS = 2**22  # that go to the device at once
-_MOST_IN_GRID = 2**24  # reads
+_MOST_READS = 2**22  # the most reads that are uploaded at once
+_MOST_IN_GRID = 2**24  # the most reads for which a `Grid` is used
 _RUN = 64  # the most terms of one running sum
 _CHIPS_WITH_BAGS = ("A2", "A3", "950")
 _SPLIT = Aclnn("aclnnSplitWithSize", "Tensor self, int[] sizes, int64 dim, Tensor[] out")
 
 
 class _Pyramid:
-    """What a call's bins read in the table, which holds each image's levels in turn."""
+    """The table rows that a call's bins read. The table holds each image's levels in order."""
 
     def __init__(
         self,
@@ -72,7 +73,7 @@ class _Pyramid:
                 self._reads.append(reads)
 
     def reads(self) -> Iterator[Reads]:
-        """Of all levels, in as few pieces as can be, with the weights of means."""
+        """Yields the reads of all levels in as few chunks as possible, weighted to give means."""
         if self.grid is not None:
             # With the boxes last, the CPU's inner loops are long.
             pixels, weights = self.grid.pairs(lambda each: each.movedim(0, -1).contiguous())
@@ -125,7 +126,7 @@ def scatter(op: str, outs: Sequence[Tensor], grad: Tensor, **arguments: Any) -> 
 
 
 def _split(table: Tensor, outs: Sequence[Tensor]) -> None:
-    """[N, pixels, C] into [N, C, pixels] for each level. torch_npu would copy one at a time."""
+    """Splits [N, pixels, C] into [N, C, pixels] per level. torch_npu would copy each separately."""
     sizes = [out.shape[2] for out in outs]
     if len(outs) == 1 or table.dtype is torch.float64 or _SPLIT.unavailable():
         torch.split_with_sizes_copy(table.mT, sizes, 2, out=list(outs))
@@ -136,7 +137,7 @@ def _split(table: Tensor, outs: Sequence[Tensor]) -> None:
 
 
 def _runs(targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Where each short run of one target starts once `targets` are sorted, and that target."""
+    """Returns the start and the target of each short run of equal values in sorted `targets`."""
     counts = targets.bincount()
     ends = counts.cumsum(0)
     begins = torch.zeros_like(targets, dtype=torch.bool)
@@ -151,14 +152,14 @@ def _has_bags(dtype: torch.dtype) -> bool:
 
 
 def _add_rows(sums: Tensor, targets: Tensor, table: Tensor, rows: Tensor, weights: Tensor) -> None:
-    """`sums[targets] += table[rows] * weights`, with the three lists on the host."""
+    """Does `sums[targets] += table[rows] * weights`. The three lists are on the host."""
     narrow = torch.int32 if max(len(sums), len(table)) < 2**31 else torch.int64
 
     def indices(values: Tensor) -> Tensor:
         return upload(values.to(narrow), table)
 
     if _has_bags(table.dtype):
-        # An embedding bag stores no product, so one launch serves any number of them.
+        # An embedding bag does not store the products, so one launch can handle any number.
         keys = targets.float() if len(sums) <= 2**24 else targets  # integers sort on the AI CPU
         order = upload(keys, table).sort(stable=True).indices
         starts, owners = _runs(targets)

@@ -16,7 +16,7 @@ from ascend_ops.sigmoid_focal_loss import (
     unexpanded,
 )
 
-_BLOCK = 7 * 2**19  # logits; the formulas' temporaries then stay under 256 MiB
+_BLOCK = 7 * 2**19  # logits per block, which keeps the temporaries under 256 MiB
 
 
 def declines_float64(inputs: Tensor, targets: Tensor) -> str | None:
@@ -34,7 +34,7 @@ def store_sum(out: Tensor, parts: Tensor, count: int, reduction: str) -> None:
 
 
 def _blocks(targets: Tensor, *like_inputs: Tensor) -> Iterator[tuple[Tensor, ...]]:
-    """Of each tensor, as rows that have one target or one label."""
+    """Returns matching blocks of all the tensors, in which each row has one target or label."""
     classes = like_inputs[0].shape[targets.dim() :]
     rows = max(_BLOCK // max(math.prod(classes), 1), 1)
     flat = [reshape_any(tensor, (targets.numel(), *classes)) for tensor in like_inputs]

@@ -1,4 +1,4 @@
-"""Copies between the host and the device, with as few waits as can be."""
+"""Copies between the host and the device, with as few waits as possible."""
 
 from typing import Any
 
@@ -9,27 +9,31 @@ from ascend_ops.library.chips import current_chip
 from ascend_ops.library.nested import replace_tensors, tensors_in
 from ascend_ops.npu.chips import ALL_BUT_310B
 
-# A graph copies from the same pinned address at each replay. Before torch_npu 2.11 it does not own
-# that memory, and no hook tells when it ends. Equal contents share an entry.
+# A captured graph copies from the same pinned address at each replay. Before torch_npu 2.11 the
+# graph does not own that memory, and no hook reports when the graph is freed. The memory is
+# therefore kept here, with one entry for equal contents.
 _GRAPHS_KEEP_PINNED_MEMORY = torch.__version__ >= "2.11"
 _pinned_for_graphs: dict[tuple[Any, ...], Tensor] = {}
 
 
 def upload(tensor: Tensor, like: Tensor) -> Tensor:
-    """`tensor` on the device of `like`. This waits for nothing, and a graph may capture it."""
+    """Returns `tensor` on the device of `like`, without a wait, so a graph may capture the copy."""
     if not tensor.is_cpu or tensor.numel() == 0:
         return tensor.to(like.device)
     return _pinned(tensor, like.device).to(like.device, non_blocking=True)
 
 
 def upload_into(out: Tensor, tensor: Tensor) -> None:
-    """As `upload`, for a CPU tensor whose place on the device exists."""
+    """Copies the CPU `tensor` into `out` on the device. Like `upload`, it does not wait."""
     if tensor.numel() > 0:
         out.copy_(_pinned(tensor, out.device), non_blocking=True)
 
 
 def to_host(*values: Any) -> Any:
-    """Waits for the device once. Where the chip can join them, the tensors travel as one copy."""
+    """Returns `values` with all tensors on the host, after one wait for the device.
+
+    If the chip can concatenate the tensors, they are transferred in one copy.
+    """
     tensors = tensors_in(values)
     if tensors[0].numel() == 0:
         return replace_tensors(values, (tensor.cpu() for tensor in tensors))
@@ -37,7 +41,7 @@ def to_host(*values: Any) -> Any:
         copies = [_empty_pinned(t).copy_(t.contiguous(), non_blocking=True) for t in tensors]
         torch.accelerator.current_stream(tensors[0].device).synchronize()
         return replace_tensors(values, copies)
-    # as_strided, because a lone element counts as contiguous whatever its stride.
+    # as_strided is needed because a single element counts as contiguous with any stride.
     flat = [t.contiguous().as_strided([t.numel()], [1]).view(torch.uint8) for t in tensors]
     parts = zip(torch.cat(flat).cpu().split([len(part) for part in flat]), tensors, strict=True)
     # A clone is aligned for any dtype.
@@ -45,7 +49,7 @@ def to_host(*values: Any) -> Any:
 
 
 def _pinned(tensor: Tensor, device: torch.device) -> Tensor:
-    """A copy in pinned memory, from which a transfer does not wait for the device."""
+    """Returns a copy in pinned memory, from which a transfer does not wait for the device."""
     pinned = _empty_pinned(tensor).copy_(tensor)
     if _GRAPHS_KEEP_PINNED_MEMORY or not _is_capturing(device):
         return pinned

@@ -18,7 +18,7 @@ _VAR_MEAN = Aclnn(
     "Tensor self, int[] dim, int64 correction, bool keepdim, Tensor variance, Tensor mean",
 )
 
-# Gives the moments of float32 values that are near 0, over some dims and with a correction.
+# Takes float32 values near 0, the dims and the correction. Returns the variance and the mean.
 Core = Callable[[Tensor, list[int], float], Moments]
 
 
@@ -51,22 +51,23 @@ VAR_MEAN_BACKWARD.route("stock", chips=ALL_BUT_310B, dtypes=_DTYPES)(
 
 def _moments(values: Tensor, dims: list[int], correction: float, core: Core) -> Moments:
     low, high = _extremes(values, dims)
-    # The chip subtracts a mean rounded to float32, which would give constant data a variance and
-    # spoil that of data far from 0. Differences from a first guess have neither trouble.
+    # The chip subtracts a mean that is rounded to float32. That would give constant data a
+    # variance, and make the variance of data far from 0 inaccurate. Subtracting a guess first
+    # avoids both.
     guess = torch.where(low == high, low, values.mean(dims, keepdim=True))
     guess = torch.where(guess.isfinite(), guess, 0)
-    # Slices whose sums could overflow float32 are scaled down meanwhile, by a power of two.
+    # Slices whose sums could overflow float32 are temporarily scaled down by a power of two.
     scale = torch.ones_like(guess).masked_fill_(torch.maximum(high, -low) > 2.0**44, 2.0**-68)
     origin = guess.mul_(scale)
     variance, offset = core(torch.addcmul(-origin, values, scale), dims, correction)
     mean = offset.add_(origin).div_(scale)
-    # With an infinity in the slice, the mean is what its extremes add up to.
+    # If the slice has an infinity, its mean is the sum of its minimum and maximum.
     is_unbounded = (low == -math.inf) | (high == math.inf)
     return variance.div_(scale).div_(scale), torch.where(is_unbounded, low + high, mean)
 
 
 def _extremes(values: Tensor, dims: list[int]) -> tuple[Tensor, Tensor]:
-    """In one pass over the values. `aminmax` takes a single dimension."""
+    """Returns the minimum and maximum in one pass. `aminmax` takes only one dimension."""
     *others, longest = sorted(dims, key=values.size)
     low, high = values.aminmax(dim=longest, keepdim=True)
     return (low.amin(others, True), high.amax(others, True)) if others else (low, high)
@@ -74,7 +75,7 @@ def _extremes(values: Tensor, dims: list[int]) -> tuple[Tensor, Tensor]:
 
 def _aclnn_moments(values: Tensor, dims: list[int], correction: float) -> Moments:
     count = math.prod(values.shape[d] for d in dims)
-    # aclnnVarMean takes whole corrections, and from N on its answer depends on the chip.
+    # aclnnVarMean takes only integer corrections. From `count` on, its result depends on the chip.
     applied = int(correction) if correction < count and correction % 1 == 0 else 0
     variance, mean = meta.var_mean(values, dims, correction, True)
     _VAR_MEAN(values, dims, applied, True, variance, mean)

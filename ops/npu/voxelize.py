@@ -1,4 +1,4 @@
-"""The stock routes of voxelize, padded_voxelize and voxel_cells. They divide nothing."""
+"""The stock routes of voxelize, padded_voxelize and voxel_cells. The device does no division."""
 
 import functools
 
@@ -18,10 +18,11 @@ TABLE_HEAD = 18
 
 @functools.lru_cache(maxsize=8)
 def grid_table(grid: Grid) -> Tensor:
-    """The int32 words of all that the device needs to know, to go as one transfer.
+    """Returns the grid as int32 words, so that it can be uploaded in one transfer.
 
-    For z, y and x: the lows, the sizes' reciprocals, the first edges, the last edges, the sides,
-    and where each axis starts among the edges. The edges follow these TABLE_HEAD words.
+    The first TABLE_HEAD words hold, each for z, y and x: the lower bounds, the reciprocals of the
+    voxel sizes, the first edges, the last edges, the numbers of cells, and where each axis starts
+    among the edges. The cell edges follow.
     """
     lows, sizes, sides = (each[::-1] for each in grid)
     edges = cell_edges(grid)
@@ -33,7 +34,7 @@ def grid_table(grid: Grid) -> Tensor:
 
 
 def _cells(points: Tensor, grid: Grid) -> Tensor:
-    """[3, P] int32: the rows of z, y and x."""
+    """Returns each point's cell as [3, P] int32 rows of z, y and x, or -1 outside the grid."""
     table = upload(grid_table(grid), points)
     lows, reciprocals, firsts, lasts = table.view(torch.float32)[:12].view(4, 3, 1)
     sides, offsets = table[12:TABLE_HEAD].view(2, 3, 1)
@@ -69,7 +70,7 @@ def _voxelize(
     keys = (z * grid.sides[1] + y).mul_(grid.sides[0]).add_(x)
     runs = find_runs(bounded(keys, grid.cells), grid.cells)
 
-    # Row P is a new point, which pads the results. It stands first in each run without points.
+    # Row P is an extra point that pads the results. It counts as the first point of an empty run.
     order = torch.cat([runs.order.int(), runs.ids.new_full([1], rows)])
     starts, lengths = runs.starts[:-1], runs.starts[1:] - runs.starts[:-1]
     firsts = order.index_select(0, (starts - rows).mul_(lengths.clamp(max=1)).add_(rows))
@@ -91,7 +92,7 @@ def _voxelize(
 
 
 def voxel_rows(out: tuple[Tensor, ...], runs: Tensor, most: int) -> int:
-    """How many rows of the results to compute. For voxelize, this waits and makes room for them."""
+    """Returns how many result rows to compute. For voxelize, it waits and resizes the results."""
     if len(out) == 4:
         out[3].copy_(runs.clamp(max=most))
         return most
@@ -102,7 +103,7 @@ def voxel_rows(out: tuple[Tensor, ...], runs: Tensor, most: int) -> int:
 
 
 def pad(out: tuple[Tensor, ...], start: int) -> None:
-    """Fills the rows from `start` on, and a count if `out` has one."""
+    """Pads the results from row `start` on, and sets the count to `start` if `out` has one."""
     for result, padding in zip(out, (0, -1, 0, start), strict=False):
         if (rest := result[start:] if result.dim() else result).numel() > 0:
             rest.fill_(padding)

@@ -1,1 +1,1 @@
-"""What several operators, or an operator and its routes, use."""
+"""Code that is shared between operators, or between an operator and its routes."""

@@ -1,4 +1,4 @@
-"""Bilinear samples of a map that is 0 beyond its edges, in stock operators."""
+"""Bilinear sampling of a zero-padded feature map, in stock operators."""
 
 from typing import NamedTuple
 
@@ -9,16 +9,17 @@ from torch import Tensor
 class Tap(NamedTuple):
     """One of the four pixels around each position."""
 
-    pixel: Tensor  # row * width + column, as int64; some pixel of the map where it is off it
+    pixel: Tensor  # row * width + column, as int64; clamped to a valid pixel outside the map
     on_map: Tensor
-    weight: Tensor  # also off the map, where the value must be taken as 0
+    weight: Tensor  # also set outside the feature map, where the pixel's value must count as 0
 
 
 def bilinear_taps(y: Tensor, x: Tensor, height: int, width: int) -> list[Tap]:
-    """The taps at the top left, top right, bottom left and bottom right. Cell i lies at i.
+    """Returns the top left, top right, bottom left and bottom right taps of each position.
 
-    The weights are differentiable, with the slope towards the next pixel at a whole position.
-    A position that is not finite has its taps off the map, and their weights are NaN.
+    Pixel i lies at position i. The weights are differentiable. At an integer position, the
+    derivative is the one towards the next pixel. If a position is not finite, its taps are outside
+    the feature map and their weights are NaN.
     """
     columns = _axis_taps(x, width)
     return [
@@ -36,6 +37,6 @@ def _axis_taps(position: Tensor, size: int) -> list[Tap]:
     taps = []
     for pixel, weight in (below, 1 - fraction), (below + 1, fraction):
         on_map = (pixel >= 0) & (pixel < size)
-        # A float32 of 2^24 and more may have been rounded up.
+        # From 2^24 on, float32 may round `size` up, so the index is clamped as an integer.
         taps.append(Tap(torch.where(on_map, pixel, 0).long().clamp(max=size - 1), on_map, weight))
     return taps

@@ -1,17 +1,21 @@
-"""Where the cells of a grid begin, for devices whose quotients may be a float off.
+"""Computes where the cells of a voxel grid begin, for devices whose division may be 1 ulp off.
 
-A product tells which edge is nearest a point, and a comparison on which side of it the point lies.
+Such a device finds the edge nearest to a point by a multiplication. It then compares the point with
+that edge to choose the cell.
 """
 
 import numpy as np
 
 from ascend_ops.meta.voxelize import Grid
 
-_INFINITY = 0x7F800000  # as bits
+_INFINITY = 0x7F800000  # the bits of float32 infinity
 
 
 def cell_edges(grid: Grid) -> list[np.ndarray]:
-    """For z, y and x, [side + 1] float32: the least coordinate whose cell is k or more."""
+    """Returns the cell edges along z, y and x, each as [side + 1] float32.
+
+    Edge k is the smallest coordinate whose cell index is k or more.
+    """
     return list(map(_edges_along, *grid))[::-1]
 
 
@@ -22,7 +26,7 @@ def _edges_along(low: float, size: float, side: int) -> np.ndarray:
 
     cells = np.arange(side + 1, dtype=np.float32)
     below, above = np.full(side + 1, -_INFINITY), np.full(side + 1, _INFINITY)
-    for _ in range(32):  # a bisection over all floats, which their bits put in order
+    for _ in range(32):  # a bisection over all float32 values, ordered by their bits
         middle = (below + above) // 2
         reaches = (floats(middle) - np.float32(low)) / np.float32(size) >= cells
         below, above = np.where(reaches, below, middle), np.where(reaches, middle, above)

@@ -1,6 +1,6 @@
-"""deform_conv2d and its gradients in stock operators, which is also their stock route on the NPU.
+"""deform_conv2d and its gradients in stock operators. This is also the stock route on the NPU.
 
-The output positions of all images are taken in chunks. Nothing reads a value on the host.
+The output positions of all images are processed in chunks. No value is read on the host.
 """
 
 import functools
@@ -23,14 +23,18 @@ from ascend_ops.shared.long_sums import (
 from ascend_ops.shared.roi_taps import as_rows, from_rows
 
 _CHUNK_ELEMENTS = 2**22
-_GEOMETRY_ELEMENTS = 8  # what a sample's taps cost, in channels
+_GEOMETRY_ELEMENTS = 8  # a sample's taps take as much memory as this many channels
 
 
 class _Chunk(NamedTuple):
-    """Rows are [outputs, offset groups, taps] and the others have a further dimension of 1."""
+    """The samples of a range of output positions.
+
+    Each of `rows` is [outputs, offset groups, taps]. `weights` and `mask` have an extra last
+    dimension of size 1.
+    """
 
     outputs: slice
-    rows: list[Tensor]  # of the table, for each of the four bilinear taps
+    rows: list[Tensor]  # rows of the pixel table, for each of the four bilinear taps
     weights: list[Tensor]
     mask: Tensor | None
 
@@ -88,7 +92,7 @@ def backward_reference(
             masked = chunk.masked(by_sample)
             for rows, tap_weight in zip(chunk.rows, chunk.weights, strict=True):
                 terms = (masked * tap_weight).flatten(0, 2)
-                if by_pixel is None:  # made from the terms, so that it is batched if they are
+                if by_pixel is None:  # made from `terms`, so that vmap batches both or neither
                     by_pixel = terms.new_zeros(table.shape, dtype=sum_dtype(terms))
                 add_at(by_pixel, rows.flatten(), terms)
         if wanted[1] or wanted[3]:
@@ -115,7 +119,7 @@ def regular_grid(
     padding: Sequence[int],
     dilation: Sequence[int],
 ) -> list[Tensor]:
-    """Each sample's y and x before its offset is added. They broadcast to a mask's shape."""
+    """Returns each sample's y and x before its offset is added. Both broadcast to the mask."""
     count = functools.partial(torch.arange, dtype=offset.dtype, device=offset.device)
     grid = []
     for axis in (0, 1):
@@ -132,25 +136,31 @@ def count_offset_groups(offset: Tensor, weight: Tensor) -> int:
 
 
 def _table(input: Tensor, offset: Tensor, weight: Tensor) -> Tensor:
-    """A row for each image, pixel and offset group, and one of zeros for the taps off the map."""
+    """Returns the input as a table with a row for each image, pixel and offset group.
+
+    An extra last row of zeros serves the taps outside the feature map.
+    """
     depth = input.shape[1] // count_offset_groups(offset, weight)
     return F.pad(as_rows(input).to(compute_dtype(input.dtype)).reshape(-1, depth), (0, 0, 0, 1))
 
 
 def _matrices(input: Tensor, weight: Tensor) -> Tensor:
-    """[groups, outputs, inputs * taps]."""
+    """Returns the weight as [groups, output channels, input channels * taps]."""
     groups = input.shape[1] // weight.shape[1]
     flat = weight.to(compute_dtype(input.dtype)).flatten(1)
     return flat.unflatten(0, (groups, len(weight) // groups))
 
 
 def _columns(samples: Tensor, groups: int) -> Tensor:
-    """[outputs, offset groups, taps, channels] as [groups, outputs, inputs * taps]."""
+    """Rearranges [outputs, offset groups, taps, channels] to [groups, outputs, inputs * taps]."""
     return samples.mT.flatten(1).unflatten(1, (groups, -1)).transpose(0, 1)
 
 
 def _slopes(values: Sequence[Tensor], weights: Sequence[Tensor]) -> Tensor:
-    """By y and by x, along the last dimension. Both are NaN if either position is not finite."""
+    """Returns the derivatives by y and by x, joined along the last dimension.
+
+    Both are NaN if either coordinate is not finite.
+    """
 
     def slope(low: int, high: int, next_low: int, next_high: int) -> Tensor:
         near = (values[high] - values[low]) * (weights[low] + weights[high])

@@ -1,4 +1,4 @@
-"""Gets past the limits of torch_npu's operators: rank 8, and no complex32."""
+"""Works around two limits of torch_npu's operators: at most 8 dimensions, and no complex32."""
 
 import itertools
 import math
@@ -11,7 +11,7 @@ from torch import Tensor
 from ascend_ops.library import Operator
 from ascend_ops.meta.checks import known
 
-MAX_RANK = 8  # of a tensor in any aclnn call
+MAX_RANK = 8  # the most dimensions that a tensor may have in an aclnn call
 
 # A contiguous copy, for the tensors that torch_npu's own copy refuses.
 DENSE_COPY = Operator(
@@ -27,7 +27,7 @@ DENSE_COPY.vmap(lambda size, batched, input: DENSE_COPY.op(input))
 
 
 def copy_any(target: Tensor, input: Tensor) -> None:
-    """`target.copy_(input)`, in one launch unless over 8 dimensions remain after merging."""
+    """Does `target.copy_(input)`, in one launch unless over 8 dimensions remain after merging."""
     if input.is_complex():
         target, input = torch.view_as_real(target), torch.view_as_real(input)
     if target.dim() <= MAX_RANK:
@@ -40,13 +40,13 @@ def copy_any(target: Tensor, input: Tensor) -> None:
 
 
 def npu_cannot_copy(tensor: Tensor) -> bool:
-    """Whether torch_npu's operators can only view `tensor`."""
+    """Returns whether `tensor` is an NPU tensor that torch_npu can view but cannot copy."""
     beyond = tensor.dim() > MAX_RANK or tensor.dtype is torch.complex32
     return beyond and tensor.device.type == "npu"
 
 
 def reshape_any(input: Tensor, sizes: Sequence[int]) -> Tensor:
-    """`input.reshape(sizes)`, also where torch_npu cannot copy the input or the gradient."""
+    """Returns `input.reshape(sizes)`, even if torch_npu cannot copy the input or its gradient."""
     if npu_cannot_copy(input) and not _can_view(input, sizes):
         input = _dense(input)
     output = input.reshape(sizes)
@@ -56,7 +56,10 @@ def reshape_any(input: Tensor, sizes: Sequence[int]) -> Tensor:
 
 
 def as_matrix(tensor: Tensor, dims: Sequence[int]) -> Tensor:
-    """`tensor` as [everything else, `dims`], at any rank. Its gradient comes back contiguous."""
+    """Reshapes `tensor`, of any rank, to [all other dimensions, `dims`].
+
+    The gradient of `tensor` is made contiguous.
+    """
     if tensor.requires_grad and torch.is_grad_enabled():
         tensor = tensor.view_as(tensor)
         tensor.register_hook(_dense_gradient)
@@ -70,12 +73,15 @@ def _dense_gradient(grad: Tensor | None) -> Tensor | None:
 
 
 def _dense(tensor: Tensor) -> Tensor:
-    # torch_npu cannot resolve their lazy conjugation either.
+    # torch_npu cannot resolve the lazy conjugation of these tensors either.
     return DENSE_COPY.op(tensor.conj()).conj() if tensor.is_conj() else DENSE_COPY.op(tensor)
 
 
 def _can_view(input: Tensor, sizes: Sequence[int]) -> bool:
-    """Whether a new dimension ends wherever the input's strides jump."""
+    """Returns whether `input` can be viewed with the shape `sizes`.
+
+    It can if a new dimension ends at every place where the input's strides are not contiguous.
+    """
     if known(input.numel() == 0):
         return True
     ends = list(itertools.accumulate(reversed(sizes), operator.mul))
@@ -89,7 +95,7 @@ def _can_view(input: Tensor, sizes: Sequence[int]) -> bool:
 
 
 def _merged(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
-    """Views of both with as few dimensions as their strides allow, the shortest first."""
+    """Returns views of both tensors with as few dimensions as possible, the shortest first."""
     dims = [d for d in zip(target.shape, target.stride(), source.stride(), strict=True) if d[0] > 1]
     merged = [(1, 0, 0)]
     for size, to_stride, from_stride in sorted(dims, key=lambda dim: dim[1]):

@@ -1,4 +1,4 @@
-"""Sums of many terms in stock operators, for the references and the NPU's routes.
+"""Accurate sums of many terms in stock operators, for the references and the NPU's routes.
 
 `index_add` and a matrix product keep running sums, whose error grows with the number of terms.
 """
@@ -11,31 +11,34 @@ from torch import Tensor
 
 from ascend_ops.library.precision import compute_dtype
 
-# The terms that one of the NPU's matrix products is given: a 3x3 kernel on 512 channels. Its order
-# of sums is CANN's, as in any convolution, and splitting such a product would slow real models.
+# The most terms in one matrix product on the NPU: those of a 3x3 kernel on 512 channels. CANN
+# chooses the order of the sum, as in any convolution. A lower limit would slow real models.
 MOST_TERMS_ON_NPU = 4608
-# A pixel's terms on average, above which CANN's gradients are passed over, since each is a running
-# sum. Detectors stay well below it.
+# CANN's backward operators keep a running sum for each pixel, so we avoid them above this average
+# number of terms per pixel. Detectors stay well below the limit.
 MOST_TERMS_PER_PIXEL = 2048
 
-_RUN, _RUN_ON_NPU = 64, 128  # there, each run's product costs scratch memory
+_RUN, _RUN_ON_NPU = 64, 128  # terms per run; on the NPU, each run's product takes scratch memory
 _TERMS_PER_COPY = 16
 
 
 def sum_dtype(like: Tensor) -> torch.dtype:
-    """The dtype for the `sums` of `add_at`. Other devices lack float64, or are slow in it."""
+    """Returns the dtype for the `sums` of `add_at`.
+
+    This is float64 on the CPU. Other devices lack float64, or are slow in it.
+    """
     return torch.float64 if like.is_cpu else compute_dtype(like.dtype)
 
 
 def add_at(sums: Tensor, index: Tensor, terms: Tensor) -> None:
-    """`sums.index_add_(0, index, terms)`, or for a 2-D index `sums.scatter_add_(1, index, terms)`.
+    """Does `sums.index_add_(0, index, terms)`, or `scatter_add_(1, ...)` for a 2-D index.
 
-    With float64 `sums`, the error does not grow with the number of terms. With float32 sums, it
-    grows only with how many times more terms a place gets than the average place.
+    With float64 `sums`, the error does not grow with the number of terms. With float32 `sums`, it
+    grows only with the ratio between the number of terms at an index and the average number.
     """
     dim = index.dim() - 1
     if terms.dtype is torch.float64:
-        # Rounded to the last place of a number above their sum, terms add up without any error.
+        # Terms add up exactly once they are rounded to the ulp of a number above their sum.
         bound = 4 * _scattered(sums.shape, index, terms.detach().abs())
         bound = bound.gather(1, index) if dim else bound.index_select(0, index)
         coarse = (terms.detach() + bound) - bound
@@ -48,7 +51,7 @@ def add_at(sums: Tensor, index: Tensor, terms: Tensor) -> None:
     if sums.dtype is torch.float64 or copies < 4:
         _scatter(sums, index, terms.to(sums.dtype))
         return
-    # Each stretch of the terms goes to a copy of its own.
+    # To keep the running sums short, each range of the terms is added to its own copy of `sums`.
     starts = torch.arange(0, copies * places, places, dtype=index.dtype, device=index.device)
     index = index + starts[:, None].expand(-1, -(-count // copies)).flatten()[:count]
     shape = *sums.shape[:dim], copies * places, *sums.shape[dim + 1 :]
@@ -71,19 +74,19 @@ class PairwiseSum:
         self._subtotals.append(term)
 
     def total(self) -> Tensor:
-        """Of at least one term."""
+        """Returns the sum. At least one term must have been added."""
         *others, last = self._subtotals
         return sum(reversed(others), start=last)
 
 
 def matrix_product(left: Tensor, right: Tensor) -> Tensor:
-    """`torch.bmm`, in runs if it has too many terms for one product."""
+    """Returns `torch.bmm(left, right)`, split into shorter products if it has too many terms."""
     most = MOST_TERMS_ON_NPU if left.device.type == "npu" else _RUN
     return torch.bmm(left, right) if left.shape[2] <= most else product_in_runs(left, right)
 
 
 def product_in_runs(left: Tensor, right: Tensor) -> Tensor:
-    """`torch.bmm` as a sum of short products."""
+    """Computes `torch.bmm(left, right)` as a sum of short products."""
     return (_in_runs(left.mT).mT @ _in_runs(right)).sum(1)
 
 

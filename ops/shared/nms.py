@@ -1,4 +1,4 @@
-"""What non-maximum suppression needs for boxes of any shape."""
+"""The parts of non-maximum suppression that do not depend on the shape of the boxes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -26,7 +26,7 @@ def schema_arguments(
 
 
 def data_dependent_fake(op: str, rule: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """What stands in for `rule` while tracing."""
+    """Returns a fake implementation that runs `rule` and gives the result a dynamic length."""
 
     def fake(boxes: Tensor, **arguments: Any) -> Tensor:
         room = rule(boxes, **arguments)
@@ -40,12 +40,12 @@ def data_dependent_fake(op: str, rule: Callable[..., Tensor]) -> Callable[..., T
 
 
 def rounded_threshold(threshold: float, dtype: torch.dtype) -> float:
-    """`threshold` in the scores' `dtype`, which is how torch compares with them on the CPU."""
+    """Rounds `threshold` to the scores' `dtype`, as torch does in a comparison on the CPU."""
     return torch.tensor(threshold, dtype=torch.float64, device="cpu").to(dtype).item()
 
 
 def passing_rows(scores: Tensor, threshold: float | None) -> Tensor:
-    """The indices of the 1-D `scores` that take part."""
+    """Returns the indices of the 1-D `scores` above `threshold`, or all indices if it is None."""
     if threshold is None:
         return torch.arange(len(scores), device=scores.device)
     return (scores > rounded_threshold(threshold, scores.dtype)).nonzero()[:, 0]
@@ -58,7 +58,10 @@ def greedy_nms(
     iou_threshold: float,
     max_output: int | None,
 ) -> Tensor:
-    """The indices kept. `iou` gives the matrix for two lists of indices, the better boxes first."""
+    """Returns the indices of the boxes that are kept.
+
+    `iou` takes two lists of indices, the better boxes first, and returns their IoU matrix.
+    """
     order = scores.sort(descending=True, stable=True).indices
     categories = torch.zeros_like(order) if idxs is None else as_int64(idxs)
 
@@ -69,7 +72,7 @@ def greedy_nms(
     for block in order.split(_BLOCK):  # a block at a time keeps memory linear
         block = block[~overlaps(kept, block).any(0)]
         suppresses = overlaps(block, block).triu(1)
-        # Each round settles at least the next box, and the greedy answer is the only fixed point.
+        # Each round decides at least one more box. The greedy result is the only fixed point.
         stays = torch.ones_like(block, dtype=torch.bool)
         while not torch.equal(stays, settled := ~suppresses[stays].any(0)):
             stays = settled
@@ -82,7 +85,7 @@ def greedy_nms(
 def as_more_images(
     operator: Callable[..., Any], size: int, tensors: Sequence[Tensor | None], *settings: Any
 ) -> tuple[Tensor, ...]:
-    """Runs vmap's `size` batches as one. Each of `tensors` starts with [size, B]."""
+    """Runs vmap's `size` batches as one larger batch. Each of `tensors` is [size, B, ...]."""
     images = next(tensor.shape[1] for tensor in tensors if tensor is not None)
     results = operator(*(t if t is None else t.flatten(0, 1) for t in tensors), *settings)
     return tuple(result.unflatten(0, (size, images)) for result in results)
@@ -91,14 +94,14 @@ def as_more_images(
 def run_nms_kernel(
     kernel: Any, room: Tensor, boxes: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float
 ) -> int:
-    """Has a C++ kernel keep boxes until `room` is full, and says how many."""
+    """Runs a C++ kernel that keeps boxes until `room` is full. Returns how many it kept."""
     categories = None if idxs is None else as_int64(idxs)
     arguments = room, widened(boxes), scores, categories, threshold
     return int(cpu.run_interruptibly(kernel, *arguments))
 
 
 def as_int64(idxs: Tensor) -> Tensor:
-    """Integers that are equal where the categories are."""
-    if idxs.is_floating_point():  # as in a column cut from a table of detections
+    """Returns int64 values that are equal exactly where the categories in `idxs` are equal."""
+    if idxs.is_floating_point():  # for example, a column of a table of detections
         return (idxs.double() + 0.0).view(torch.int64)
     return idxs.long()

@@ -9,7 +9,7 @@ from ascend_ops.library import Operator, widened
 
 
 def _pairwise_sum(input: Tensor, dims: Sequence[int]) -> Tensor:
-    """Pairwise, since the last bits of torch's own sums depend on the thread count."""
+    """Sums pairwise, because the last bits of torch's own sums depend on the thread count."""
     total = widened(input)
     for dim in dims:
         if total.shape[dim] == 0:

@@ -1,4 +1,4 @@
-"""The error that a bridge raises for an operator whose `refuses` names it."""
+"""The errors that a bridge raises for operators that list it in `Operator.refuses`."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -14,7 +14,7 @@ ADVICE = {
 
 
 def refusals(bridge: str) -> dict[Any, Callable[..., NoReturn]]:
-    """For each `torch.ops` overload that refuses `bridge`, a function that says so by raising."""
+    """Maps each `torch.ops` overload that refuses `bridge` to a function that raises the error."""
 
     def raising(message: str) -> Callable[..., NoReturn]:
         def refuse(*args: Any, **kwargs: Any) -> NoReturn:

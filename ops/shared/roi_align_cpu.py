@@ -9,7 +9,7 @@ from ascend_ops.shared.roi_arguments import with_flat_planes
 
 
 def register_cpu_kernels(forward: Operator, backward: Operator) -> None:
-    """Each operator has the name of its C++ kernel."""
+    """Registers the CPU kernels of both operators. Each C++ kernel has its operator's name."""
     forward.reuses_memory = backward.reuses_memory = True
 
     @forward.cpu_kernel

@@ -1,6 +1,6 @@
 """The derivatives and vmap rules of each kind of RoI align.
 
-But for the NaN of a bad box, RoI align is linear, and its backward is its transpose.
+RoI align is linear, apart from the NaN of a non-finite box, and its backward is its transpose.
 """
 
 from typing import Any
@@ -16,7 +16,10 @@ from ascend_ops.shared.roi_taps import places_on_host
 
 
 def register_modes(forward: Operator, backward: Operator) -> None:
-    """The first argument of `forward` is a feature map, or a list of them."""
+    """Registers the derivatives and vmap rules of both operators.
+
+    The first argument of `forward` is a feature map, or a list of feature maps.
+    """
     maps = forward.signature.names[0]
     shared = [name for name in forward.signature.names if name in backward.signature.names]
     size_at = forward.signature.names.index("output_size")
@@ -25,14 +28,14 @@ def register_modes(forward: Operator, backward: Operator) -> None:
         return {name: arguments[name] for name in shared if name not in forward.signature.tensors}
 
     def places_in(arguments: dict[str, Any]) -> list[Tensor]:
-        """The boxes, and any levels. In a list, autograd sees and saves them."""
+        """Returns the boxes and any levels as a list, in which autograd finds and saves them."""
         return [arguments[name] for name in shared if name in forward.signature.tensors]
 
     def linear_part(values: Any, places: list[Tensor], settings: dict[str, Any]) -> Tensor:
         return where_finite(places[0], forward.op(values, *places, **settings), 0)
 
     def save_for_transpose(_: Tensor, *call: Any) -> dict[str, Any]:
-        """In both schemas the places come second, then the result's size, then the settings."""
+        """Both schemas have the boxes and any levels second, then sizes, then the settings."""
         layout = layout_of(call[0]).values()
         return {"arguments": (*call[1:size_at], *layout, *call[size_at + 1 :])}
 
@@ -49,7 +52,10 @@ def register_modes(forward: Operator, backward: Operator) -> None:
         return linear_part(_with_zeros(grads, sizes) if sizes else grads, places, settings)
 
     def with_places_on_host(**arguments: Any) -> Any:
-        """The NPU's routes read them there, so autograd keeps this copy for the backward."""
+        """Copies the boxes and levels to the host first, so that autograd saves those copies.
+
+        The NPU's routes read them on the host, in the backward too.
+        """
         forward.rule(*(arguments[name] for name in forward.signature.names))
         return forward.op(**arguments | places_on_host(*places_in(arguments)))
 
@@ -78,7 +84,7 @@ def will_read_boxes_on_host(operator: Operator, boxes: Tensor) -> bool:
 
 
 def _with_zeros(grads: list[Tensor | None], sizes: list[int]) -> list[Tensor]:
-    """An unused result has None for its gradient."""
+    """Replaces None, the gradient of an unused result, by zeros."""
     like = next(grad for grad in grads if grad is not None)
     return [
         like.new_zeros(sizes[4 * level : 4 * level + 4]) if grad is None else grad

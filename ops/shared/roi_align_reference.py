@@ -43,7 +43,7 @@ def pool(
 def spread(
     op: str, grad: Tensor, boxes: Tensor, input_size: Sequence[int], **sampling: Any
 ) -> Tensor:
-    """The gradient of the feature map."""
+    """Returns the gradient of the feature map."""
     reads, samples = _reads(op, grad, boxes, input_size, grad.shape[2:], **sampling)
     images, channels, height, width = input_size
     shares = as_rows(widened(grad) / samples)
@@ -75,12 +75,12 @@ def _reads(
 
 
 def reads_on_host(boxes: Tensor, *args: Any, **sampling: Any) -> tuple[Iterator[Reads], Tensor]:
-    """What the bins read, and as [K, 1] how many samples each box's bins have."""
+    """Returns the pixels that the bins read, and each box's samples per bin as [K, 1]."""
     return (rotated_reads if is_rotated(boxes) else _upright_reads)(boxes, *args, **sampling)
 
 
 def boxes_by_level(op: str, images: int, boxes: Tensor, levels: Tensor, count: int) -> list[Tensor]:
-    """The indices of each level's boxes, once all have been checked."""
+    """Checks the image indices and levels, and returns the indices of each level's boxes."""
     image_indices(op, boxes, images)
     levels = level_indices(op, levels, count)
     return [(levels == level).nonzero().view(-1) for level in range(count)]
@@ -106,7 +106,7 @@ def _upright_reads(
 def axis_taps(
     edges: Tensor, bins: int, size: int, ratio: int, aligned: bool
 ) -> tuple[Taps, Tensor]:
-    """The taps of the bins between [K, 2] `edges`, and what to divide each box's sums by."""
+    """Returns the taps of the bins between [K, 2] `edges`, and the divisor of each box's sums."""
     start, length, samples = all_bins = divide_into_bins(edges, bins, ratio, aligned)
     first, visited = torch.zeros_like(start), samples.expand_as(start)
     if ratio <= 0:
@@ -122,8 +122,8 @@ def axis_taps(
 
 
 def _merged(taps: Taps, bins: int, size: int) -> Taps:
-    """Samples that share a pixel share its tap, so that the map bounds the work."""
-    # A weight of 0 keeps a tap of its own: 0 * inf is NaN, as when each sample is taken alone.
+    """Merges a bin's taps on the same pixel, so that the feature map's size bounds the work."""
+    # A tap of weight 0 stays separate, so that 0 * inf gives NaN as it would without merging.
     keys = ((taps.box * bins + taps.bin) * size + taps.pixel) * 2 + (taps.weight == 0)
     keys, merged = keys.unique(return_inverse=True)
     owner, pixels = keys // 2 // size, keys // 2 % size

@@ -1,4 +1,4 @@
-"""Brings the poolings' arguments into the form that their schemas and kernels take."""
+"""Converts the arguments of RoI pooling to the form that the schemas and kernels take."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -41,14 +41,14 @@ def schema_arguments(
     spatial_scale: Numbers,
     columns: int = UPRIGHT,
 ) -> tuple[Tensor, Tensor, list[int], list[float]]:
-    """The input, [K, columns] boxes, and the bins and scales as (height, width)."""
+    """Returns the input, [K, columns] boxes, and the bins and scales as (height, width)."""
     check_tensor(op, "input", input)
     boxes = as_boxes(op, input, boxes, columns)
     return input, boxes, as_bins(op, output_size), as_scale(op, spatial_scale)
 
 
 def as_boxes(op: str, input: Tensor, boxes: Boxes, columns: int) -> Tensor:
-    """One tensor, whose rows begin with the image's index."""
+    """Returns the boxes as one tensor, in which each row begins with its image index."""
     if isinstance(boxes, Tensor):
         check_tensor(op, "boxes", boxes)
         return boxes
@@ -76,7 +76,7 @@ def as_boxes(op: str, input: Tensor, boxes: Boxes, columns: int) -> Tensor:
             )
     if not boxes:
         return torch.empty(0, columns, device="cpu")
-    # Widened first: bfloat16 cannot count images past 256.
+    # Widen first, because bfloat16 cannot hold every image index above 256.
     if boxes[0].is_cpu:
         pad = torch.nn.functional.pad
         return torch.cat([pad(widened(own), (1, 0), value=i) for i, own in enumerate(boxes)])
@@ -86,13 +86,13 @@ def as_boxes(op: str, input: Tensor, boxes: Boxes, columns: int) -> Tensor:
 
 
 def image_column(boxes: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
-    """[K, 1]: the image of each box in per-image lists, in two launches however many they are."""
+    """Returns the [K, 1] image index of each box, in two launches for any number of images."""
     images = torch.arange(len(boxes), dtype=dtype, device=boxes[0].device)
     return torch.cat([images[i].expand(own.shape[0], 1) for i, own in enumerate(boxes)])
 
 
 def layout_of(maps: Tensor | Sequence[Tensor]) -> dict[str, Any]:
-    """What a backward takes in place of the feature maps, which are then not kept alive."""
+    """Returns the sizes and layout that a backward takes, so that it need not save `maps`."""
     if isinstance(maps, Tensor):
         return {"input_size": maps.shape, "channels_last": meta.is_channels_last(maps)}
     sizes = [size for each in maps for size in each.shape]
@@ -100,5 +100,5 @@ def layout_of(maps: Tensor | Sequence[Tensor]) -> dict[str, Any]:
 
 
 def with_flat_planes(tensor: Tensor) -> Tensor:
-    """`tensor`, copied only if its last two dimensions cannot be walked with one stride."""
+    """Returns `tensor`, or a copy if its last two dimensions cannot be flattened as a view."""
     return tensor if tensor.stride(2) == tensor.shape[3] * tensor.stride(3) else tensor.contiguous()

@@ -1,4 +1,4 @@
-"""The vmap rule of the poolings and their backwards."""
+"""The vmap rule of the RoI pooling operators and their backward operators."""
 
 from typing import Any
 
@@ -12,16 +12,16 @@ _PLACES = ("boxes", "levels")
 
 
 def register_vmap(operator: Operator) -> None:
-    """For an operator that takes `boxes` and treats all channels of its feature maps alike."""
+    """Registers the rule for an operator that takes `boxes` and treats all channels alike."""
     per_channel = [name for name in operator.signature.tensors if name not in _PLACES]
 
     @operator.vmap
     def rule(size: int, batched: set[str], **arguments: Any) -> Any:
         for name in batched.intersection(_PLACES):
             if size > 0:
-                # Merging the samples' images would let a bad image index read the next one's map.
+                # If the samples were merged, a bad image index could read another sample's image.
                 return sample_by_sample(operator, size, batched, arguments)
-            places = arguments[name]  # nothing is computed, so any will do
+            places = arguments[name]  # nothing is computed, so the values do not matter
             arguments[name] = places.new_zeros(places.shape[1:])
 
         channels = tensors_in(arguments[per_channel[0]])[0].shape[-3]

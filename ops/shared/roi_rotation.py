@@ -1,6 +1,7 @@
-"""Where RoI align takes the samples of a rotated box. Every rounding here is part of the contract.
+"""Computes where RoI align samples a rotated box. Every rounding here is part of the contract.
 
-A sample that crosses the border rule's edge jumps to 0, so positions are equal on every device.
+A sample's value jumps to 0 once it is more than a pixel outside the feature map. The positions must
+therefore be exactly equal on every device.
 """
 
 import math
@@ -20,12 +21,15 @@ from ascend_ops.shared.roi_taps import (
     pairs_within_boxes,
 )
 
-# Enough of the Taylor series for angles up to 45 degrees.
+# The number of Taylor series terms that is enough for angles up to 45 degrees.
 _TERMS = {torch.float32: 6, torch.float64: 9}
 
 
 def cosine_and_sine(degrees: Tensor) -> tuple[Tensor, Tensor]:
-    """Made of sums and products, since each device has a sine of its own. Exact at quarters."""
+    """Returns the cosine and sine, which are exact at multiples of 90 degrees.
+
+    They are computed from sums and products, because each device's own sine rounds differently.
+    """
     degrees = degrees.fmod(360)
     quarters = (degrees * (1 / 90)).round()
     radians = (degrees - 90 * quarters) * (math.pi / 180)
@@ -38,7 +42,7 @@ def cosine_and_sine(degrees: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def series_coefficients(first_power: int, dtype: torch.dtype) -> list[float]:
-    """Of the cosine, or from power 1 of the sine, with the highest power first."""
+    """Returns the Taylor coefficients of cosine (`first_power` 0) or sine (1), highest first."""
     return [(-1) ** k / math.factorial(2 * k + first_power) for k in range(_TERMS[dtype])][::-1]
 
 
@@ -51,7 +55,7 @@ def _series(square: Tensor, first_power: int) -> Tensor:
 
 
 class Frames(NamedTuple):
-    """Rotated boxes on the feature map. Each field is [K, 1], and NaN for a box not finite."""
+    """Rotated boxes on the feature map. Each field is [K, 1], and NaN for a non-finite box."""
 
     x: Tensor
     y: Tensor
@@ -61,7 +65,7 @@ class Frames(NamedTuple):
     sine: Tensor
 
     def bins(self, counts: Sequence[int], sampling_ratio: int) -> tuple[Bins, Bins]:
-        """Down and across the box, measured from its centre."""
+        """Returns the bins along the box's height and width, measured from its centre."""
         down, across = (
             bins_from(side * -0.5, side, count, sampling_ratio)
             for side, count in zip((self.height, self.width), counts, strict=True)
@@ -91,11 +95,14 @@ def rotated_reads(
     sampling_ratio: int,
     aligned: bool,
 ) -> tuple[Iterator[Reads], Tensor]:
-    """For boxes on the host: what the bins read, and what to divide each box's sums by."""
+    """Returns the pixels that the bins read, and the divisor of each box's sums.
+
+    `boxes` must be on the host.
+    """
     _, channels, height, width = input_size
     frames = frames_in_pixels(boxes, spatial_scale[0], aligned, dtype)
     down, across = frames.bins(bins, sampling_ratio)
-    # The corners of the area in which samples count, from each box's centre.
+    # The corners of the area in which samples count, relative to each box's centre.
     dx = frames.x.new_tensor([-1, width, -1, width]) - frames.x
     dy = frames.y.new_tensor([-1, -1, height, height]) - frames.y
     near = sampling_ratio <= 0, most_visited(height + width + 2)
@@ -131,7 +138,7 @@ def rotated_reads(
 
 
 def _four_taps(y: Tensor, x: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
-    """[2, 2, samples]: the pixels of the flattened plane, and their weights."""
+    """Returns the pixel indices in the flattened plane and their weights, each [2, 2, samples]."""
     (ys, down), (xs, across) = (
         (torch.stack([n.below, n.above]), torch.stack([1 - n.fraction, n.fraction]))
         for n in (neighbours(y, height), neighbours(x, width))
@@ -140,7 +147,7 @@ def _four_taps(y: Tensor, x: Tensor, height: int, width: int) -> tuple[Tensor, T
 
 
 class _Samples(NamedTuple):
-    """Those along one of the boxes' axes, ordered by box."""
+    """The samples along one axis of the boxes, ordered by box."""
 
     box: Tensor
     bin: Tensor
@@ -148,7 +155,11 @@ class _Samples(NamedTuple):
 
 
 def _samples(bins: Bins, corners: Tensor, adaptive: bool, most: int) -> _Samples:
-    """Adaptive ones are left out beyond the map's `corners`, so that the map bounds the work."""
+    """Returns the samples along one axis.
+
+    Adaptive samples beyond the feature map's `corners` are left out, so that the size of the
+    feature map bounds the work.
+    """
     start, length, samples = bins
     first, visited = torch.zeros_like(start), samples.expand_as(start)
     if adaptive:

@@ -1,6 +1,6 @@
-"""Where RoI align takes its samples, along one axis, in torchvision's order of rounding.
+"""Computes where RoI align samples along one axis, in torchvision's order of rounding.
 
-All of it works on any device and reads no value, so it can be traced.
+These functions work on any device and read no value on the host, so they can be traced.
 """
 
 import math
@@ -15,34 +15,38 @@ from ascend_ops.shared.roi_taps import finite_boxes
 
 
 def corners_in_pixels(boxes: Tensor, spatial_scale: Sequence[float], dtype: torch.dtype) -> Tensor:
-    """[K, 4]: x1, y1, x2, y2 on the feature map. A box that is not finite is all NaN."""
+    """Returns [K, 4] x1, y1, x2, y2 on the feature map. A non-finite box is all NaN."""
     corners = widened(boxes[:, 1:]).to(dtype)
     corners = corners * corners.new_tensor([spatial_scale[1], spatial_scale[0]] * 2)
     return torch.where(finite_boxes(boxes, dtype).view(-1, 1), corners, math.nan)
 
 
 def extent(edges: Tensor, aligned: bool) -> tuple[Tensor, Tensor]:
-    """The start and the length of each box, as [K, 1], from its [K, 2] edges in pixels."""
+    """Returns the start and length of each box, as [K, 1], from its [K, 2] edges in pixels."""
     low, high = (edges - 0.5 if aligned else edges).split(1, dim=1)
     return low, high - low if aligned else (high - low).clamp(min=1)
 
 
 def most_visited(size: int) -> int:
-    """Adaptive samples are over half a pixel apart, so this many span the axis and both sides."""
+    """Returns how many adaptive samples are enough to span `size` pixels and both margins.
+
+    Adaptive samples are more than half a pixel apart.
+    """
     return 2 * size + 8
 
 
 class Bins(NamedTuple):
-    """The bins of K boxes. The three broadcast against each other."""
+    """The bins of K boxes along one axis. The three fields broadcast against each other."""
 
     start: Tensor  # [K, bins]
     length: Tensor  # [K, 1]
-    samples: Tensor  # [K, 1], in each bin; a float, since a huge bin's would overflow an integer
+    samples: Tensor  # [K, 1], per bin; a float, because a huge bin would overflow an integer
 
     def window(self, size: int) -> tuple[Tensor, Tensor]:
-        """For adaptive sampling: the first of a bin's samples to visit, and how many.
+        """Returns the first adaptive sample to visit in each bin, and the number to visit.
 
-        The others lie off an axis of `size` pixels, so a huge bin costs no more than the axis.
+        The other samples lie outside the `size` pixels of the axis, so a huge bin costs no more
+        than the whole axis.
         """
         start, length, samples = self
         most = most_visited(size)
@@ -51,7 +55,7 @@ class Bins(NamedTuple):
         return first, torch.where(start > size, 0, (samples - first).clamp(0, most))
 
     def positions(self, sample: Tensor) -> Tensor:
-        """Where each bin's sample of this number lies. Pixel i lies at i."""
+        """Returns the position of sample number `sample` in each bin. Pixel i lies at i."""
         return self.start + (sample + 0.5) * self.length / self.samples
 
 
@@ -67,7 +71,7 @@ def bins_from(low: Tensor, length: Tensor, bins: int, sampling_ratio: int) -> Bi
 
 
 class Neighbours(NamedTuple):
-    """The two pixels around each position. Where it is not `on_map`, the sample counts as 0."""
+    """The two pixels around each position. Where `on_map` is false, the sample counts as 0."""
 
     on_map: Tensor
     below: Tensor
@@ -80,7 +84,7 @@ def is_on_axis(position: Tensor, size: int | Tensor) -> Tensor:
 
 
 def neighbours(position: Tensor, size: int | Tensor) -> Neighbours:
-    """Up to a pixel beyond the axis, a position reads the pixel at the edge."""
+    """Returns the pixels around each position. Up to a pixel outside, both are the edge pixel."""
     on_map = is_on_axis(position, size)
     position = torch.where(on_map, position.clamp(min=0), 0)
     below = position.long().clamp(max=size - 1)

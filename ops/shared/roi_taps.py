@@ -1,7 +1,7 @@
-"""What the references of roi_pool and roi_align share.
+"""Code that the references of roi_pool and roi_align share.
 
 Both are separable: along each axis a bin has a list of taps, and it reads every pair of a row tap
-and a column tap. Geometry is worked out on the host, where division is correctly rounded.
+and a column tap. The geometry is computed on the host, where division is correctly rounded.
 """
 
 import math
@@ -59,18 +59,19 @@ def level_indices(op: str, levels: Tensor, count: int) -> Tensor:
 
 
 def places_on_host(boxes: Tensor, levels: Tensor | None = None) -> dict[str, Tensor]:
-    """Both by name, after one wait for the device."""
+    """Copies `boxes` and `levels` to the host with one wait, and returns them by name."""
     boxes = boxes.detach()
     if levels is None:
         return {"boxes": boxes.cpu()}
-    # The boxes' copy waits for this one too, unless a compiler swaps them: its tensors differ.
+    # The blocking copy of the boxes also waits for the copy of the levels. A compiler may swap the
+    # two copies, so its tensors, which are subclasses, get a blocking copy here too.
     is_waited_for = not boxes.is_cpu and type(levels) is Tensor
     levels = levels.contiguous().to("cpu", non_blocking=is_waited_for)
     return {"boxes": boxes.cpu(), "levels": levels}
 
 
 def enumerate_counts(counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """(box, bin, i) for each i below `counts[box, bin]`."""
+    """Returns (box, bin, i) for each i below `counts[box, bin]`."""
     flat = counts.flatten()
     owner = torch.repeat_interleave(flat)
     position = torch.arange(len(owner), device="cpu") - (flat.cumsum(0) - flat)[owner]
@@ -78,7 +79,7 @@ def enumerate_counts(counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 class Origins(NamedTuple):
-    """For each box, the numbers that `Reads` gives its first bin and its plane's first pixel."""
+    """For each box, the indices in `Reads` of its first bin and of its image's first pixel."""
 
     bin: Tensor
     pixel: Tensor
@@ -92,9 +93,9 @@ class Origins(NamedTuple):
 def pairs_within_boxes(
     row_boxes: Tensor, column_boxes: Tensor, boxes: int, channels: int
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """The indices of each row and column that share a box. Both lists are ordered by box.
+    """Yields the indices of every row and column that share a box. Both lists are ordered by box.
 
-    They come in chunks that bound the memory of one value per pair and channel.
+    The pairs come in chunks, which bound the memory for one value per pair and channel.
     """
     per_box = torch.bincount(column_boxes, minlength=boxes)
     counts, first_columns = per_box[row_boxes], (per_box.cumsum(0) - per_box)[row_boxes]
@@ -113,7 +114,7 @@ def pairs_within_boxes(
 def pair_taps(
     rows: Taps, columns: Taps, origins: Origins, input_size: Sequence[int], bins: Sequence[int]
 ) -> Iterator[Reads]:
-    """Every read, in chunks."""
+    """Yields the reads for every pair of a row tap and a column tap of one box, in chunks."""
     _, channels, _, width = input_size
     down = (
         origins.bin[rows.box] + rows.bin * bins[1],
@@ -127,7 +128,7 @@ def pair_taps(
 
 
 def as_rows(tensor: Tensor) -> Tensor:
-    """[A, C, H, W] as [A * H * W, C]."""
+    """Rearranges [A, C, H, W] to [A * H * W, C]."""
     return tensor.permute(0, 2, 3, 1).flatten(0, 2)
 
 
@@ -136,5 +137,5 @@ def from_rows(rows: Tensor, count: int, plane: Sequence[int]) -> Tensor:
 
 
 def finite_boxes(boxes: Tensor, dtype: torch.dtype) -> Tensor:
-    """[K, 1, 1, 1]: whether all of a box's coordinates are finite in `dtype`."""
+    """Returns a [K, 1, 1, 1] mask of the boxes whose coordinates are all finite in `dtype`."""
     return boxes[:, 1:].to(dtype).isfinite().all(1)[:, None, None, None]

@@ -12,7 +12,10 @@ STEPS_PER_DEGREE = 64  # in the table of tangents
 
 
 class Boxes(NamedTuple):
-    """Turned back by whole quarters, to within 45 degrees. The angle's tangent is `head + tail`."""
+    """Boxes whose angles are reduced to at most 45 degrees by quarter turns.
+
+    The tangent of the angle is `head + tail`.
+    """
 
     x: Tensor  # NaN for a box without area, whose other fields are finite
     y: Tensor
@@ -26,18 +29,18 @@ class Boxes(NamedTuple):
 
 
 def new_tangents(device: torch.device, dtype: torch.dtype) -> Tensor:
-    """The heads and the tails, from -45 to 45 degrees."""
+    """Returns the table of tangents from -45 to 45 degrees: a row of heads and a row of tails."""
     steps = np.arange(-45 * STEPS_PER_DEGREE, 45 * STEPS_PER_DEGREE + 1)
     exact = np.tan(np.radians(steps / STEPS_PER_DEGREE))
     heads = np.round(exact * 2**12) / 2**12
     return torch.tensor(np.stack([heads, exact - heads]), dtype=dtype).to(device)
 
 
-tangents = functools.cache(new_tangents)  # only for kernels, which no tracer enters
+tangents = functools.cache(new_tangents)  # only for use inside kernels, which are never traced
 
 
 def read_boxes(boxes: Tensor, table: Tensor) -> Tensor:
-    """The fields of `Boxes` as rows, in the dtype of `table`, which holds the tangents."""
+    """Returns the fields of `Boxes` as rows, in the dtype of the tangent table `table`."""
     fields = boxes.to(table.dtype).t().contiguous()
     x, _, width, height, degrees = fields
     area, limits = width * height, torch.finfo(table.dtype)
@@ -51,7 +54,8 @@ def read_boxes(boxes: Tensor, table: Tensor) -> Tensor:
     places = (nearest + 45 * STEPS_PER_DEGREE).int()
     head, tail = table.index_select(1, places)
 
-    # The tangent of a sum, in which the second angle is so small that two terms give its own.
+    # Use the formula for the tangent of a sum. The second angle is so small that two Taylor terms
+    # give its tangent.
     rest = (steps - nearest) * math.radians(1 / STEPS_PER_DEGREE)
     rest, tangent = rest + rest * rest * rest / 3, head + tail
     tail = tail + rest * (1 + tangent * tangent) / (1 - tangent * rest)
@@ -71,7 +75,8 @@ def read_boxes(boxes: Tensor, table: Tensor) -> Tensor:
 
 
 def overlap(a: Boxes, b: Boxes, mode: str) -> Tensor:
-    # b's centre from a's, along b's axes; and the turn from those axes to a's.
+    # Compute the offset of b's centre from a's along b's axes, and the rotation from b's axes to
+    # a's.
     dx, dy = difference(b.x, a.x), difference(b.y, a.y)
     u = _plus_product(dx, dy, -b.head, -b.tail) * b.cosine
     v = _plus_product(dy, dx, b.head, b.tail) * b.cosine
@@ -91,12 +96,12 @@ def overlap(a: Boxes, b: Boxes, mode: str) -> Tensor:
     closed = within(torch.stack([*ys, ys[0]]), a.half_height)
     y0, y1 = closed[:4].view_as(distance), closed[1:].view_as(distance)
 
-    # The integral of x dy along each, with both held within a.
+    # Integrate x dy along each edge of b, with x and y clamped to a.
     x0, x1 = (within((distance - ny * y) * over_nx, a.half_width) for y in (y0, y1))
     enters, leaves = (within((distance - nx * x) * over_ny, a.half_height) for x in (x0, x1))
     shared = (x1 * y1 - x0 * y0 - (x1 - x0) * (enters + leaves) * 0.5).sum((0, 1))
 
-    # Boxes that an axis of either separates get exactly 0.
+    # Boxes get exactly 0 if an axis of either box separates them.
     c, s = cosine.abs(), sine.abs()
     meet = (
         (u.abs() < b.half_width + a.half_width * c + a.half_height * s)
@@ -115,14 +120,14 @@ def within(value: Tensor, limit: Tensor) -> Tensor:
 
 
 def difference(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """`a - b` as it rounds, and what that lost."""
+    """Returns the rounded `a - b` and its rounding error."""
     rounded = a - b
     part_of_b = a - rounded
     return rounded, ((a - (rounded + part_of_b)) + (part_of_b - b)).detach()
 
 
 def high_bits(value: Tensor) -> Tensor:
-    """The first 12 of a float32. What they leave of the value carries its derivative."""
+    """Returns the leading 12 bits of a float32, detached: the remainder carries the derivative."""
     scaled = value.detach() * 4097
     return scaled - (scaled - value.detach())
 
@@ -130,7 +135,10 @@ def high_bits(value: Tensor) -> Tensor:
 def _plus_product(
     base: tuple[Tensor, Tensor], factor: tuple[Tensor, Tensor], head: Tensor, tail: Tensor
 ) -> Tensor:
-    """`base + factor * (head + tail)`, which may cancel to the thickness of a long, thin box."""
+    """Computes `base + factor * (head + tail)` with extra precision.
+
+    The terms may cancel down to the thickness of a long, thin box.
+    """
     high = high_bits(factor[0])
     small = base[1] + factor[1] * head + factor[0] * tail
     return base[0] + high * head + (factor[0] - high) * head + small

@@ -1,4 +1,4 @@
-"""Indices into rows, for scatter_rows and bev_pool. One out of range names a spare row."""
+"""Row indices for scatter_rows and bev_pool. An index out of range selects an extra row."""
 
 from collections.abc import Collection
 from typing import Any
@@ -13,7 +13,7 @@ from ascend_ops.library.nested import map_tensors
 
 
 def check_in_range(op: str, name: str, index: Tensor, limit: int, skipped: Tensor) -> None:
-    """Only on the CPU, where it costs no wait."""
+    """Raises IndexError for an index out of range, but only on the CPU, where it needs no wait."""
     if index.is_cpu and (is_bad := ~(in_range(index, limit) | skipped)).any():
         place = int(is_bad.nonzero()[0])
         raise IndexError(
@@ -26,13 +26,13 @@ def in_range(index: Tensor, limit: int) -> Tensor:
 
 
 def or_spare(index: Tensor, limit: int, is_listed: Tensor | None = None) -> Tensor:
-    """int64, with `limit` for each that is out of range or not listed."""
+    """Returns `index` as int64, with `limit` for each entry that is out of range or not listed."""
     is_listed = in_range(index, limit) if is_listed is None else is_listed
     return torch.where(is_listed, index.long(), limit)
 
 
 def with_spare(table: Tensor) -> Tensor:
-    """A copy with a last row of zeros."""
+    """Returns a copy of `table` with an extra last row of zeros."""
     return F.pad(table, (0, 0) * (table.dim() - 1) + (0, 1))
 
 
@@ -41,7 +41,7 @@ def with_adjacent_channels(table: Tensor) -> Tensor:
 
 
 def batch_as_channels(operator: Operator, tables: Collection[str]) -> None:
-    """Gives it a vmap rule that makes one call where only `tables`, each [rows, C], are batched."""
+    """Registers a vmap rule that makes one call if only `tables`, each [rows, C], are batched."""
 
     @operator.vmap
     def rule(size: int, batched: Collection[str], **arguments: Any) -> Any:

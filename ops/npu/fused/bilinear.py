@@ -9,14 +9,17 @@ from torch import Tensor
 
 from ascend_ops.npu.fused.launch import SCRATCH_BYTES, core_count, launch, unspecialized
 
-CHANNELS = 32  # of a slab
+CHANNELS = 32  # channels per slab
 ZEROS = 2  # entries before the first level
 LANES, BACKWARD_LANES = 64, 32  # the most queries or output pixels that a program takes at once
-MOST_LEVELS = 8  # whose shapes a launch passes, so that one compilation serves any number of them
+MOST_LEVELS = 8  # a launch always passes this many shapes, so one compilation serves any count
 
 
 class Layout:
-    """How a table keeps maps of [images, pixels, heads, depth]. `sizes` has each level's two."""
+    """The layout of a table for feature maps of shape [images, pixels, heads, depth].
+
+    `sizes` holds the height and width of each level.
+    """
 
     def __init__(self, sizes: Sequence[int], heads: int, depth: int) -> None:
         self.sizes, self.heads, self.depth = sizes, heads, depth
@@ -28,7 +31,7 @@ class Layout:
         self.shapes = unspecialized([*sizes, *[1, 1] * (MOST_LEVELS - self.levels)])
 
     def why_too_large(self, tables: int) -> str | None:
-        """Why that many tables of one image cannot be made, or None."""
+        """Returns why `tables` tables for one image would be too large, or None if they fit."""
         # Entries are counted in float32, and their offsets in int32.
         if self.entries > 2**24 or self.image_bytes >= 2**32:
             return "it takes under 2^24 pixels, and under 2^29 values an image"
@@ -52,10 +55,10 @@ class Layout:
 
 
 class TableGradient:
-    """What a backward kernel adds to, atomically.
+    """The gradient of a table, to which a backward kernel adds atomically.
 
-    Under `torch.use_deterministic_algorithms`, each program adds to memory of its own. There are
-    then as many copies as keep the cores busy, and they are summed at the end.
+    Under `torch.use_deterministic_algorithms`, each program adds to its own memory. There are then
+    enough copies to keep the cores busy, and the copies are summed at the end.
     """
 
     def __init__(self, layout: Layout, table: Tensor) -> None:
@@ -67,7 +70,7 @@ class TableGradient:
         self.copies = table.new_zeros(copies, *table.shape)
 
     def division(self, lanes: int) -> tuple[int, int, int, int]:
-        """`shared_division`, unless each part of a head needs its own copy."""
+        """Returns `shared_division`, or in deterministic mode a division with one copy per part."""
         if not self.is_ordered:
             return shared_division(self.all_heads, lanes, self.copies)
         parts = len(self.copies)
@@ -75,7 +78,7 @@ class TableGradient:
         return self.all_heads, block, parts, self.copies.stride(0)
 
     def write(self, by_maps: Tensor) -> None:
-        """`by_maps` is [images, pixels, ...], with any strides."""
+        """Writes the gradient to `by_maps`, which is [images, pixels, ...] with any strides."""
         from ascend_ops.npu.fused.kernels.bilinear import fold_table
 
         by_table = self.copies[0] if len(self.copies) == 1 else self.copies.sum(0)
@@ -86,28 +89,28 @@ class TableGradient:
 
 
 def shared_division(all_heads: int, lanes: int, like: Tensor) -> tuple[int, int, int, int]:
-    """How a backward kernel divides its work.
+    """Returns how a backward kernel divides its work.
 
-    That is the heads of all images, the lanes of a block, the parts among which a head's blocks are
-    dealt out, and the stride between the parts' gradients of the table.
+    The four numbers are the heads of all images, the lanes per block, the number of parts that
+    share a head's blocks, and the stride between the parts' gradients of the table.
     """
     block = even_block(all_heads, lanes, BACKWARD_LANES, like)
     return all_heads, block, math.ceil(lanes / block), 0
 
 
 def even_block(times: int, lanes: int, most: int, like: Tensor) -> int:
-    """How many lanes a program takes at once, so that `times` sets load the cores evenly."""
+    """Returns the lanes per program with which `times` sets of `lanes` load the cores evenly."""
     cores = core_count(like.device)
     rounds = math.ceil(times * math.ceil(lanes / most) / cores)
     return math.ceil(lanes / (rounds * cores // times))
 
 
 def scratch_for_images() -> int:
-    """The bytes for all but the further copies of a `TableGradient`."""
+    """Returns the scratch bytes available for everything but a `TableGradient`'s extra copies."""
     return SCRATCH_BYTES // 2 if torch.are_deterministic_algorithms_enabled() else SCRATCH_BYTES
 
 
 def batches(images: int, bytes_each: int) -> Iterator[slice]:
-    """As many images at a time as the scratch memory allows, and at least one."""
+    """Returns slices of as many images as the scratch memory allows, and at least one."""
     step = max(scratch_for_images() // bytes_each, 1)
     return (slice(first, first + step) for first in range(0, images, step))

@@ -13,10 +13,10 @@ from ascend_ops.npu.fused.launch import DTYPES, SCRATCH_BYTES, core_count, fused
 from ascend_ops.shared.rotated_overlap import tangents
 
 _PREPARED_AT_ONCE, _PAIRED_AT_ONCE = 768, 512
-# Rows and columns. Short rows waste the vector unit, so a column's pairs are stored transposed.
+# Tiles as (rows, columns). Short rows waste the vector unit, so a column tile is stored transposed.
 _TILES, _COLUMN = ((1, 1280), (8, 128), (32, 32)), (1280, 1)
 _BACKWARD_TILES = (1, 768), (512, 1)
-_MOST_TERMS = 64  # of one running sum
+_MOST_TERMS = 64  # the most terms in one running sum
 _WEIGHTS = {"union": (1.0, 1.0), "boxes": (1.0, 0.0), "others": (0.0, 1.0)}  # of the two areas
 
 
@@ -67,7 +67,7 @@ def _fused_backward(
             TILE=_PAIRED_AT_ONCE,
         )
     else:
-        tiles = _BACKWARD_TILES[:: 1 if ious.is_contiguous() else -1]  # a tie then spares a copy
+        tiles = _BACKWARD_TILES[:: 1 if ious.is_contiguous() else -1]  # in a tie, prefer no copy
         (rows, columns), (down, across) = _tiling(ious.shape, tiles)
         given = [(values if columns > 1 else values.t()).contiguous() for values in (grad, ious)]
         steps = _steps_in_a_span(down, across, core_count(out.device))
@@ -86,7 +86,7 @@ def _fused_backward(
 def _tiling(
     shape: Sequence[int], tiles: Sequence[tuple[int, int]]
 ) -> tuple[tuple[int, int], list[int]]:
-    """The tile of which the fewest cover the pairs, and how many lie down and across."""
+    """Returns the tile shape that needs the fewest tiles, and the counts down and across."""
 
     def counts(tile: tuple[int, int]) -> list[int]:
         return [math.ceil(size / side) for size, side in zip(shape, tile, strict=True)]
@@ -96,7 +96,10 @@ def _tiling(
 
 
 def _steps_in_a_span(down: int, across: int, cores: int) -> int:
-    """The number with which the busiest core ends first. A span's sums cost about half a step."""
+    """Returns the steps per span with which the busiest core finishes earliest.
+
+    The sums of a span cost about half a step.
+    """
 
     def time(steps: int) -> float:
         return math.ceil(down * math.ceil(across / steps) / cores) * (steps + 0.5)
@@ -105,7 +108,7 @@ def _steps_in_a_span(down: int, across: int, cores: int) -> int:
 
 
 def _as_float32(boxes: Tensor) -> Tensor:
-    return boxes.float().contiguous()  # others are too rare to be worth a compilation each
+    return boxes.float().contiguous()  # other dtypes are too rare to compile a kernel for each
 
 
 def _pairs(boxes1: Tensor, boxes2: Tensor) -> tuple[Tensor, Tensor, Tensor, int]:

@@ -1,6 +1,6 @@
-"""Brings the poolings' tensors into the layout that their kernels want, and results back.
+"""Converts the tensors of RoI pooling to the kernels' channels-last layout, and back.
 
-All of a pyramid's feature maps go in one launch.
+All feature maps of a pyramid are converted in one launch.
 """
 
 import math
@@ -20,12 +20,15 @@ _MOST_FEW_BOXES = 128  # each row is tested against all of them
 
 
 def with_strides(tensor: Tensor) -> tuple[Any, ...]:
-    """An [A, C, H, W] tensor with dense channels, as two arguments of a kernel."""
+    """Returns an [A, C, H, W] tensor with dense channels and its strides, as kernel arguments."""
     return tensor, unspecialized(tensor.stride(dim) for dim in (0, 2, 3))
 
 
 def channel_parts(tensors: Sequence[Tensor], sums: Sequence[Tensor] = ()) -> Iterator[slice]:
-    """As few as keep the copies of `tensors`, and float32 ones of `sums`, within the scratch."""
+    """Returns as few channel slices as the scratch memory allows.
+
+    The scratch memory holds the copies of `tensors` and the float32 copies of `sums`.
+    """
     channels = tensors[0].shape[1]
     scratch = sum(tensor.nbytes for tensor in tensors if not _has_dense_channels(tensor))
     scratch += sum(4 * each.numel() for each in sums if not _takes_sums(each))
@@ -38,12 +41,12 @@ def channel_parts(tensors: Sequence[Tensor], sums: Sequence[Tensor] = ()) -> Ite
 
 
 def readable(tensor: Tensor) -> Tensor:
-    """`tensor` with dense channels."""
+    """Returns `tensor`, or a copy if its channels are not dense."""
     return tensor if _has_dense_channels(tensor) else _empty_like(tensor).copy_(tensor)
 
 
 def readable_maps(maps: Sequence[Tensor], regions: Regions) -> list[Tensor]:
-    """Likewise, but only what the regions reach need be there."""
+    """Returns `maps` with dense channels. A copy may hold only the pixels that the boxes reach."""
     copies = [each if _has_dense_channels(each) else _empty_like(each) for each in maps]
     if not _is_for_our_kernel(maps, copies, regions):
         return [write_back(copy, each) for each, copy in zip(maps, copies, strict=True)]
@@ -60,7 +63,7 @@ def write_back(out: Tensor, values: Tensor) -> Tensor:
 
 
 def zero_sums(outs: Sequence[Tensor], regions: Regions) -> list[Tensor]:
-    """Where a kernel can add up `outs`: float32, with dense channels, and 0 where boxes reach."""
+    """Returns float32 accumulators for `outs`, with dense channels, zeroed where boxes reach."""
     sums = [out if _takes_sums(out) else _empty_like(out, torch.float32) for out in outs]
     is_planar = _is_for_our_kernel(outs, sums, regions)
     if is_planar or len(outs) > 1:
@@ -81,7 +84,7 @@ def write_back_sums(outs: Sequence[Tensor], sums: Sequence[Tensor], regions: Reg
 
 
 def _has_dense_channels(tensor: Tensor) -> bool:
-    """So also a single channel, however large, which therefore needs no scratch."""
+    """A single channel of any size counts as dense, and therefore needs no scratch memory."""
     channels = tensor.shape[1]
     apart = all(tensor.shape[dim] == 1 or tensor.stride(dim) >= channels for dim in (2, 3))
     return tensor.numel() == 0 or (apart and (channels == 1 or tensor.stride(1) == 1))
@@ -107,7 +110,10 @@ def _are_few(regions: Regions, maps: Sequence[Tensor]) -> bool:
 
 
 def _is_for_our_kernel(maps: Sequence[Tensor], copies: Sequence[Tensor], regions: Regions) -> bool:
-    """The vendor's copy serves one whole feature map, and any strides."""
+    """Returns whether to copy with our kernel.
+
+    CANN's copy is used for a single whole feature map, and for strides that our kernel cannot read.
+    """
     planes = [each for each, copy in zip(maps, copies, strict=True) if copy is not each]
     are_planes = len(planes) > 0 and all(map(_has_dense_rows, planes))
     return are_planes and (len(maps) > 1 or _are_few(regions, maps))
@@ -123,7 +129,7 @@ def _copy_maps(
     from ascend_ops.npu.fused.kernels import near_boxes as kernels
 
     images, channels = maps[0].shape[:2]
-    if action != "CLEAR_PIXELS":  # a feature map that serves as its own copy gets no rows
+    if action != "CLEAR_PIXELS":  # a feature map that needs no copy gets no rows
         copies = [
             copy[:, :, :0] if copy is each else copy
             for each, copy in zip(maps, copies, strict=True)

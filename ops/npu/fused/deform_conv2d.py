@@ -24,18 +24,19 @@ from ascend_ops.npu.fused.launch import SCRATCH_BYTES, fused_route, launch, unsp
 from ascend_ops.shared.deform_reference import count_offset_groups
 from ascend_ops.shared.long_sums import MOST_TERMS_ON_NPU
 
-_RUN = 128  # pixels that one matrix product adds up, which bounds its rounding
+_RUN = 128  # pixels summed by one matrix product, which bounds its rounding error
 
 
 class _Plan:
-    """How a call is cut to fit the scratch memory: into sets of images, or one image's pixels."""
+    """Splits a call into batches of images, or spans of one image's pixels, to fit in memory."""
 
     def __init__(self, input: Tensor, offset: Tensor, weight: Tensor, backward: bool) -> None:
         channels, groups = input.shape[1], count_offset_groups(offset, weight)
         self.layout = Layout(input.shape[2:], groups, channels // groups)
         self.images, self.pixels = len(input), math.prod(offset.shape[2:])
         self.tables = 2 if backward else 1
-        # The columns, and the results or their gradients; in the backward, each run's product too.
+        # A run needs memory for the columns and for the results or their gradients. In the backward
+        # it also needs memory for its matrix product.
         floats = _RUN * (channels * math.prod(weight.shape[2:]) + 2 * len(weight))
         self.run_bytes = 4 * (floats + backward * weight.numel())
         copies = math.prod(input.shape[1:]) + 3 * math.prod(offset.shape[1:])
@@ -76,7 +77,7 @@ def _declines(
 
 
 class _Samples:
-    """Those of some images."""
+    """The bilinear samples of a batch of images."""
 
     def __init__(
         self,
@@ -100,7 +101,7 @@ class _Samples:
         self.arguments = self.table, offsets, masks, geometry, int(mask is not None), *sizes
 
     def columns(self, span: slice, run: int) -> Tensor:
-        """[images * runs, channels * taps, run]."""
+        """Returns the column matrix for `span`, as [images * runs, channels * taps, run]."""
         from ascend_ops.npu.fused.kernels.deform_conv2d import fill_columns
 
         (images, slabs, *_), runs = self.table.shape, math.ceil((span.stop - span.start) / run)
@@ -134,7 +135,7 @@ class _Samples:
 
 
 def _matrices(input: Tensor, weight: Tensor) -> Tensor:
-    """[groups, outputs, inputs * taps]."""
+    """Returns the weight as [groups, output channels, input channels * taps]."""
     return weight.float().flatten(1).unflatten(0, (input.shape[1] // weight.shape[1], -1))
 
 
@@ -156,7 +157,7 @@ def _forward(
         samples = _Samples(plan.layout, images, input, offset, weight, **rest)
         for span in plan.spans():
             convolve(samples, span, out[images].flatten(2)[:, :, span])
-        del samples  # before the next images get theirs
+        del samples  # frees its memory before the next batch
 
 
 @fused_route(DEFORM_CONV2D_BACKWARD, declines=partial(_declines, True))
@@ -189,13 +190,13 @@ def _backward(
             if by_table:
                 by_table.write(out[0][images].flatten(2).mT)
             del by_table
-        del samples  # before the next images get theirs
+        del samples  # frees its memory before the next batch
     if by_weight is not None:
         out[2].copy_(by_weight.view(weight.shape))
 
 
 def _weight_gradient(samples: _Samples, grads: Tensor, span: slice) -> Tensor:
-    """`grads` is [images, groups, outputs, pixels]."""
+    """Returns the weight's gradient from `span`. `grads` is [images, groups, outputs, pixels]."""
     pixels = span.stop - span.start
     run, grads = min(pixels, _RUN), grads[..., span]
     padded = F.pad(grads, (0, -pixels % run)) if pixels % run else grads

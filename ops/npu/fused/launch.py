@@ -12,9 +12,9 @@ from ascend_ops.library import Operator, routes
 from ascend_ops.library.operator import Function
 from ascend_ops.tuning import record, variants
 
-CHIPS = ("A2", "A3", "950")  # those that Triton-Ascend compiles for
-DTYPES = (torch.float16, torch.bfloat16, torch.float32)  # it has no float64
-SCRATCH_BYTES = 224 * 2**20  # that one call may take
+CHIPS = ("A2", "A3", "950")  # the chips that Triton-Ascend compiles for
+DTYPES = (torch.float16, torch.bfloat16, torch.float32)  # Triton-Ascend has no float64
+SCRATCH_BYTES = 224 * 2**20  # the most scratch memory that one call may take
 _OLDEST_TRITON = "3.6"  # 3.2 has no tuples, and cannot import the kernels
 
 
@@ -30,9 +30,15 @@ def fused_route(
     dtypes: Collection[torch.dtype] = DTYPES,
     declines: Callable[..., str | None] | None = None,
 ) -> Callable[[Function], Function]:
-    """`operator.route("fused")`, for the chips and installations that have Triton.
+    """Returns a decorator that registers a function as the route "fused" of `operator`.
 
-    Unless `use_route` asks for it, it runs only the variants of its kernels that `tune` has proven.
+    The route is for the chips and installations that have Triton. Unless `use_route` asks for it,
+    it runs only the kernel variants that `tune` has proven.
+
+    Args:
+        operator: the operator that gets the route.
+        dtypes: the dtypes of the first tensor that the route accepts.
+        declines: a function that returns why the route cannot take a call, or None if it can.
     """
     route = operator.route("fused", chips=CHIPS, dtypes=dtypes, uses=_Triton(), declines=declines)
 
@@ -53,7 +59,7 @@ def fused_route(
 
 @functools.cache
 def why_no_triton() -> str | None:
-    """Why no fused kernel can be compiled in this installation, or None."""
+    """Returns why this installation cannot compile the fused kernels, or None if it can."""
     installed = next(iter(importlib.metadata.distributions(name="triton-ascend")), None)
     if installed is None:
         return "triton-ascend is not installed"
@@ -64,12 +70,16 @@ def why_no_triton() -> str | None:
 
 @functools.cache
 def core_count(device: torch.device) -> int:
-    """Of its vector cores."""
+    """Returns the number of vector cores of the NPU `device`."""
     return int(torch.get_device_module(device).get_device_properties(device).vector_core_num)
 
 
 def launch(kernel: Any, items: int, *args: Any, **constants: Any) -> None:
-    """Runs `kernel(*args)` on the device of the first, on a core for each item at most."""
+    """Runs the Triton `kernel(*args, **constants)` on the device of `args[0]`.
+
+    `items` is the number of work items. The grid has one program per item, but at most one per
+    vector core, so the kernel must loop over its items. Nothing runs if `items` is 0.
+    """
     if items > 0:
         device = args[0].device
         with torch.get_device_module(device).device(device):
@@ -78,9 +88,9 @@ def launch(kernel: Any, items: int, *args: Any, **constants: Any) -> None:
 
 
 def unspecialized(values: Iterable[int]) -> tuple[int, ...]:
-    """Sizes or strides as one argument, for a kernel to read through `integer_of`.
+    """Packs sizes or strides into one argument, which a kernel reads with `integer_of`.
 
-    Triton compiles anew by whether each integer in a tuple is 1, fits 32 bits or divides by 16,
-    whatever `do_not_specialize` says. These all look alike to it.
+    Triton recompiles depending on whether each integer in a tuple is 1, fits in 32 bits or is a
+    multiple of 16, even with `do_not_specialize`. The packed values all look the same to Triton.
     """
     return tuple((value + 2**32) << 4 for value in values)

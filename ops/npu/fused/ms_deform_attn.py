@@ -1,4 +1,4 @@
-"""The fused routes of ms_deform_attn, which store no sample."""
+"""The fused routes of ms_deform_attn. They do not store the samples in memory."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from ascend_ops.npu.fused.bilinear import (
 from ascend_ops.npu.fused.launch import fused_route, launch
 from ascend_ops.shared.long_sums import MOST_TERMS_ON_NPU
 
-MOST_SAMPLES = 128  # a head's, which a plain float32 sum adds accurately enough
+MOST_SAMPLES = 128  # per head; a plain float32 sum of this many is accurate enough
 
 
 def _declines(
@@ -92,7 +92,7 @@ def _attend_backward(
 
 
 def _sampling(layout: Layout, locations: Tensor, weights: Tensor) -> tuple[Any, ...]:
-    """The arguments that both kernels take."""
+    """Returns the arguments that both kernels take."""
     _, queries, heads, levels, points = weights.shape
     samples = locations.float().contiguous(), weights.float().contiguous()
     return *samples, layout.shapes, layout.entries, queries, heads, layout.depth, levels, points

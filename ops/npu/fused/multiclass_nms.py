@@ -1,4 +1,4 @@
-"""The fused route of multiclass_nms: that of padded_nms, over the pairs of a box and a class."""
+"""The fused route of multiclass_nms. It runs the padded_nms kernels on (box, class) pairs."""
 
 import math
 
@@ -62,12 +62,16 @@ def _fused(
 
 
 def _sorted_pairs(keys: Tensor, most: int | None) -> tuple[Tensor, Tensor]:
-    """Each image's keys in falling order, and their pairs: the `most` best of each class."""
+    """Returns each image's keys in descending order, and the indices of their (box, class) pairs.
+
+    Only the `most` best pairs of each class are included.
+    """
     _, rows, classes = keys.shape
     if most is None or most >= rows:
         return keys.flatten(1).sort(descending=True, stable=True)
     best = keys.sort(dim=1, descending=True, stable=True).indices[:, :most]
-    # Equal keys must meet the last sort in the order of their pairs. Integers sort on the AI CPU.
+    # Equal keys must reach the last sort in the order of their pairs. The pairs are sorted as
+    # floats, because integers sort on the AI CPU.
     labels = torch.arange(classes, dtype=torch.float32, device=keys.device)
     pairs = labels.add(best.float(), alpha=classes).flatten(1).sort().values.long()
     keys, places = keys.flatten(1).gather(1, pairs).sort(descending=True, stable=True)

@@ -14,10 +14,10 @@ from ascend_ops.nms import NMS
 from ascend_ops.npu.fused.launch import DTYPES, fused_route, launch
 from ascend_ops.npu.fused.sweep import suppress
 
-MAX_BOXES = 2**21  # each takes up to 104 bytes of scratch, and more in the sort
+MAX_BOXES = 2**21  # each box takes up to 104 bytes of scratch memory, and more in the sort
 
-_TILES = 128, 2048  # boxes prepared and compared at once
-_ROUNDING = 2.0**-20  # more than the relative error of the kernel's quick test, and of the CPU's
+_TILES = 128, 2048  # how many boxes are prepared, and compared, at once
+_ROUNDING = 2.0**-20  # above the relative error of the kernel's quick test and of the CPU's test
 
 
 def declines(boxes: Tensor, scores: Tensor) -> str | None:
@@ -44,7 +44,7 @@ def _fused(
 
 
 def comparison(iou: float) -> tuple[float, tuple[float, ...]]:
-    """The share of an area that goes into the kernels' table, and their tuple of thresholds."""
+    """Returns the area factor for the kernels' table, and the kernels' tuple of thresholds."""
     threshold = Threshold.of(iou)
     area_share = threshold.below / (1 + threshold.below) if iou >= 0 else 0.0
     # Near a tie, the other box's area is at most 1 / threshold times this one's.
@@ -63,12 +63,15 @@ def fill_kept(
     thresholds: Sequence[float],
     tiles: tuple[int, int],
 ) -> None:
-    """For the shape in `kernels`: `aids` go to `prepare`, and `thresholds` to `mark_overlaps`."""
+    """Runs NMS with the module `kernels`, which handles one shape of box.
+
+    `aids` are passed to its `prepare`, and `thresholds` to its `mark_overlaps`.
+    """
     length = len(boxes)
     boxes = boxes if boxes.is_floating_point() else boxes.float()
     table = boxes.new_empty(kernels.FIELDS.value + 2, length, dtype=torch.float32)
     keys = boxes.new_empty(length, dtype=torch.float32)
-    words = table.t() if idxs is None else _as_words(idxs)  # without categories, any pointer does
+    words = table.t() if idxs is None else _as_words(idxs)  # a dummy without categories
     word_count = 0 if idxs is None else words.shape[1]
     strides = *boxes.stride(), scores.stride(0), words.stride(0)
     arguments = scores, words, table, keys, *aids, length, *strides, word_count
@@ -85,19 +88,20 @@ def fill_kept(
 
 
 def _as_words(idxs: Tensor) -> Tensor:
-    """A view of each category as a row of one or two values, which float32 tells apart."""
+    """Views each category as a row of one or two values that stay distinct in float32."""
     column = idxs.as_strided((len(idxs), 1), (idxs.stride(0), 1))
     if idxs.element_size() >= 4:
-        return column.view(torch.float32)  # whose bits are only moved
+        return column.view(torch.float32)  # the kernels only copy these bits
     signed = {1: torch.int8, 2: torch.int16}[idxs.element_size()]
     return column if idxs.is_floating_point() else column.view(signed)
 
 
 class Threshold(NamedTuple):
-    """An IoU threshold, in float32 values that let a kernel compare with it and never divide.
+    """An IoU threshold as float32 values, with which a kernel can compare without dividing.
 
-    A float32 exceeds the threshold if it exceeds `below`; `above` is the next float32. A quotient
-    rounds to one or the other from their midpoint, which is `(head + middle + tail) / lift ** 2`.
+    A float32 exceeds the threshold if it exceeds `below`. `above` is the next float32. Whether a
+    quotient rounds to `below` or `above` changes at their midpoint, which is `(head + middle +
+    tail) / lift ** 2`.
     """
 
     below: float
@@ -109,7 +113,7 @@ class Threshold(NamedTuple):
 
     @classmethod
     def of(cls, threshold: float) -> "Threshold":
-        if threshold < 0:  # every IoU but NaN exceeds it
+        if threshold < 0:  # every IoU except NaN exceeds a negative threshold
             return cls(math.inf, -1.0, 1.0, 0.0, 0.0, 0.0)
         below = np.float32(min(threshold, 2.0))
         if float(below) > threshold:

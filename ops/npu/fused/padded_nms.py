@@ -1,4 +1,4 @@
-"""The fused route of padded_nms, and the suppression of a batch that multiclass_nms shares."""
+"""The fused route of padded_nms, and the batched suppression that multiclass_nms also uses."""
 
 import itertools
 import math
@@ -21,23 +21,23 @@ from ascend_ops.npu.fused.launch import (
 from ascend_ops.npu.fused.nms import comparison
 from ascend_ops.shared.nms import rounded_threshold
 
-MAX_CANDIDATES = 2**23  # of one image
+MAX_CANDIDATES = 2**23  # per image
 
 _TILE = 1024  # candidates that are compared at once
-_BLOCKS = 2  # that all cores mark, unless the limit is over 8,192
-_FEWEST_TILES = 8  # of the first stretch after them
+_BLOCKS = 2  # blocks that all cores mark; more if the limit is over 8,192
+_FEWEST_TILES = 8  # in the first stretch after those blocks
 _KEY_TILE, _TABLE_TILE, _RESULT_TILE = 4096, 64, 8
-_TABLE_BYTES = 2**18  # at most, of the table and the overlaps of each of many images
+_TABLE_BYTES = 2**18  # the most that the table and overlaps take per image in a large batch
 
 
 class Source(NamedTuple):
-    """Where the candidates in `order` have their boxes and categories: see `kernels.candidates`."""
+    """The boxes and categories of the candidates in `order`. See `kernels.candidates`."""
 
     order: Tensor  # [B, L], dense
     boxes: Tensor  # [B, ..., 4], dense float32
     categories: Tensor  # [B, period, 0 to 2 words as float32], dense within an image
     sharing: int = 1
-    negative_zero: int = 0  # the last word of a category that equals 0
+    negative_zero: int = 0  # the last word of a category that is -0.0
 
     def arguments(self) -> tuple[Tensor, Tensor, Tensor, tuple[int, ...]]:
         steps = [tensor.stride(0) for tensor in self[:3]]
@@ -92,20 +92,20 @@ def dense_floats(values: Tensor) -> Tensor:
 
 
 def _as_words(idxs: Tensor) -> Tensor:
-    """Each category as one or two float32, whose bits are only moved."""
+    """Returns each category as one or two float32 words, whose bits the kernels only copy."""
     wide = idxs.contiguous() if idxs.element_size() >= 4 else dense_floats(idxs)
     return wide.as_strided([wide.numel()], [1]).view(torch.float32).view(*idxs.shape, -1)
 
 
 def image_sets(boxes: Tensor, scores: Tensor) -> Iterator[slice]:
-    """As many images at once as the scratch has room for."""
+    """Returns slices of as many images as fit in the scratch memory."""
     size = 28 * scores[0].numel() + 4 * boxes[0].numel() + _TABLE_BYTES
     step = max(SCRATCH_BYTES // size, 1)
     return (slice(first, first + step) for first in range(0, len(scores), step))
 
 
 def sort_keys(values: Tensor, dtype: torch.dtype, threshold: float | None) -> Tensor:
-    """Keys in the order of `values`, which are scores of `dtype` as dense float32."""
+    """Returns keys that sort like `values`, which are scores of `dtype` as dense float32."""
     from ascend_ops.npu.fused.kernels.candidates import fill_keys
 
     keys, length = torch.empty_like(values), values.numel()
@@ -125,7 +125,7 @@ def suppress(
 ) -> None:
     """Fills the results from the first candidates of `source`, one for each of the sorted `keys`.
 
-    `details` are the arguments of `kernels.candidates.fill_results` that follow its first.
+    `details` are the five arguments of `kernels.candidates.fill_results` after `indices`.
     """
     from ascend_ops.npu.fused.kernels import padded_nms as kernels
     from ascend_ops.npu.fused.kernels.candidates import ROWS, fill_results, fill_table
@@ -152,7 +152,7 @@ def suppress(
         block = overlaps, kept, counts, sizes, images, shares, height, width, start, end, limit
         launch(kernels.mark_images, images * shares, *block, table, columns, thresholds, TILE=_TILE)
         launch(kernels.sweep_images, images, *block)
-    # Sifting is wasted once the result is full, so the first stretch is only a tile for each core.
+    # Sifting is wasted once the result is full, so the first stretch has only one tile per core.
     cores, start, rest = core_count(keys.device), columns, math.ceil((length - columns) / _TILE)
     near = min(max(cores // images, _FEWEST_TILES), rest)
     left = keys.new_empty(images, max(near, rest - near, 1), _TILE)
@@ -179,10 +179,10 @@ def suppress(
 
 
 def _blocks(images: int, length: int, limit: int, longest: int) -> list[int]:
-    """The lengths of the blocks that all cores mark, in whole tiles. The last ones may be empty.
+    """Returns the lengths of the blocks that all cores mark, as multiples of the tile.
 
-    The first is only as long as the limit is likely to reach. All pairs of a block are compared, so
-    the more images share the cores, the shorter the blocks.
+    The last blocks may be empty. The first is only as long as is likely needed to reach the limit.
+    All pairs in a block are compared, so the blocks get shorter as more images share the cores.
     """
     most = min(max(4 * limit, longest // 2), longest) / math.sqrt(images)
     count = max(math.ceil(2 * limit / longest), _BLOCKS)
@@ -194,5 +194,5 @@ def _blocks(images: int, length: int, limit: int, longest: int) -> list[int]:
 
 
 def _shares(images: int, groups: int, cores: int) -> int:
-    """Into how many items to cut each image's groups. With an image for each core, one will do."""
+    """Returns the number of work items per image, which is 1 if every core has an image."""
     return min(groups, cores // math.gcd(images, cores)) if images < cores else 1

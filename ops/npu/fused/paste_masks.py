@@ -8,9 +8,9 @@ from ascend_ops.npu.fused.launch import core_count, fused_route, launch
 from ascend_ops.npu.paste_masks import declines_float64
 from ascend_ops.paste_masks import PASTE_MASKS, PASTE_MASKS_BACKWARD, growth
 
-_COLUMNS = 1408  # a whole row of a detector's usual image
+_COLUMNS = 1408  # enough for a whole row of a typical detector image
 _CELLS = 256
-_ITEMS_PER_CORE = 16  # boxes differ in size, so fewer would leave the cores uneven
+_ITEMS_PER_CORE = 16  # boxes differ in size, so fewer items would load the cores unevenly
 _LEAST_BAND = 32
 
 
@@ -34,7 +34,7 @@ def _fused(out: Tensor, masks: Tensor, boxes: Tensor, padding: int) -> None:
     launch(
         paste,
         items,
-        # Both are small, and other forms of them are not worth a compilation each.
+        # Masks and boxes are small, so convert them instead of compiling a kernel for each form.
         *(out, masks.float().contiguous(), boxes.float().contiguous()),
         *(items, height, width, band, *masks.shape[2:], padding, growth(masks.shape[3], padding)),
         COLUMNS=_COLUMNS,

@@ -1,4 +1,4 @@
-"""The fused routes of the RoI poolings: one kernel, between copies to and from channels last."""
+"""The fused routes of RoI pooling: one kernel, between copies to and from channels last."""
 
 import math
 from collections.abc import Sequence
@@ -22,15 +22,15 @@ from ascend_ops.roi_align_rotated import ROI_ALIGN_ROTATED, ROI_ALIGN_ROTATED_BA
 from ascend_ops.roi_pool import ROI_POOL, ROI_POOL_BACKWARD, ROI_POOL_WITH_ARGMAX
 from ascend_ops.shared.roi_taps import image_indices, level_indices
 
-# The constants of each variant of a kernel, by the channels that a program then holds.
+# The constants of each kernel variant, by the number of channels that a program holds.
 Tiles = dict[int, dict[str, int]]
 _WINDOWS: Tiles = {256: {"ROWS": 8}, 128: {"ROWS": 16}, 64: {"ROWS": 16}}
 _WINDOWS_WITH_ARGMAX: Tiles = {128: {"ROWS": 8}, 64: {"ROWS": 16}}
 _PATCHES: Tiles = {256: {"COLUMNS": 4}, 128: {"COLUMNS": 4}, 64: {"COLUMNS": 8}}
 _TAPS: Tiles = {256: {}, 64: {}}
-_FIXED_COST = 48  # of a block of channels, in channels
-_MOST_BIN_ROWS = 16  # of an item
-_MOST = 2**30  # pixels, and items of a launch: the kernels count them in 32 bits
+_FIXED_COST = 48  # the overhead of a block of channels, as a number of channels
+_MOST_BIN_ROWS = 16  # per work item
+_MOST = 2**30  # limits pixels and work items, which the kernels count in 32 bits
 
 
 def _too_large(input_size: Sequence[int], boxes: Tensor, bins: Sequence[int]) -> str | None:
@@ -187,7 +187,10 @@ def _regions(
     feature_map: Tensor,
     levels: Tensor | None = None,
 ) -> Regions:
-    """A kernel cannot raise, so a bad image index or level is an error only on the host."""
+    """Uploads the boxes and levels.
+
+    A kernel cannot raise, so a bad image index or level is an error only in a tensor on the host.
+    """
     if boxes.is_cpu:
         image_indices(op, boxes, len(feature_map))
     if levels is not None:
@@ -233,7 +236,7 @@ def _backward(
     regions: Regions,
     *own: Any,
 ) -> None:
-    """`grads` are the gradient of the bins and, for roi_pool, their argmax."""
+    """`grads` holds the gradient of the bins and, for roi_pool, their argmax."""
 
     def spread(targets: list[Tensor], sources: list[Tensor]) -> None:
         sources = [channels_last.readable(source) for source in sources]
@@ -264,7 +267,10 @@ def _tile(tiles: Tiles, channels: int) -> dict[str, int]:
 
 
 def _items(feature_map: Tensor, bins: Tensor, tile: dict[str, int]) -> tuple[int, tuple[int, ...]]:
-    """Their count, and the kernels' `sizes`. Few boxes are cut into rows, to occupy every core."""
+    """Returns the number of work items, and the kernels' `sizes` argument.
+
+    If there are few boxes, each is split into rows of bins to keep every core busy.
+    """
     from ascend_ops.npu.fused.kernels.pooling import BINS
 
     boxes, channels, high, wide = bins.shape
@@ -276,7 +282,7 @@ def _items(feature_map: Tensor, bins: Tensor, tile: dict[str, int]) -> tuple[int
 
 
 def _teams(sums: Tensor, items: int, tile: dict[str, int]) -> tuple[int, int]:
-    """How many teams, and of how many programs: see the kernels' `band_of`."""
+    """Returns the number of teams, and the programs per team. See `kernels.pooling.band_of`."""
     cores = core_count(sums.device)
     if not torch.are_deterministic_algorithms_enabled():
         return 1, min(items, cores)

@@ -19,7 +19,7 @@ from ascend_ops.sigmoid_focal_loss import (
 
 _TILE = 2560
 _LONGEST_RUN = 64  # tiles in one running sum
-_MOST_CLASSES = 2**20  # float32 then tells each logit's row
+_MOST_CLASSES = 2**20  # up to here, float32 computes each logit's row correctly
 
 
 def _declines(inputs: Tensor, targets: Tensor) -> str | None:
@@ -33,7 +33,7 @@ def _flat(tensor: Tensor) -> Tensor:
 
 
 def _arguments(inputs: Tensor, targets: Tensor, alpha: float, gamma: float) -> tuple[Any, ...]:
-    """Those that both kernels begin with."""
+    """Returns the arguments that both kernels take after their output."""
     has_labels = not targets.is_floating_point()
     return (
         widened(_flat(inputs)),

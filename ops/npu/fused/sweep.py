@@ -1,4 +1,4 @@
-"""Greedy suppression on the device, for boxes of any shape: a kernel marks overlaps, one sweeps."""
+"""Greedy NMS on the device for any shape of box: one kernel marks overlaps, another sweeps."""
 
 import math
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from ascend_ops.npu.fused.launch import core_count, launch
 def suppress(
     kept: Tensor, count: Tensor, order: Tensor, mark: Any, *arguments: Any, **constants: Any
 ) -> None:
-    """Fills `kept` with the first boxes of `order` that stay, and sets `count`. Nothing waits.
+    """Fills `kept` with the first boxes of `order` that stay, and sets `count`, without a wait.
 
     `mark` is a kernel that fills the overlaps of a block, as `kernels.sweep` reads them. It
     takes `(overlaps, kept, count, start, size, limit, *arguments, BLOCK, **constants)`, and
@@ -33,7 +33,7 @@ def suppress(
 
 
 def _blocks(length: int, limit: int, longest: int) -> Iterator[tuple[int, int]]:
-    """The start and size of each. The first is only as long as the limit is likely to reach."""
+    """Yields each block's start and size. The first is just long enough to likely fill `limit`."""
     first = min(max(4 * limit, 512), longest, length)
     yield 0, first
     for start in range(first, length, longest):

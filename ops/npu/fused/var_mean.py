@@ -1,4 +1,4 @@
-"""The fused route of var_mean: picks a tile for the input's layout, and shares out the work."""
+"""The fused route of var_mean. It picks a tile for the input's layout and divides the work."""
 
 import functools
 import itertools
@@ -13,14 +13,14 @@ from ascend_ops import meta
 from ascend_ops.npu.fused.launch import core_count, fused_route, launch, unspecialized
 from ascend_ops.var_mean import VAR_MEAN, VAR_MEAN_BACKWARD, Moments
 
-# As (kept, reduced). Each is compiled when first needed, so the earliest wins a tie.
+# Tiles as (kept, reduced). Each is compiled on first use, so a tie goes to the earliest.
 _TILES_BY_REDUCED_AXIS = {
     1: [(16, 256), (1, 4096), (4, 1024), (64, 64), (256, 16)],
     0: [(64, 64), (16, 256)],
 }
 # Where no dimension has stride 1, each element fills a 32-byte block of the chip's buffer.
 _STRIDED_TILES_BY_REDUCED_AXIS = {1: [(8, 64), (1, 512)], 0: [(64, 8)]}
-_NOT_WORTH_A_LAUNCH = 16  # tiles
+_NOT_WORTH_A_LAUNCH = 16  # up to this many tiles, splitting is not worth a second launch
 
 
 class Dim(NamedTuple):
@@ -33,7 +33,7 @@ _NO_DIM = Dim(1, 1, 1)
 
 
 class Plan(NamedTuple):
-    """Tiles span the first of the `kept` dimensions and the first of the `reduced`."""
+    """How the input is tiled. A tile spans the first `kept` and the first `reduced` dimension."""
 
     kept: list[Dim]
     reduced: list[Dim]
@@ -127,7 +127,7 @@ def _plan_for(input: Tensor, dim: Sequence[int], only_dense: bool = False) -> Pl
 
 
 def _parts(plan: Plan, input: Tensor) -> int:
-    """How many programs share an item: so many that the cores fill evenly, with two tiles each."""
+    """Returns how many programs share an item: enough to load the cores, with two tiles each."""
     from ascend_ops.npu.fused.kernels.var_mean import MOST_PARTS
 
     cores = core_count(input.device)
@@ -144,7 +144,7 @@ def _per_degree(count: int, correction: float) -> float:
 def _plan(
     shape: Sequence[int], strides: Sequence[int], dims: Sequence[int], cores: int, only_dense: bool
 ) -> Plan:
-    """The one with the fewest tiles, since a tile costs the same however little of it is filled."""
+    """Returns the plan with the fewest tiles, because a partly filled tile costs the full time."""
     kept, reduced, outputs = [], [], 1
     for index, (size, stride) in reversed(list(enumerate(zip(shape, strides, strict=True)))):
         if index in dims:
@@ -158,7 +158,7 @@ def _plan(
 
 
 def _joined(dims: list[Dim]) -> list[Dim]:
-    """As few dimensions as walk the same elements, by rising stride, and at least one."""
+    """Merges `dims` into as few as possible, at least one, sorted by increasing stride."""
     joined: list[Dim] = []
     for dim in sorted((dim for dim in dims if dim.size > 1), key=lambda dim: dim.stride):
         inner = joined[-1] if joined else None
@@ -171,19 +171,19 @@ def _joined(dims: list[Dim]) -> list[Dim]:
 
 def _all_plans(all_kept: list[Dim], all_reduced: list[Dim]) -> Iterator[Plan]:
     for kept, reduced in itertools.product(_rotations(all_kept), _rotations(all_reduced)):
-        axis = int(_distance(reduced[0]) <= _distance(kept[0]))  # the last axis follows memory
+        axis = int(_distance(reduced[0]) <= _distance(kept[0]))  # smaller stride goes last
         is_dense = (kept, reduced)[axis][0].stride == 1
         for tile in (_TILES_BY_REDUCED_AXIS if is_dense else _STRIDED_TILES_BY_REDUCED_AXIS)[axis]:
             yield Plan(kept, reduced, tile, axis, is_dense)
 
 
 def _distance(dim: Dim) -> float:
-    """Between neighbours in memory, if there are any."""
+    """Returns the stride between neighbouring elements, or infinity if there are none."""
     return dim.stride if dim.size > 1 and dim.stride > 0 else math.inf
 
 
 def _rotations(dims: list[Dim]) -> list[list[Dim]]:
-    """`dims` with each in turn at the front."""
+    """Returns a copy of `dims` for each dimension, with that dimension moved to the front."""
     return [[dim, *dims[:index], *dims[index + 1 :]] for index, dim in enumerate(dims)]
 
 
@@ -192,5 +192,5 @@ def _tile_count(dims: list[Dim], tile_size: int) -> int:
 
 
 def _flattened(dims: list[Dim]) -> tuple[int, ...]:
-    """Padded to a multiple of three dimensions, so that one compiled kernel serves most ranks."""
+    """Packs `dims`, padded to a multiple of three so that one compiled kernel serves most ranks."""
     return unspecialized(itertools.chain(*dims, *[_NO_DIM] * (-len(dims) % 3)))

@@ -13,16 +13,16 @@ from ascend_ops.npu.transfers import upload
 from ascend_ops.npu.voxelize import grid_table, pad, voxel_rows
 from ascend_ops.voxelize import PADDED_VOXELIZE, VOXEL_CELLS, VOXELIZE
 
-_POINTS = 1024  # of a tile
+_POINTS = 1024  # per tile
 _COLUMNS = 8
 _EDGES = 12288
 _VOXELS, _WIDTH = 128, 64
-_MOST_POINTS = 2**28  # so that a place among their cells fits int32
-_MOST_FLOATS = 2**23  # of a voxel
+_MOST_POINTS = 2**28  # so that an index into the points' cells fits in int32
+_MOST_FLOATS = 2**23  # per voxel
 
 
 def _key_layout(grid: Grid) -> tuple[int, int, int]:
-    """Where the bits of y and of z begin, and the keys' bound."""
+    """Returns the bit positions of y and z in a key, and the upper bound of the keys."""
     y_shift = (grid.sides[0] - 1).bit_length()
     z_shift = y_shift + (grid.sides[1] - 1).bit_length()
     return y_shift, z_shift, grid.sides[2] << z_shift

@@ -1,1 +1,1 @@
-"""The Triton kernels. Each program strides over the work, so a grid is at most the cores."""
+"""The Triton kernels. Each program loops over the work, so there is at most one per core."""

@@ -1,15 +1,15 @@
-"""Bilinear samples, as ms_deform_attn and deform_conv2d take them.
+"""Bilinear sampling for ms_deform_attn and deform_conv2d.
 
     sample = sum over the four taps of share[tap] * table[entry : entry + 2].view(4, CHANNELS)[tap]
 
 The table is a float32 copy of a feature map in which a sample's four taps are adjacent, so that one
-transfer fetches them and no tap needs a test. For each slab of CHANNELS channels it has
+transfer fetches them and no tap needs a bounds check. For each slab of CHANNELS channels it has
 
     table[ZEROS + (y + 1) * (width + 1) + x] = map[y, x], map[y + 1, x]
 
-for y from -1 to height - 1 and x from 0 to width, with zeros beyond the map. The zeros that end a
-row also serve as x = -1 of the next. Further levels follow in the same way. A sample with no tap on
-the map takes the ZEROS entries at the start.
+for y from -1 to height - 1 and x from 0 to width, with zeros outside the feature map. The zeros
+that end a row also serve as x = -1 of the next row. Further levels follow in the same way. A sample
+with no tap on the feature map reads the ZEROS entries at the start.
 
 Taps are in the order top left, bottom left, top right, bottom right. Positions are tiles of
 [SAMPLES, lanes], where a lane is a query or an output pixel.
@@ -39,9 +39,9 @@ CHANNELS = tl.constexpr(bilinear.CHANNELS)
 ZEROS = tl.constexpr(bilinear.ZEROS)
 LANES = tl.constexpr(bilinear.LANES)
 BACKWARD_LANES = tl.constexpr(bilinear.BACKWARD_LANES)
-ENTRY = tl.constexpr(2 * CHANNELS)  # floats
+ENTRY = tl.constexpr(2 * CHANNELS)  # floats per table entry
 SAMPLES = tl.constexpr(16)
-_STRIP = tl.constexpr(64)  # pixels of a row, which go to or from the table at once
+_STRIP = tl.constexpr(64)  # pixels of a row that are copied to or from the table at once
 
 
 @triton.jit
@@ -61,7 +61,7 @@ def level_shape(shapes: tl.tuple, level: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _split_strip(item: tl.tensor, rows: tl.tensor, columns: tl.tensor, sizes: tl.tuple) -> tl.tuple:
-    """A strip's row, first column and slab, the slab's start in the maps, and its channels."""
+    """Returns a strip's row, first column, slab, offset in the feature maps, and channels."""
     pixels, heads, depth = sizes
     across, slabs = tl.cdiv(columns, _STRIP), tl.cdiv(depth, CHANNELS)
     slab = item // (across * rows)
@@ -82,11 +82,11 @@ def fill_table(
     heads: tl.int32,
     depth: tl.int32,
 ) -> None:
-    """`maps` is [images, pixels, heads, depth]."""
+    """Fills `table` from `maps`, which is [images, pixels, heads, depth]."""
     pixel, entry, stride, sizes = 0, 0, heads * depth, (pixels, heads, depth)
     for level in range(-1, levels):
         height, width = level_shape(shapes, level)
-        # The zeros at the start are the table of a map without rows.
+        # Level -1 writes the zeros at the start, as the table of a feature map without rows.
         height, width = tl.where(level < 0, 0, height), tl.where(level < 0, ZEROS - 1, width)
         items = all_slabs * (height + 1) * tl.cdiv(width + 1, _STRIP)
         for item in range(tl.program_id(0), items, tl.num_programs(0)):
@@ -115,7 +115,7 @@ def fold_table(
     heads: tl.int32,
     depth: tl.int32,
 ) -> None:
-    """The gradient of `fill_table`: a pixel of `maps` gets the sum of its two places."""
+    """Computes the gradient of `fill_table`: each pixel gets the sum of its two table entries."""
     pixel, entry, stride, sizes = 0, ZEROS + 0, heads * depth, (pixels, heads, depth)
     for level in range(levels):
         height, width = level_shape(shapes, level)
@@ -136,10 +136,10 @@ def fold_table(
 def locate(
     y: tl.tensor, x: tl.tensor, height: tl.tensor, width: tl.tensor, start: tl.tensor
 ) -> tl.tuple:
-    """Each sample's place in a slab's table, and how far down and across it lies between its taps.
+    """Returns each sample's offset in a slab's table, and its fractions in y and x.
 
-    All arguments are floats. `start` is the level's first entry. A position that is not finite is
-    off the map, and its fraction is NaN.
+    All arguments are floats. `start` is the level's first entry. A non-finite position counts as
+    outside the feature map, and its fraction is NaN.
     """
     top, left = tl.floor(y), tl.floor(x)
     on_map = (top >= -1) & (top < height) & (left >= -1) & (left < width)
@@ -155,7 +155,7 @@ def tap_shares(down: tl.tensor, across: tl.tensor, weight: tl.tensor) -> tl.tupl
 
 @triton.jit
 def _room_for_taps(places: tl.tensor) -> tl.tensor:
-    """[lanes, 4 * CHANNELS], in two buffers, so that transfers and vector work overlap."""
+    """Allocates [lanes, 4 * CHANNELS], double-buffered so that transfers overlap vector work."""
     room = uninitialized([places.shape[1], 2 * ENTRY], tl.float32)
     multibuffer(room, 2)
     return room
@@ -163,7 +163,7 @@ def _room_for_taps(places: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def fetch(table: tl.tensor, places: tl.tensor, sample: tl.tensor, count: tl.tensor) -> tl.tensor:
-    """One sample's taps, for the first `count` lanes."""
+    """Loads the taps of one sample for the first `count` lanes."""
     taps = _room_for_taps(places)
     for lane in parallel(count):  # in a `range`, each transfer would wait for the one before
         row = tl.load(table + get_element(places, (sample, lane)) + tl.arange(0, 2 * ENTRY))
@@ -178,14 +178,14 @@ def _tap(taps: tl.tensor, TAP: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def _of_sample(tile: tl.tensor, sample: tl.tensor) -> tl.tensor:
-    """As [lanes, 1]."""
+    """Returns row `sample` of `tile` as [lanes, 1]."""
     lanes: tl.constexpr = tile.shape[1]
     return extract_slice(tile.reshape(SAMPLES * lanes), (sample * lanes,), (lanes,), (1,))[:, None]
 
 
 @triton.jit
 def blend(taps: tl.tensor, shares: tl.tuple, sample: tl.tensor) -> tl.tensor:
-    """[lanes, CHANNELS]."""
+    """Returns the weighted sum of one sample's four taps, as [lanes, CHANNELS]."""
     total = _tap(taps, 0) * _of_sample(shares[0], sample)
     for tap in tl.static_range(1, 4):
         total += _tap(taps, tap) * _of_sample(shares[tap], sample)
@@ -201,10 +201,10 @@ def spread(
     sample: tl.tensor,
     count: tl.tensor,
 ) -> None:
-    """The gradient of `fetch` and `blend`.
+    """Adds the gradient of `fetch` and `blend` to `by_table`.
 
-    Each lane is an atomic addition of its own, and the vendor's library ends one before it starts
-    the next. So lanes may share a place, and one program's additions have a fixed order.
+    Each lane is a separate atomic addition, and the vendor's library finishes one before it starts
+    the next. Lanes may therefore share an address, and one program's additions have a fixed order.
     """
     terms = _room_for_taps(places)
     for tap in tl.static_range(4):
@@ -212,14 +212,14 @@ def spread(
         terms = insert_slice(terms, term, (0, tap * CHANNELS), term.shape, (1, 1))
     for lane in parallel(count):
         place = get_element(places, (sample, lane))
-        if place != 0:  # off the map, where all cores would queue for the same address
+        if place != 0:  # 0 is outside the map, where all cores would queue for one address
             row = extract_slice(terms, (lane, 0), (1, 2 * ENTRY), (1, 1)).reshape(2 * ENTRY)
             tl.atomic_add(by_table + place + tl.arange(0, 2 * ENTRY), row)
 
 
 @triton.jit
 def zero_dots() -> tl.tuple:
-    """For each tap, the samples' products of its channels with their gradient."""
+    """Returns zeroed sums for the dot products of each tap's channels with the gradient."""
     zeros = tl.zeros([SAMPLES, BACKWARD_LANES], tl.float32)
     return zeros, zeros, zeros, zeros
 
@@ -242,7 +242,7 @@ def _add_to_row(tile: tl.tensor, row: tl.tensor, values: tl.tensor) -> tl.tensor
 
 @triton.jit
 def slopes(dots: tl.tuple, down: tl.tensor, across: tl.tensor) -> tl.tuple:
-    """The bilinear sum of the four `dots`, and its derivatives by y and by x."""
+    """Returns the bilinear sum of the four `dots`, and its derivatives by y and by x."""
     top_left, bottom_left, top_right, bottom_right = dots
     up, back = 1 - down, 1 - across
     left, right = top_left * up + bottom_left * down, top_right * up + bottom_right * down

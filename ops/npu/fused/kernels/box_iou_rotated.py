@@ -47,7 +47,7 @@ def fill_ious(
     ROWS: constexpr,
     COLUMNS: constexpr,
 ) -> None:
-    """If a tile is one column, `out` is transposed."""
+    """Fills `out` with the IoU of all pairs. If a tile is one column, `out` is transposed."""
     across = tl.cdiv(columns, COLUMNS)
     for tile in range(tl.program_id(0), tl.cdiv(rows, ROWS) * across, tl.num_programs(0)):
         i = tile // across * ROWS + tl.arange(0, ROWS)
@@ -81,7 +81,7 @@ def fill_paired_ious(
 
 @triton.jit
 def load_tangents(tangents: tensor) -> tl.tuple:
-    """The heads and tails from 0 degrees on. A gather is vector work only within the chip."""
+    """Loads the heads and tails from 0 degrees on. A gather is vectorized only in chip memory."""
     steps = tl.arange(0, 4096)
     heads, inside = tangents + 45 * _STEPS + steps, steps <= 45 * _STEPS
     return tl.load(heads, inside), tl.load(heads + _TANGENTS, inside)
@@ -91,7 +91,7 @@ def load_tangents(tangents: tensor) -> tl.tuple:
 def read_boxes(
     boxes: tensor, tangents: tl.tuple, first: tensor, length: tensor, TILE: constexpr
 ) -> tl.tuple:
-    """A tile of the rows of contiguous float32 `boxes`."""
+    """Reads a tile of rows from the contiguous float32 `boxes`."""
     lanes, elements = tl.arange(0, TILE), tl.arange(0, 5 * TILE)
     rows = tl.load(boxes + first * 5 + elements, elements < (length - first) * 5, other=0.0)
     return turned_back([tl.gather(rows, lanes * 5 + k, 0) for k in (0, 1, 2, 3, 4)], tangents)
@@ -134,7 +134,10 @@ def turned_back(columns: tl.tuple, tangents: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def _less_half_turns(degrees: tensor) -> tensor:
-    """Exactly: each step takes off at most 2^16 periods. Halved, so that none overflows."""
+    """Reduces angles modulo 180 degrees, exactly.
+
+    Each step removes at most 2^16 periods. The angles are halved meanwhile, to avoid overflow.
+    """
     is_usual = tl.max(tl.abs(degrees)) < 90 * 2.0**16
     half, period = degrees * 0.5, tl.where(is_usual, 90.0, 90 * 2.0**112).to(tl.float32)
     for _ in range(tl.where(is_usual, 1, 8)):
@@ -150,9 +153,10 @@ def nearest_whole(value: tensor) -> tensor:
 
 @triton.jit
 def iou(a: tl.tuple, b: tl.tuple, union: tensor = 1.0) -> tensor:
-    """With 0 for `union`, the shared area is divided by a's.
+    """Returns the IoU or, if `union` is 0, the shared area divided by a's area.
 
-    Steps that are alike stand side by side, since only a dependent operation has to wait.
+    Similar steps are grouped together, because an operation waits only when it needs an earlier
+    result.
     """
     a_width, a_height, a_head, a_tail = a[2:6]
     b_width, b_height, b_head, b_tail, b_cosine = b[2:7]
@@ -172,7 +176,7 @@ def iou(a: tl.tuple, b: tl.tuple, union: tensor = 1.0) -> tensor:
     reaches = [near[i] + far[i] for i in (0, 1, 2)]
     meets = [gaps[i] < reaches[i] for i in (0, 1, 2)]
 
-    # Right, bottom, left and top. Edge i goes from corner i to the next.
+    # The edges are right, bottom, left and top. Edge i goes from corner i to the next corner.
     distances = u + b_width, v + b_height, u - b_width, v - b_height
     parts = [distances[i] * (sine, cosine)[i % 2] for i in (0, 1, 2, 3)]
     ys = all_within([parts[i] + parts[(i + 3) % 4] for i in (0, 1, 2, 3)], a_height)
@@ -185,7 +189,7 @@ def iou(a: tl.tuple, b: tl.tuple, union: tensor = 1.0) -> tensor:
 
     x0 = _crossings(distances, ny, ys, over_nx, a_width)
     x1 = _crossings(distances, ny, next_ys, over_nx, a_width)
-    # Halved, so that their sum is the mean height between x0 and x1.
+    # These are halved, so that their sum is the mean height between x0 and x1.
     enters = _crossings(distances, nx, x0, half_over_ny, a_height * 0.5)
     leaves = _crossings(distances, nx, x1, half_over_ny, a_height * 0.5)
     heights = [enters[i] + leaves[i] for i in (0, 1, 2, 3)]
@@ -207,7 +211,7 @@ def iou(a: tl.tuple, b: tl.tuple, union: tensor = 1.0) -> tensor:
 def _crossings(
     distances: tl.tuple, normals: tl.tuple, given: tl.tuple, inverses: tl.tuple, limit: tensor
 ) -> tl.tuple:
-    """For each edge, one coordinate of its line from the other."""
+    """Solves each edge's line for one coordinate, given the other, and clamps it to `limit`."""
     values = [normals[i % 2] * given[i] for i in (0, 1, 2, 3)]
     values = [distances[i] - values[i] for i in (0, 1, 2, 3)]
     return all_within([values[i] * inverses[i % 2] for i in (0, 1, 2, 3)], limit)
@@ -221,10 +225,10 @@ def all_within(values: tl.tuple, limit: tensor) -> tl.tuple:
 
 @triton.jit
 def _offset_along_axes(a: tl.tuple, b: tl.tuple) -> tl.tuple:
-    """dx - dy * tangent and dy + dx * tangent, with the rounding errors of dx and dy put back."""
+    """Returns dx - dy * tangent and dy + dx * tangent, corrected for the rounding of dx and dy."""
     offsets, errors = differences(b, a)
     heads, tails = (-b[4], b[4]), (-b[5], b[5])
-    # By a mask, which no fusing of a multiplication with an addition can spoil.
+    # The split uses a bit mask, which a fused multiply-add cannot break.
     highs = [high_bits(offsets[1 - i]) for i in (0, 1)]
     small = [errors[1 - i] * heads[i] for i in (0, 1)]
     by_tail = [offsets[1 - i] * tails[i] for i in (0, 1)]
@@ -240,7 +244,7 @@ def _offset_along_axes(a: tl.tuple, b: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def differences(a: tl.tuple, b: tl.tuple) -> tl.tuple:
-    """The first two of `a` less those of `b`, as they round, and what that lost."""
+    """Returns the rounded `a[i] - b[i]` for i = 0 and 1, and their rounding errors."""
     rounded = [a[i] - b[i] for i in (0, 1)]
     parts = [a[i] - rounded[i] for i in (0, 1)]
     sums, rests = [rounded[i] + parts[i] for i in (0, 1)], [parts[i] - b[i] for i in (0, 1)]

@@ -1,7 +1,7 @@
 """The gradient of the IoU of rotated boxes. ops/shared/rotated_slopes.py explains the steps.
 
-The divisor of the shared area is `weights[0]` times a's area plus `weights[1]` times b's, less the
-shared area if both are 1. Choices are made by arithmetic, since each `tl.where` is a wait.
+The divisor of the shared area is `weights[0]` times a's area plus `weights[1]` times b's, minus the
+shared area if both are 1. Arithmetic replaces selections, because each `tl.where` stalls the core.
 """
 
 import math
@@ -38,7 +38,7 @@ def fill_paired_gradient(
     other_weight: tl.float32,
     TILE: constexpr,
 ) -> None:
-    """`planes` is [5, length]."""
+    """Fills `planes`, which is [5, length], with the gradient of `boxes`."""
     loaded = load_tangents(tangents)
     for first in range(tl.program_id(0).to(tl.int64) * TILE, length, tl.num_programs(0) * TILE):
         places = first + tl.arange(0, TILE)
@@ -64,9 +64,9 @@ def fill_gradient_parts(
     ROWS: constexpr,
     COLUMNS: constexpr,
 ) -> None:
-    """`parts` is [spans, 5, rows], with the sums over each `span` of the columns.
+    """Fills `parts`, which is [spans, 5, rows], with the gradient summed over `span` columns.
 
-    A tile is one row or one column. In the second case, `grad` and `ious` are transposed.
+    A tile is one row or one column. If it is a column, `grad` and `ious` are transposed.
     """
     spans = tl.cdiv(columns, span)
     for item in range(tl.program_id(0), tl.cdiv(rows, ROWS) * spans, tl.num_programs(0)):
@@ -99,7 +99,7 @@ def _load_boxes(table: tensor, length: tensor, places: tensor) -> tl.tuple:
 def _store_gradient(
     pointers: tensor, stride: tensor, inside: tensor, a: tl.tuple, slopes: tl.tuple
 ) -> None:
-    """From slopes along a's own axes."""
+    """Converts derivatives along a's own axes to the gradient of its box, and stores that."""
     along, across, width, height, radians = slopes
     tangent, cosine, is_swapped = a[4] + a[5], a[6], a[8] == 1
     gradient = (
@@ -115,7 +115,7 @@ def _store_gradient(
 
 @triton.jit
 def _secant(a: tl.tuple) -> tl.tuple:
-    """Its head of 12 bits, and its tail."""
+    """Returns the secant of a's angle as a 12-bit head and a tail."""
     secant = 1 / a[6]
     head = nearest_whole(secant * 2.0**11) * 2.0**-11
     missing = (1 - head * head + a[4] * a[4]) + a[5] * (2 * a[4] + a[5])
@@ -131,7 +131,7 @@ def _slopes(
     weights: tl.tuple,
     count: tensor,
 ) -> tl.tuple:
-    """Only the first `count` of b's lanes hold boxes."""
+    """Returns `grad` times the IoU's derivatives by `a`. Only `count` lanes of `b` hold boxes."""
     grad, ious = given[0] + 0 * given[0], given[1]
     lengths, places = _edges_inside(a, secant, b)
     widths, heights = lengths[0] + lengths[2], lengths[1] + lengths[3]
@@ -148,7 +148,7 @@ def _slopes(
     )
     slopes = [change * over_whole for change in changes]
     slopes = [(slope * grad).to(tl.int32, bitcast=True) for slope in slopes]
-    # A box without area, or one so far off that a step overflows, has NaN for its lengths.
+    # The lengths are NaN for a box without area, or one so far away that a step overflows.
     meet = widths + heights + ious > 0
     if b[0].numel > 1:
         meet &= tl.arange(0, b[0].numel).to(tl.float32) < count.to(tl.float32)
@@ -158,7 +158,7 @@ def _slopes(
 
 @triton.jit
 def _edges_inside(a: tl.tuple, secant: tl.tuple, b: tl.tuple) -> tl.tuple:
-    """How much of a's right, bottom, left and top edge is in b, and twice each part's middle."""
+    """Returns the length inside b of a's right, bottom, left and top edge, and twice its middle."""
     quarters = nearest_whole((a[7] - b[7]) * (1 / 90))
     shift, is_turned = quarters * 45, tl.abs(quarters)
     turn = ((a[7] - shift) - (b[7] + shift)) * _RADIANS
@@ -178,7 +178,7 @@ def _edges_inside(a: tl.tuple, secant: tl.tuple, b: tl.tuple) -> tl.tuple:
     u, v = [high[i] + low[i] for i in (0, 1)]
     sideways = v, -u, -v, u
 
-    # An axis at a time: fewer values are then alive, so that a tile can be larger.
+    # One axis at a time keeps fewer values alive, so that a tile can be larger.
     lengths: tl.tuple = ()
     places: tl.tuple = ()
     for axis in tl.static_range(2):
@@ -223,7 +223,7 @@ def _plus_and_minus(less: tensor, more: tensor, offset: tensor) -> tl.tuple:
 
 @triton.jit
 def _all_beyond(gaps: tl.tuple, band: tensor) -> tl.tuple:
-    """0 within the band, and else a half with the gap's sign."""
+    """Returns 0 for each gap within the band, and otherwise 0.5 with the gap's sign."""
     below = -band
     held = [larger(gap, below) for gap in gaps]
     held = [smaller(gap, band) for gap in held]
@@ -240,7 +240,7 @@ def _series(
 
 @triton.jit
 def _along_axes(a: tl.tuple, secant: tl.tuple, offsets: tl.tuple, errors: tl.tuple) -> tl.tuple:
-    """The offset's two parts along a's axes, as heads of 12 bits and what those leave."""
+    """Returns the offset's components along a's axes, as 12-bit heads and their remainders."""
     heads, tails = (-a[4], a[4]), (-a[5], a[5])
     highs = [high_bits(offsets[1 - i]) for i in (0, 1)]
     turned, lost = differences(offsets, [highs[i] * heads[1 - i] for i in (0, 1)])

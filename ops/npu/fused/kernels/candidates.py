@@ -1,7 +1,7 @@
 """Sorted candidates of a batch: their keys, their boxes, and the detections that they become.
 
-An image's `order` lists its candidates by falling key. Candidate p has the box p // `sharing` and
-the category p % `period`. So it may stand for a box, or for a pair of a box and a class.
+An image's `order` lists its candidates by descending key. Candidate p has the box p // `sharing`
+and the category p % `period`, so it can stand for a box or for a (box, class) pair.
 """
 
 import triton
@@ -14,7 +14,7 @@ from ascend_ops.npu.fused.kernels.marks import without_negative_zero
 from ascend_ops.npu.fused.kernels.nms import FIELDS, table_floats
 from ascend_ops.npu.fused.kernels.sweep import load_scores, sort_keys
 
-ROWS = constexpr(FIELDS + 2)  # of an image's table
+ROWS = constexpr(FIELDS + 2)  # in an image's table
 
 _FAILED = constexpr(float("-inf"))  # the key of a score that is not above the threshold
 
@@ -28,7 +28,7 @@ def fill_keys(
     floor: tl.float32,
     TILE: constexpr,
 ) -> None:
-    """Both are dense float32. Neither NaN nor -infinity can be above a floor."""
+    """Fills `keys` from `scores`, both dense float32. NaN and -infinity never pass a `floor`."""
     for first in range(tl.program_id(0) * TILE, length, tl.num_programs(0) * TILE):
         places = first + tl.arange(0, TILE)
         if has_floor:
@@ -40,7 +40,7 @@ def fill_keys(
 
 @triton.jit
 def source_of(image: tensor, tensors: tl.tuple, layout: tl.tuple) -> tl.tuple:
-    """One image's part of the route's `Source`."""
+    """Returns one image's part of the route's `Source`."""
     order, boxes, categories = tensors
     steps = [integer_of(value) * image for value in layout[:3]]
     numbers = [integer_of(value).to(tl.int32) for value in layout[3:]]
@@ -51,12 +51,12 @@ def source_of(image: tensor, tensors: tl.tuple, layout: tl.tuple) -> tl.tuple:
 def fetch_boxes(
     source: tl.tuple, candidates: tensor, count: tensor, area_share: tensor
 ) -> tl.tuple:
-    """The table's rows for the first `count` of these candidates."""
+    """Returns the table's rows for the first `count` of `candidates`."""
     boxes, categories = source[1:3]
     candidates = candidates.to(tl.int32)
     sharing, period, words, negative_zero = source[3]
     lanes = 8 * tl.arange(0, candidates.shape[0])
-    block = tl.arange(0, 8)  # the least that a transfer fills
+    block = tl.arange(0, 8)  # a transfer fills at least 8 floats
     corners = uninitialized([candidates.shape[0], 8], tl.float32)
     halves = uninitialized([candidates.shape[0], 8], tl.float32)
     for lane in parallel(count):
@@ -92,7 +92,7 @@ def fill_table(
 ) -> None:
     """Fills each image's table with its first candidates, and `sizes` with how many it has.
 
-    `keys` are sorted, and laid out as the order. Only the first `length` count.
+    `keys` are sorted and have the layout of `order`. Only the first `length` are used.
     """
     tiles = tl.cdiv(columns, TILE) + 1
     for item in range(tl.program_id(0), images * tiles, tl.num_programs(0)):
@@ -138,10 +138,10 @@ def fill_results(
     padded_to: tl.int64,
     TILE: constexpr,
 ) -> None:
-    """Turns the places in `kept` into padded `indices`.
+    """Converts the positions in `kept` to padded `indices`.
 
-    With `scores`, of which each image has `score_count`, the categories are classes, and the other
-    three results are filled too.
+    If `scores` is given, with `score_count` per image, the categories are classes, and the labels,
+    boxes and scores are filled too.
     """
     tiles = tl.cdiv(padded_to, TILE)
     lanes, corners = tl.arange(0, TILE), tl.arange(0, 4 * TILE)

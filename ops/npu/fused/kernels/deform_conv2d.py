@@ -1,4 +1,4 @@
-"""deform_conv2d's sampling, both ways. The matrix products are aclnn's.
+"""The sampling of deform_conv2d and its backward. aclnn does the matrix products.
 
     columns[channel, tap, pixel] = mask[tap, pixel] * bilinear(input[channel], position[tap, pixel])
     position = pixel * stride - padding + tap * dilation + offset[tap, pixel], along each axis
@@ -37,10 +37,10 @@ def _real(size: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _grid(first: tl.tensor, grid: tl.tuple, COUNT: tl.constexpr) -> tl.tuple:
-    """y and x of COUNT points from `first` on. `grid` has the points in a row, and the steps."""
+    """Returns y and x of COUNT points from `first` on. `grid` is (width, y step, x step)."""
     width = integer_of(grid[0]).to(tl.int32)
     column = tl.arange(0, COUNT).to(tl.float32) + (first % width).to(tl.float32)
-    # The half keeps the quotient clear of whole numbers, which the chip's division may miss.
+    # Adding 0.5 keeps the quotient away from integers, which the chip's division may just miss.
     rows_on = tl.floor((column + 0.5) / _real(grid[0]))
     row, column = rows_on + (first // width).to(tl.float32), column - rows_on * _real(grid[0])
     return row * _real(grid[1]), column * _real(grid[2])
@@ -55,9 +55,10 @@ def _load_and_locate(
     used: tl.tuple,
     PIXELS: tl.constexpr,
 ) -> tl.tuple:
-    """What `locate` gives, and the mask. From those named, so many taps and pixels are `used`.
+    """Returns the results of `locate`, and the mask.
 
-    `at` is where the tap starts in the mask.
+    `used` is the number of taps and pixels, starting at `tap` and `pixel`. `at` is the offset of
+    the first tap in the mask.
     """
     offsets, masks, geometry, is_masked, pixels = given
     of_output, of_weight, padding, shape = geometry
@@ -67,7 +68,7 @@ def _load_and_locate(
     y = (pixel_y - _real(padding[0]))[None, :] + tap_y[:, None] + load_unpadded(moves, inside)
     x = (pixel_x - _real(padding[1]))[None, :] + tap_x[:, None]
     x += load_unpadded(moves + pixels, inside)
-    # Further pixels lie off the map, so their samples are zeros.
+    # Unused pixels are moved outside the feature map, so that their samples are zeros.
     is_used = tl.arange(0, PIXELS).to(tl.float32)[None, :] < used[1].to(tl.float32)
     y, x = tl.where(is_used, y, -2.0), tl.where(is_used, x, -2.0)
     places, down, across = locate(y, x, _real(shape[0]), _real(shape[1]), ZEROS + 0.0)
@@ -94,16 +95,16 @@ def fill_columns(
     all_slabs: tl.int32,
     run: tl.int32,
 ) -> None:
-    """`columns` is [images, runs, channels, taps, run], for the pixels from `start` to `stop`.
+    """Fills `columns`, [images, runs, channels, taps, run], for the pixels `start` to `stop`.
 
-    The last run ends in zeros. With more than one, `run` is a multiple of LANES.
+    The last run is padded with zeros. If there are several runs, `run` is a multiple of LANES.
     """
     given = offsets, masks, geometry, is_masked, pixels
     slabs, runs = tl.cdiv(depth, CHANNELS), tl.cdiv(stop - start, run)
     blocks = tl.cdiv(runs * run, LANES)
     for item in range(tl.program_id(0), all_slabs * blocks, tl.num_programs(0)):
         left, slab = item % blocks * LANES, item // blocks
-        group, channel = slab // slabs, slab % slabs * CHANNELS  # the group counts images too
+        group, channel = slab // slabs, slab % slabs * CHANNELS  # group indexes all images
         pixel, own = start + left, table + slab * entries * ENTRY
         count = tl.minimum(tl.maximum(stop - pixel, 0), LANES)
         matrix = group // groups * runs + left // run
@@ -145,15 +146,15 @@ def spread_columns(
     parts: tl.int32,
     part_stride: tl.int32,
 ) -> None:
-    """`by_column` is [images, channels, taps, stop - start].
+    """Computes the gradients from `by_column`, which is [images, channels, taps, stop - start].
 
-    The last four arguments are those of `TableGradient.division`.
+    The last four arguments are the result of `TableGradient.division`.
     """
     given = offsets, masks, geometry, is_masked, pixels
     slabs, run = tl.cdiv(depth, CHANNELS), stop - start
     PIXELS: tl.constexpr = BACKWARD_LANES
     for item in range(tl.program_id(0), all_groups * parts, tl.num_programs(0)):
-        group, part = item % all_groups, item // all_groups  # the group counts images too
+        group, part = item % all_groups, item // all_groups  # group indexes all images
         for pixel in range(start + part * block, stop, parts * block):
             count = tl.minimum(stop - pixel, block)
             for first in range(0, taps, SAMPLES):
@@ -174,7 +175,7 @@ def spread_columns(
                         spread(target, places, shares, grad, tap, count * wants_table)
                         dots = add_dots(dots, corners, grad, tap)
                 sampled, by_y, by_x = slopes(dots, down, across)
-                # Both slopes are NaN if either coordinate is not finite.
+                # Both derivatives are NaN if either coordinate is not finite.
                 factor = mask + ((down - down) + (across - across))
                 moves, moved = by_offset + 2 * at + pixel, (taken * wants_offset, count)
                 store_tile(moves, 2 * pixels, moved, by_y * factor)

@@ -1,10 +1,13 @@
-"""Marks overlaps for `sweep`, given a way to compare boxes of some shape.
+"""Marks overlaps for `sweep`, given a function that compares boxes of some shape.
 
-Boxes are the columns of an int32 table, whose rows are the bits of the shape's `FIELDS` float32
-values, and then the two halves of the category. A `layout` is the table's
-length, and the high half of a category that equals 0, or None without categories. A `group` is a
-table, the indices of its columns or None for the first, and how many are left. For boxes that
-are on the chip, it is None, the place of the first, how many are left, and the table's rows.
+Boxes are the columns of an int32 table. Its rows hold the bits of the shape's `FIELDS` float32
+values, and then the two halves of the category.
+
+A `layout` has two entries: the table's length, and the high half of a category that equals 0, or
+None without categories.
+
+A `group` is (table, column indices or None for the first columns, boxes left). For boxes that are
+already in chip memory, it is (None, index of the first, boxes left, the table's rows).
 """
 
 import triton
@@ -18,7 +21,10 @@ from ascend_ops.npu.fused.kernels.sweep import GROUP, kept_so_far
 
 @triton.jit
 def store_categories(rows: tensor, source: tl.tuple, places: tensor, length: tensor) -> tl.tuple:
-    """A category is up to two words, of which the last becomes its high half. Gives the halves."""
+    """Stores and returns the two halves of each category.
+
+    A category has up to two words, and the last word becomes the high half.
+    """
     categories, stride, words = source
     first = categories + places * stride
     low = load_strided(first, places < tl.where(words > 1, length, 0))
@@ -42,7 +48,7 @@ def mark_block(
     BLOCK: constexpr,
     TILE: constexpr,
 ) -> None:
-    """`mark_share`, with a share for each program."""
+    """Runs `mark_share` with one share for each program."""
     part = tl.program_id(0), tl.num_programs(0), BLOCK
     mark_share(overlaps, kept, count, block, tables, threshold, part, WORDS, FIELDS, TILE)
 
@@ -62,8 +68,8 @@ def mark_share(
 ) -> None:
     """Fills `overlaps` as `sweep_block` reads it, for one share of the groups.
 
-    `WORDS(boxes, group, layout, threshold)` gives, for each of `boxes`, a bit for each box of
-    `group` that overlaps it.
+    `WORDS(boxes, group, layout, threshold)` returns a word for each of `boxes`, with a bit set for
+    each box of `group` that overlaps it.
     """
     start, size, limit = block
     table, sorted_table, layout = tables

@@ -42,7 +42,7 @@ _MOST_SAMPLES = tl.constexpr(ms_deform_attn.MOST_SAMPLES)
 
 @triton.jit
 def _levels_of_samples(shapes: tl.tuple, levels: tl.tensor, points: tl.tensor) -> tl.tuple:
-    """The height, width and first entry of each sample's level, as floats."""
+    """Returns the height, width and first table entry of each sample's level, as floats."""
     sample = tl.arange(0, _MOST_SAMPLES).to(tl.float32)
     heights, widths, starts, start = sample, sample, sample, ZEROS + 0
     for level in range(levels):
@@ -70,7 +70,7 @@ def _load_and_locate(
     first: tl.tensor,
     QUERIES: tl.constexpr,
 ) -> tl.tuple:
-    """What `locate` gives, and the weights. So many queries and samples are `used`."""
+    """Returns the results of `locate`, and the weights. `used` counts the queries and samples."""
     doubled = used[0], 2 * used[1]
     pairs = load_unpadded(*tile_at(locations, 2 * stride, doubled, (QUERIES, 2 * SAMPLES)))
     pairs = tl.trans(pairs).reshape(SAMPLES, 2 * QUERIES)
@@ -84,7 +84,7 @@ def _load_and_locate(
 
 @triton.jit
 def _as_locations(x: tl.tensor, y: tl.tensor) -> tl.tensor:
-    """Two of [SAMPLES, queries] as [queries, SAMPLES * 2]."""
+    """Interleaves two [SAMPLES, queries] tiles into [queries, SAMPLES * 2]."""
     pairs = uninitialized([SAMPLES, 2 * BACKWARD_LANES], tl.float32)
     pairs = insert_slice(pairs, x, (0, 0), x.shape, (1, 1))
     pairs = insert_slice(pairs, y, (0, BACKWARD_LANES), y.shape, (1, 1))
@@ -148,13 +148,13 @@ def attend_backward(
     parts: tl.int32,
     part_stride: tl.int32,
 ) -> None:
-    """The last four arguments are those of `TableGradient.division`."""
+    """The last four arguments are the result of `TableGradient.division`."""
     of_samples = _levels_of_samples(shapes, levels, points)
     samples, slabs = levels * points, tl.cdiv(depth, CHANNELS)
     stride = heads * samples
     QUERIES: tl.constexpr = BACKWARD_LANES
     for item in range(tl.program_id(0), all_heads * parts, tl.num_programs(0)):
-        head, part = item % all_heads, item // all_heads  # the head counts images too
+        head, part = item % all_heads, item // all_heads  # head indexes all images
         for query in range(part * block, queries, parts * block):
             row = (head // heads * queries + query) * heads + head % heads
             count = tl.minimum(queries - query, block)

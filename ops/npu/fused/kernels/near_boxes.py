@@ -2,8 +2,8 @@
 
     copy[n, y, x, c] = map[n, c, y, x]    wherever a box may reach
 
-A copy has dense channels, and so lies pixel by pixel. A map has dense rows, and so lies in planes,
-but for CAST_PIXELS.
+A copy has dense channels, so it is stored pixel by pixel. A feature map has dense rows, so it is
+stored in planes, except with CAST_PIXELS.
 """
 
 import triton
@@ -24,8 +24,8 @@ PIXELS_TO_PLANES, CAST_PIXELS = constexpr(2), constexpr(3)  # the first writes 0
 CHANNELS = constexpr(128)
 
 _COLUMNS = constexpr(32)
-_SEGMENTS = constexpr(30)  # of a row, with a bit each
-# Half a pixel's shift, a box's least length, and the next pixel of a sample that was clamped.
+_SEGMENTS = constexpr(30)  # per row, with one bit each
+# In pixels: the half-pixel shift, a box's minimum length, and the next pixel of a clamped sample.
 _MARGIN = constexpr(3.5)
 
 
@@ -39,7 +39,7 @@ def copy_near_boxes(
     sizes: tl.tuple,
     ACTION: constexpr,
 ) -> None:
-    """An item is CHANNELS channels of one row. With a negative count of boxes, all is near."""
+    """A work item is CHANNELS channels of one row. A negative box count selects all pixels."""
     images, channels, count, box_columns = [integer_of(n).to(tl.int32) for n in sizes]
     blocks, start = tl.cdiv(channels, CHANNELS), tl.program_id(0)
     regions = boxes, levels, level_count
@@ -75,7 +75,7 @@ def copy_near_boxes(
 
 @triton.jit
 def _edges(coordinates: tl.tuple, is_rotated: tensor, scale: tl.tuple) -> tl.tuple:
-    """Top, bottom, left and right. Those of a rotated box hold it at any angle."""
+    """Returns top, bottom, left and right. For a rotated box, they enclose it at any angle."""
     a, b, c, d = coordinates
     radius = (tl.where(c < 0, -c, c) + tl.where(d < 0, -d, d)) * 0.5
     top, bottom = tl.where(is_rotated, b - radius, b), tl.where(is_rotated, b + radius, d)

@@ -2,9 +2,9 @@
 
     IoU > t    where    shared area > (area + other area) * t / (1 + t)
 
-That form needs no division and no selection. If it comes within rounding of a tie, or meets odd
-boxes, a tile is compared again, exactly as on the CPU. The table's floats are x1, y1, x2, y2, the
-area, its part of the right side above, and a code for the category.
+That form needs no division and no selection. If it is within rounding error of a tie, or a box has
+unusual values, the tile is compared again, exactly as on the CPU. The table's floats are x1, y1,
+x2, y2, the area, the box's part of the right side above, and a code for the category.
 """
 
 import triton
@@ -28,8 +28,8 @@ from ascend_ops.npu.fused.kernels.marks import (
 from ascend_ops.npu.fused.kernels.sweep import bit_value, store_sort_keys
 
 FIELDS = constexpr(7)
-_TINY, _HUGE = constexpr(2.0**-60), constexpr(2.0**50)  # of areas and of heights
-_NO_AREA = constexpr(2.0**-110)  # keeps two empty boxes from a tie
+_TINY, _HUGE = constexpr(2.0**-60), constexpr(2.0**50)  # limits on areas and y for the quick test
+_NO_AREA = constexpr(2.0**-110)  # prevents a tie between two empty boxes
 
 
 @kernel
@@ -48,7 +48,7 @@ def prepare(
     category_words: tl.int32,
     TILE: constexpr,
 ) -> None:
-    """Fills `table` and the sort's `keys` from the arguments, in whatever layout they came."""
+    """Fills `table` and the sort's `keys` from arguments with any strides."""
     for first in range(tl.program_id(0) * TILE, length, tl.num_programs(0) * TILE):
         store_sort_keys(keys, scores, score_stride, length, first, TILE)
 
@@ -78,7 +78,7 @@ def table_floats(corners: tl.tuple, low: tensor, high: tensor, area_share: tenso
 
 @triton.jit
 def _code_of(low: tensor, high: tensor) -> tensor:
-    """A whole number of its own for each usual category, by the bits of its halves; else NaN."""
+    """Returns a distinct whole number for each common category, from its bits, or else NaN."""
     low, high = low.to(tl.int32, bitcast=True), high.to(tl.int32, bitcast=True)
     is_small_low, is_small_high = (low & -(2**22)) == 0, (high & -(2**22)) == 0
     is_short_float = (high & -0x7FFFFF01) == 0  # positive, and its last byte is 0
@@ -110,7 +110,7 @@ def mark_overlaps(
     BLOCK: constexpr,
     TILE: constexpr,
 ) -> None:
-    """See `mark_block`. The last seven values are a `Threshold`, as the route defines it."""
+    """See `mark_block`. `doubt` and the six fields of `Threshold` come from `nms.comparison`."""
     block, threshold = (start, size, limit), (doubt, below, above, lift, head, middle, tail)
     tables = table, sorted_table, (length, negative_zero)
     mark_block(overlaps, kept, count, block, tables, threshold, overlap_words, FIELDS, BLOCK, TILE)
@@ -132,14 +132,15 @@ def overlap_words(
         closest = smaller(closest, tl.abs(lack))
         bits += (lack.to(tl.int32, bitcast=True) >> 31) * -bit_value(place).to(tl.int32)
     is_clear = tl.max(part * threshold[0] - closest, propagate_nan=True) < 0
-    # Not `once_if` around this loop: for boxes on the chip, the compiler moves it out of that one.
+    # Do not wrap the exact loop in `once_if`: for boxes in chip memory, the compiler moves the
+    # inner loop out of the outer one.
     words = bits.to(tl.float32) * is_clear.to(tl.float32)
     exact = threshold[1:]
     below, above = exact[:2]
     for place in range(tl.where(is_clear, 0, group_size(group))):
         box = load_member(group, place, layout, FIELDS)
         shared, union = _shared_and_union(boxes, box)
-        # Rounding keeps order, so one product each way decides all but the closest calls.
+        # Rounding is monotonic, so one product on each side decides all but the closest cases.
         is_close = (shared >= union * below) & (shared > 0)
         is_above = (shared > union * above) | (is_close & _rounds_above(shared, union, exact))
         words += in_one_category(tl.where(is_above, bit_value(place), 0.0), boxes, box, layout)
@@ -157,13 +158,13 @@ def _shared_and_union(a: tl.tuple, b: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def _rounds_above(shared: tensor, union: tensor, threshold: tl.tuple) -> tensor:
-    """Whether `shared / union`, correctly rounded, is above the threshold.
+    """Returns whether `shared / union`, correctly rounded, is above the threshold.
 
-    The chip's division may be off in the last place, so this takes the sign of the remainder at the
-    point where rounding flips. Factors have 12 bits at most, which makes every product exact.
+    The chip's division may be 1 ulp off, so this takes the sign of the remainder at the point where
+    the rounding changes. The factors have at most 12 bits, which makes every product exact.
     """
     lift, head, middle, tail = threshold[2:]
-    scale = tl.where(union < 1, 2.0**100, 1.0)  # nor may a product underflow
+    scale = tl.where(union < 1, 2.0**100, 1.0)  # keeps the products from underflowing
     shared, union = shared * scale * lift * lift, union * scale
     high = high_bits(union)
     low = union - high

@@ -1,4 +1,4 @@
-"""The overlaps of rotated boxes, for `sweep`. Their table's floats are those that `iou` takes."""
+"""The overlaps of rotated boxes, for `sweep`. The table holds the fields that `iou` takes."""
 
 import triton
 import triton.language as tl

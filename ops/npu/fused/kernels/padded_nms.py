@@ -1,8 +1,9 @@
-"""Greedy suppression for a batch, over the candidates of `candidates`.
+"""Greedy suppression for a batch, over the candidates that `kernels.candidates` describes.
 
-`kept` has a row of `limit` for each image, and holds places in that image's order. `mark_images`
-and `sweep_images` decide a block of the table. `sift_images` and `finish_images` decide a stretch
-of any length after the table, so that no launch depends on the number of candidates.
+`kept` has a row of `limit` entries for each image, which are positions in that image's order.
+`mark_images` and `sweep_images` decide a block of the table. `sift_images` and `finish_images`
+decide a stretch of any length after the table, so that the number of launches does not depend on
+the number of candidates.
 """
 
 import triton
@@ -95,18 +96,19 @@ def sift_images(
 ) -> None:
     """Compares each image's `tiles` tiles from `start` on with the boxes kept so far.
 
-    A tile's row of `left` gets the places of its candidates that none overlaps, and then -1.
+    A tile's row of `left` gets the positions of its candidates that no kept box overlaps, padded
+    with -1.
     """
     lanes = tl.arange(0, TILE)
     for image in range(images):
         source = source_of(image, (order, all_boxes, categories), layout)
         size, total = tl.load(sizes + image), tl.load(counts + image).to(tl.int32)
-        own = (tl.program_id(0) + image) % tl.num_programs(0)  # for images of few tiles
+        own = (tl.program_id(0) + image) % tl.num_programs(0)  # spreads short images over cores
         for tile in range(
             own, _tiles_in_use(tiles, size - start, limit - total, TILE), tl.num_programs(0)
         ):
             places = start + tile * TILE + lanes
-            # Candidate 0 fills the tile, since undefined boxes would need the exact test.
+            # Pad with candidate 0, because undefined boxes would need the exact test.
             candidates = tl.load(source[0] + places, places < size, other=0)
             boxes = fetch_boxes(source, candidates, TILE, area_share)
             removed = larger((places - size + 1).to(tl.float32), 0.0)
@@ -142,11 +144,11 @@ def finish_images(
     thresholds: tl.tuple,
     TILE: constexpr,
 ) -> None:
-    """A core decides what `sift_images` left of an image, a full tile at a time."""
+    """Decides the candidates that `sift_images` left, with one core per image, tile by tile."""
     lanes = tl.arange(0, TILE)
     for image in range(tl.program_id(0), images, tl.num_programs(0)):
         source = source_of(image, (order, all_boxes, categories), layout)
-        before = tl.load(counts + image).to(tl.int32)  # the sifting has met those
+        before = tl.load(counts + image).to(tl.int32)  # already compared in the sifting
         new, room = kept + image * limit + before, limit - before
         queue = left + image * tiles * TILE
         size = _pack(queue, _tiles_in_use(tiles, tl.load(sizes + image) - start, room, TILE), TILE)
@@ -158,7 +160,7 @@ def finish_images(
             removed += _removed_by(boxes, source, new, total, area_share, thresholds)
             stays, added = _decide(boxes, removed, places, room - total, thresholds)
             tl.store(new + total + lanes, stays.to(tl.int64), lanes < added)
-            tl.debug_barrier()  # the next tile reads them
+            tl.debug_barrier()  # the next tile reads the boxes just kept
             total += added
             first += TILE
         tl.store(counts + image, (before + total).to(tl.int64))
@@ -166,7 +168,7 @@ def finish_images(
 
 @triton.jit
 def _pack(rows: tensor, count: tensor, TILE: constexpr) -> tensor:
-    """Moves the places in `count` rows together, and says how many there are."""
+    """Moves the valid positions of `count` rows to the front, and returns their number."""
     lanes, size = tl.arange(0, TILE), 0
     for row in range(count):
         places = tl.load(rows + row * TILE + lanes)
@@ -201,10 +203,10 @@ def _removed_by(
 def _decide(
     boxes: tl.tuple, removed: tensor, places: tensor, room: tensor, thresholds: tl.tuple
 ) -> tl.tuple:
-    """The places of at most `room` boxes of a tile that stay, and their count."""
+    """Returns the positions of at most `room` boxes of a tile that stay, and their number."""
     TILE: constexpr = removed.shape[0]
     countdown = (TILE - tl.arange(0, TILE)).to(tl.float32)
-    waiting = countdown - removed * TILE  # positive for those that are still undecided
+    waiting = countdown - removed * TILE  # positive for the boxes that are still undecided
     stays, added = tl.zeros([TILE], tl.int32), 0
     best = tl.max(waiting, propagate_nan=True)
     while (best > 0) & (added < room):

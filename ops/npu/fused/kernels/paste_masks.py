@@ -1,7 +1,8 @@
 """paste_masks' kernels. The forward writes each pixel once.
 
-A row of a mask is resized across by two gathers, and the image's rows then blend two such rows.
-Pixels outside the box read a cell of zeros, so a NaN in the mask stays within the box.
+Two gathers resize a row of a mask horizontally, and each image row then blends two such rows.
+Pixels outside the box read a zero, so a NaN in the mask stays within the box. In the names here, a
+cell is a pixel of the mask.
 """
 
 import triton
@@ -76,7 +77,7 @@ def collect(
     growth: tl.float32,
     COLUMNS: constexpr,
 ) -> None:
-    """The gradient along one axis, from [N, pixels, depth] to [N, cells, depth]."""
+    """Computes the gradient along one axis, from [N, pixels, depth] to [N, cells, depth]."""
     strips, column = tl.cdiv(depth, COLUMNS), tl.arange(0, COLUMNS)
     for item in range(tl.program_id(0), items, tl.num_programs(0)):
         row, left = item // strips, item % strips * COLUMNS
@@ -100,7 +101,7 @@ def collect(
 
 @triton.jit
 def _first_from(axis: tl.tuple, cell: tensor) -> tensor:
-    """The box's first pixel that lies at or past a cell, by bisection."""
+    """Returns the box's first pixel that lies at or past `cell`, found by bisection."""
     low, high = axis[3], axis[4]
     while low < high:
         middle = (low + high) >> 1
@@ -122,7 +123,7 @@ def _is_finite(value: tensor) -> tensor:
 
 @triton.jit
 def _clamped(value: tensor, low: tensor, high: tensor) -> tensor:
-    """Of scalars, which `tl.maximum` would send to the vector unit. NaN gives `low`."""
+    """Clamps a scalar, which `tl.maximum` would send to the vector unit. NaN gives `low`."""
     return tl.where(value > low, tl.where(value < high, value, high), low)
 
 
@@ -136,7 +137,7 @@ def _truncated(value: tensor) -> tensor:
 def _axis(
     start: tensor, stop: tensor, growth: tensor, cells: tensor, low: tensor, high: tensor
 ) -> tl.tuple:
-    """The first pixel, the cells a pixel, the last cell, and the box's share of [low, high)."""
+    """Returns the first pixel, cells per pixel, last cell, and the box's part of [low, high)."""
     start, stop = _clamped(start, -_FARTHEST, _FARTHEST), _clamped(stop, -_FARTHEST, _FARTHEST)
     centre, half = (stop + start) * 0.5, (stop - start) * 0.5 * growth
     first, last = _truncated(centre - half), _truncated(centre + half)
@@ -160,7 +161,7 @@ def _fill(strip: tl.tuple, top: tensor, bottom: tensor, values: tensor) -> None:
 def _taps(
     across: tl.tuple, left: tensor, mask: tl.tuple, COLUMNS: constexpr, CELLS: constexpr
 ) -> tl.tuple:
-    """Each column's two cells of the unpadded mask, and their weights."""
+    """Returns each column's two cells in the unpadded mask, and their weights."""
     first, step, final, begin, end = across
     pixel = tl.arange(0, COLUMNS).to(tl.float32) + left.to(tl.float32)
     position = smaller(larger(step * (pixel - first + 0.5) - 0.5, 0.0), final)
@@ -172,7 +173,10 @@ def _taps(
 
 @triton.jit
 def _cell(padded: tensor, outside: tensor, mask: tl.tuple, CELLS: constexpr) -> tensor:
-    """The last cell, which holds 0, if it is before the mask or `outside` is 1 or more."""
+    """Returns the index in the unpadded mask.
+
+    Before the mask, or where `outside` is 1 or more, it returns the last cell, which holds 0.
+    """
     cell = padded - mask[3].to(tl.float32)
     return smaller(larger(cell, larger(larger(outside, -cell), 0.0) * CELLS), CELLS - 1.0).to(
         tl.int32

@@ -1,8 +1,9 @@
-"""What the pooling kernels share: boxes, exact scalar arithmetic, and items of work.
+"""Helpers for the RoI pooling kernels: boxes, exact scalar arithmetic, and work items.
 
-All tensors are [A, H, W, C] with dense channels, so that a transfer moves whole runs of them.
-A `pyramid` is the feature maps, and `regions` are the boxes: see `fused.pyramid`.
-An item is some rows of one box's bins, BINS bins wide and CHANNELS channels deep.
+All tensors are [A, H, W, C] with dense channels, so that a transfer moves whole runs of channels. A
+`pyramid` holds the feature maps, and `regions` holds the boxes: see `fused.pyramid`. A work item is
+some rows of one box's bins, BINS bins wide and CHANNELS channels deep. A box is sound if its
+coordinates are finite and its image index and level are valid.
 """
 
 import triton
@@ -12,7 +13,7 @@ from triton.language.extra.cann.extension import extract_slice, insert_slice
 
 from ascend_ops.npu.fused.kernels.common import dense_copy, integer_of, load_unpadded, tile_at
 
-BINS = constexpr(8)  # of one row, which a program pools side by side
+BINS = constexpr(8)  # bins of one row that a program pools side by side
 
 
 @triton.jit
@@ -34,13 +35,13 @@ def ceil(value: tensor) -> tensor:
 
 @triton.jit
 def clamp(value: tensor, low: tensor, high: tensor) -> tensor:
-    """NaN gives `low`."""
+    """Clamps `value` to [low, high]. NaN gives `low`."""
     return tl.where(value > low, tl.where(value < high, value, high), low)
 
 
 @triton.jit
 def pixels_between(a: tensor, b: tensor, margin: tensor, size: tensor) -> tl.tuple:
-    """The start and end of the pixels between two positions, with room for their rounding."""
+    """Returns the start and end of the pixels between two positions, allowing for rounding."""
     margin += 1e-6 * (tl.where(a < 0, -a, a) + tl.where(b < 0, -b, b))
     low, high = tl.where(a < b, a, b) - margin, tl.where(a < b, b, a) + margin
     limit = size.to(tl.float32)
@@ -50,10 +51,11 @@ def pixels_between(a: tensor, b: tensor, margin: tensor, size: tensor) -> tl.tup
 
 @triton.jit
 def per_bin(length: tensor, bins: tensor) -> tensor:
-    """`length / bins`, correctly rounded. One bit too many would move a bin's edge by a pixel.
+    """Returns `length / bins`, correctly rounded. An error of 1 ulp could move a bin by a pixel.
 
-    No chip's divider is known to be exact, so this divides integers: a quotient of 29 or 30 bits,
-    whose last also says whether anything remained, rounds to float32 as the true one does.
+    No chip's division is known to be exact, so this divides integers. The quotient has 29 or 30
+    bits, and its last bit is also set if there is a remainder. It then rounds to float32 as the
+    true quotient does.
     """
     bits = length.to(tl.int32, bitcast=True)
     exponent = (bits >> 23) & 0xFF
@@ -69,7 +71,7 @@ def per_bin(length: tensor, bins: tensor) -> tensor:
 
 @triton.jit
 def at_level(levels: tl.tuple, level: tensor) -> tl.tuple:
-    """`levels[level]`, for a tuple of tuples."""
+    """Returns `levels[level]` for a tuple of tuples."""
     chosen = levels[0]
     for other in tl.static_range(1, len(levels)):
         chosen = _either(level == other, levels[other], chosen)
@@ -86,7 +88,7 @@ def _either(is_first: tensor, first: tl.tuple, second: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def map_at(pyramid: tl.tuple, level: tensor) -> tl.tuple:
-    """A feature map's first element and strides, its height and width, and its two scales."""
+    """Returns a feature map's first element, strides, (height, width) and two scales."""
     base, offset, outer, middle, inner, height, width, scale_y, scale_x = at_level(pyramid, level)
     size = integer_of(height).to(tl.int32), integer_of(width).to(tl.int32)
     return base + integer_of(offset), strides_of((outer, middle, inner)), size, (scale_y, scale_x)
@@ -94,7 +96,7 @@ def map_at(pyramid: tl.tuple, level: tensor) -> tl.tuple:
 
 @triton.jit
 def level_of(regions: tl.tuple, box: tensor) -> tensor:
-    """-1 for a level that is out of range."""
+    """Returns the level of a box, or -1 if it is out of range."""
     _, levels, count = regions
     level = tl.cast(0, tl.int64)
     if count > 0:
@@ -105,7 +107,7 @@ def level_of(regions: tl.tuple, box: tensor) -> tensor:
 
 @triton.jit
 def load_row(row: tensor, level: tensor, images: tensor) -> tl.tuple:
-    """Whether a box is sound, its image, and its first four coordinates, or zeros."""
+    """Returns whether a box is sound, its image, and its first four coordinates (0 if unsound)."""
     index, a, b = tl.load(row), tl.load(row + 1), tl.load(row + 2)
     c, d = tl.load(row + 3), tl.load(row + 4)
     sound = (index >= 0) & (index < images) & (level >= 0)
@@ -117,7 +119,7 @@ def load_row(row: tensor, level: tensor, images: tensor) -> tl.tuple:
 
 @triton.jit
 def load_box(pyramid: tl.tuple, regions: tl.tuple, box: tensor, images: tensor) -> tl.tuple:
-    """Whether an upright box is sound, its image and feature map, and its four edges there."""
+    """Returns whether an upright box is sound, its image, its feature map, and its edges there."""
     level = level_of(regions, box)
     first, strides, size, scale = map_at(pyramid, level)
     sound, image, corners = load_row(regions[0] + box.to(tl.int64) * 5, level, images)
@@ -133,13 +135,13 @@ def strides_of(strides: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def sizes_of(sizes: tl.tuple) -> tl.tuple:
-    """Images and channels; bins down and across; an item's rows of bins."""
+    """Unpacks (images, channels, bins down, bins across, rows of bins per item)."""
     return [integer_of(size).to(tl.int32) for size in sizes]
 
 
 @triton.jit
 def split_item(item: tensor, sizes: tl.tuple, CHANNELS: constexpr) -> tl.tuple:
-    """An item's box, and the start and end of its rows of bins, columns of bins and channels."""
+    """Returns an item's box, and (start, end) of its bin rows, bin columns and channels."""
     _, channels, bins_high, bins_wide, item_rows = sizes
     item, depth = _next_range(item, channels, CHANNELS)
     item, columns = _next_range(item, bins_wide, BINS)
@@ -156,11 +158,11 @@ def _next_range(item: tensor, size: tensor, step: tensor) -> tl.tuple:
 
 @triton.jit
 def band_of(image: tensor, images: tensor, height: tensor, team: tensor) -> tl.tuple:
-    """The rows of an image to which this program adds gradients: the start and the end.
+    """Returns the start and end of the rows of an image to which this program adds gradients.
 
-    Programs form teams. Each team shares out all items, but adds only to its own band of
-    rows, counted through all images. Usually there is one team. To be repeatable, a team has one
-    program for each block of channels, so that a single core adds to each sum.
+    Programs form teams. Each team processes all items, but adds only to its own band of rows, which
+    are counted through all images. Usually there is one team. In deterministic mode, a team has at
+    most one program for each block of channels, so that a single core adds to each sum.
     """
     band_rows = tl.cdiv(images * height, tl.num_programs(0) // team)
     first = tl.program_id(0) // team * band_rows - image * height
@@ -178,7 +180,7 @@ def address(
 
 @triton.jit
 def strip_of(plane: tl.tuple, top: tensor, bottom: tensor) -> tl.tuple:
-    """Some rows of a `plane`, which is an image's first pixel, its strides and its channels."""
+    """Returns some rows of a `plane`, which is an image's (first pixel, strides, channels)."""
     first, strides, channels = plane
     return first + top.to(tl.int64) * strides[1], strides, bottom - top, channels
 
@@ -199,7 +201,7 @@ def load_column(strip: tl.tuple, x: tensor, ROWS: constexpr, CHANNELS: constexpr
 
 @triton.jit
 def _bins_of(bins: tl.tuple, i: tensor, CHANNELS: constexpr) -> tl.tuple:
-    """A row of an item's `bins`: their first, their strides, and their count and channels."""
+    """Returns the pointers and mask of row `i`. `bins` is (first, strides, (count, channels))."""
     first, strides, extent = bins
     first += tl.cast(i, tl.int64) * strides[1]
     return tile_at(first, strides[2], extent, (BINS, CHANNELS))
@@ -217,7 +219,7 @@ def store_bins(bins: tl.tuple, i: tensor, values: tensor) -> None:
     tl.store(pointers, dense_copy(values), mask)
 
 
-# A sum is a tuple: the total and, if it is long, what its additions rounded away.
+# A sum is a tuple of the total and, for a long sum, its accumulated rounding error.
 
 
 @triton.jit

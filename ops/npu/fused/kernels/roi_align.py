@@ -2,12 +2,12 @@
 
     out[i, j] = sum over y of down[i, y] * (sum over x of across[j, x] * input[y, x])
 
-`down` and `across` are the shares that a bin's samples give to each row and column. They stay in
-scalars. The inner sum fills a window, some rows at once, and the outer one takes a row of bins at
-once. So each vector operation is long, however few channels there are.
+`down` and `across` are the weights that a bin's samples give to each row and column. They are
+scalars. The inner sum fills a window of several rows at once, and the outer sum handles a row of
+bins at once. Each vector operation is therefore long, even with few channels.
 
-A pixel that no sample touches is left out, not weighed by 0, so that its inf or NaN stays there.
-A pixel that a sample touches with weight 0 does count, as on the CPU: 0 * inf is NaN.
+A pixel that no sample touches is skipped, not multiplied by 0, so its inf or NaN does not spread. A
+pixel that a sample touches with weight 0 does count, as on the CPU: 0 * inf is NaN.
 """
 
 import triton
@@ -38,7 +38,7 @@ from ascend_ops.npu.fused.kernels.pooling import (
 )
 from ascend_ops.npu.fused.kernels.sampling import axis_of, for_each_tap, reach
 
-_PLAIN_SUM = constexpr(16)  # samples of a bin, along one axis, that are added without compensation
+_PLAIN_SUM = constexpr(16)  # the most samples per bin and axis for an uncompensated sum
 
 
 @kernel
@@ -98,7 +98,7 @@ def _pool_rows(
 def _add_row(
     state: tl.tuple, source: tl.tuple, y: tensor, weight: tensor, anchor: tensor
 ) -> tl.tuple:
-    """Adds a row of the window, which first moves there if need be."""
+    """Adds row `y` to the total. If the window does not hold that row, it is moved first."""
     total, window, top = state
     plane, bottom, across, columns = source
     ROWS: constexpr = window.shape[1]
@@ -161,7 +161,7 @@ def backward(
 def _spread_down(
     window: tensor, grads: tl.tuple, down: tl.tuple, rows: tl.tuple, span: tl.tuple
 ) -> tl.tuple:
-    """The window over a `span` of rows, and the end of those rows that a sample touches."""
+    """Returns the window for a `span` of rows, and the end of the rows that samples touch."""
     CHANNELS: constexpr = window.shape[2]
     for bin in range(grads[2][0]):
         window = with_column(window, bin, tl.zeros([window.shape[1], CHANNELS], tl.float32))

@@ -2,8 +2,9 @@
 
     out[i, j] = sum over the bin's samples and their four taps of weight * input[y, x]
 
-Positions and weights are found by vectors, for many rounds at once. Scalars then move one round's
-taps, for a row of bins, and vectors weigh them. A sample that is off the map touches no pixel.
+The vector unit computes positions and weights for many rounds at once. Scalar code then moves one
+round's taps for a row of bins, and the vector unit weights them. A sample outside the feature map
+touches no pixel. `kernels.rotation` defines a round.
 """
 
 import triton
@@ -134,9 +135,9 @@ def backward(
 
 @triton.jit
 def _places(plane: tl.tuple, ys: tensor, xs: tensor, band: tl.tuple, excess: tensor) -> tl.tuple:
-    """Each sample's offset if it is plain and else -1, its row and its column, for scalars to read.
+    """Returns each sample's offset (-1 unless it is plain), row and column, for scalar reads.
 
-    A plain sample has four pixels of its own within a `band` of rows. The image goes on for
+    A plain sample has four distinct pixels within the `band` of rows. The image continues for
     `excess` elements after them, so that a transfer needs no mask.
     """
     _, strides, height, width, _ = plane
@@ -151,7 +152,10 @@ def _places(plane: tl.tuple, ys: tensor, xs: tensor, band: tl.tuple, excess: ten
 
 @triton.jit
 def _weighed(taps: tensor, weights: tensor, round: tensor) -> tensor:
-    """[4, BINS, CHANNELS]. Only in rows of one repeat does a product broadcast at no cost."""
+    """Returns the taps times their weights, as [4, BINS, CHANNELS].
+
+    A product broadcasts for free only over rows of _REPEAT floats.
+    """
     PARTS: constexpr = taps.shape[2] // _REPEAT
     row = tl.arange(0, 4 * BINS * PARTS) // PARTS
     own = tl.gather(weights, row // BINS * (ROUNDS * BINS) + row % BINS + round * BINS, 0)
@@ -174,7 +178,7 @@ def _sum_of_halves(values: tensor) -> tensor:
 
 @triton.jit
 def _tap_at(plane: tl.tuple, samples: tl.tuple, lane: tensor, tap: tensor) -> tl.tuple:
-    """A tap's row or -1, and its first channel. At the edge, the next pixel is the same one."""
+    """Returns a tap's row or -1, and its address. At the edge, both taps are the same pixel."""
     first, strides, height, width, _ = plane
     top, left = get_element(samples[1], (lane,)), get_element(samples[2], (lane,))
     y, x = tl.minimum(top + tap // 2, height - 1), tl.minimum(left + tap % 2, width - 1)
@@ -183,7 +187,7 @@ def _tap_at(plane: tl.tuple, samples: tl.tuple, lane: tensor, tap: tensor) -> tl
 
 @triton.jit
 def _fetch(plane: tl.tuple, samples: tl.tuple, round: tensor, CHANNELS: constexpr) -> tensor:
-    """[4, BINS, CHANNELS]. In a `range`, each transfer would wait for the one before."""
+    """Loads a round's taps as [4, BINS, CHANNELS]. With `range`, transfers would not overlap."""
     first, strides, _, _, extent = plane
     taps = uninitialized([4, BINS, CHANNELS], first.dtype.element_ty)
     multibuffer(taps, 2)

@@ -37,12 +37,12 @@ _INFINITY_BITS = constexpr(0x7F800000)
 _TINY_BITS = constexpr(27 << 23)  # 2^-100: from here on, no difference of floats is subnormal
 _MOST_QUICK_PIXELS = constexpr(2**23)
 _FAR = constexpr(2.0**29)
-_NOWHERE = constexpr(-(2**30))  # an empty bin's column; still negative once a row's start is added
+_NOWHERE = constexpr(-(2**30))  # an empty bin's column; stays negative after adding a row's start
 
 
 @triton.jit
 def _nearest(value: tensor) -> tensor:
-    """Halves away from zero. floor(value + 0.5) would be wrong at 0.49999997."""
+    """Rounds halves away from zero. floor(value + 0.5) would be wrong at 0.49999997."""
     value = clamp(value, -_FAR, _FAR)
     whole = value.to(tl.int32)
     rest = value - whole.to(tl.float32)
@@ -83,7 +83,7 @@ def forward(
     ROWS: constexpr,
     CHANNELS: constexpr,
 ) -> None:
-    """Pools an item quickly and, if it then finds rare values, once more exactly."""
+    """Pools each item with the quick method, and again exactly if it finds unusual values."""
     sizes, out_strides = sizes_of(sizes), strides_of(out_strides)
     images, _, bins_high, bins_wide, _ = sizes
     regions = boxes, levels, level_count
@@ -117,7 +117,7 @@ def _pool_rows(
     CHANNELS: constexpr,
     IS_EXACT: constexpr,
 ) -> tensor:
-    """Fills the maxima and any argmax. Says whether the values were such as `_update` can take."""
+    """Fills the maxima and any argmax. Returns whether the quick `_update` suits the values."""
     down, rows, across, columns, if_empty = bins
     window = uninitialized([BINS, ROWS, CHANNELS], tl.float32)
     window_xs = uninitialized([BINS, ROWS, CHANNELS], tl.int32)
@@ -139,7 +139,7 @@ def _pool_rows(
             here = window_row(window_xs, y - top) + y * across[2]
             values = window_row(window, y - top)
             if IS_EXACT:
-                # Made dense. Row by row, the compiler's selections would race with each other.
+                # Copy to a dense tile. Row by row, the compiler's selections would race.
                 values = dense_copy(values.to(tl.int32, bitcast=True)).to(tl.float32, bitcast=True)
             best, pixels = _update(best, pixels, values, here, IS_EXACT)
         store_bins(targets[0], i, best)
@@ -147,7 +147,7 @@ def _pool_rows(
             store_bins(targets[1], i, tl.maximum(pixels, -1))
             rarest = tl.maximum(rarest, _rarity(best))
     extent = targets[0][2]
-    # As integers, -0.0 and the negative subnormals are the least of all floats.
+    # As integers, -0.0 and the negative subnormals are the smallest of all floats.
     is_right = _all_negative(
         -_INFINITY_BITS - 1 - least_bits, bottom - _start(down, rows[0]), extent[1]
     )
@@ -160,7 +160,7 @@ def _pool_rows(
 def _max_across(
     strip: tl.tuple, across: tl.tuple, j: tensor, least_bits: tensor, IS_EXACT: constexpr
 ) -> tl.tuple:
-    """Each row's first maximum in one bin, and its column. Also the least bits, as int32."""
+    """Returns each row's first maximum in bin `j`, its column, and the updated `least_bits`."""
     ROWS: constexpr = least_bits.shape[0]
     CHANNELS: constexpr = least_bits.shape[1]
     start, end = _start(across, j), _end(across, j)
@@ -177,11 +177,11 @@ def _max_across(
 def _update(
     best: tensor, place: tensor, values: tensor, here: tensor, IS_EXACT: constexpr
 ) -> tl.tuple:
-    """The first maximum so far, and its place. Places only grow, and under 0 there is none yet.
+    """Returns the first maximum so far and its index. Indices only grow; negative means none yet.
 
-    The quick form has no selection, for which the scalar unit would wait. As an integer, a gain is
-    0 or above any place. That fails for NaN, infinity and the tiniest values, and the chip's
-    maximum of 0.0 and -0.0 need not be the first.
+    The quick form avoids a selection, for which the scalar unit would wait. Read as an integer, the
+    increase of the maximum is either 0 or larger than any index. That fails for NaN, infinity and
+    very small values. Also, the chip's maximum of 0.0 and -0.0 need not be the first of the two.
     """
     if IS_EXACT:
         stays = (values <= best) | ~(best == best)
@@ -193,14 +193,14 @@ def _update(
 
 @triton.jit
 def _rarity(best: tensor) -> tensor:
-    """Negative, but for what is not finite, or is tiny and not 0."""
+    """Returns a negative number, except for values that are not finite, or tiny but not 0."""
     bits = tl.abs(best).to(tl.int32, bitcast=True)
     return tl.maximum(bits + -_INFINITY_BITS, tl.minimum(bits, 1) * _TINY_BITS - bits + -1)
 
 
 @triton.jit
 def _all_negative(values: tensor, rows: tensor, channels: tensor) -> tensor:
-    """In the first rows and channels. The other lanes hold whatever was on the chip."""
+    """Returns whether the first `rows` and `channels` are negative. Other lanes are undefined."""
     row = tl.arange(0, values.shape[0]).to(tl.float32)[:, None]
     channel = tl.arange(0, values.shape[1]).to(tl.float32)
     by_channel = tl.max(tl.where(row < rows.to(tl.float32), values, -1), 0)
@@ -225,8 +225,8 @@ def backward(
 ) -> None:
     """out[y, x] += grad[i, j] where argmax[i, j] == y * width + x, for each pixel of each bin.
 
-    The chip cannot scatter. So a row of bins makes a patch, which is mostly zeros, for COLUMNS
-    pixels of one row of each bin.
+    The chip cannot scatter. Each row of bins therefore makes a patch, which is mostly zeros, for
+    COLUMNS pixels of one row of each bin.
     """
     sizes = sizes_of(sizes)
     grad_strides, argmax_strides = strides_of(grad_strides), strides_of(argmax_strides)
@@ -264,7 +264,7 @@ def backward(
 
 @triton.jit
 def _where_zero(offsets: tensor, values: tensor) -> tensor:
-    """As `tl.where(offsets == 0, values, 0.0)`, for which the scalar unit would wait."""
+    """Equals `tl.where(offsets == 0, values, 0.0)`, but the scalar unit does not wait for it."""
     distances = tl.abs(offsets.to(tl.float32)).to(tl.int32, bitcast=True)
     bits = values.to(tl.int32, bitcast=True) & ((distances + -1) >> 31)
     return bits.to(tl.float32, bitcast=True)

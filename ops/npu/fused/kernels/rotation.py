@@ -26,15 +26,15 @@ from ascend_ops.npu.fused.kernels.pooling import (
 )
 from ascend_ops.npu.fused.kernels.sampling import axis_from
 
-ROUNDS = constexpr(32)  # that are located at once
+ROUNDS = constexpr(32)  # rounds that are located at once
 
-_ROUNDER = constexpr(1.5 * 2.0**23)  # a sum with it has no fraction
+_ROUNDER = constexpr(1.5 * 2.0**23)  # adding this rounds a float32 to a whole number
 _RADIANS = constexpr(math.pi / 180)
 
 
 @triton.jit
 def _less_whole_turns(degrees: tensor) -> tensor:
-    """`fmod(degrees, 360)`. Each subtraction is exact."""
+    """Returns `fmod(degrees, 360)`. Each subtraction is exact."""
     rest = tl.where(degrees < 0, -degrees, degrees)
     doublings = (rest.to(tl.int32, bitcast=True) >> 23) - (127 + 8)
     for step in range(doublings + 1):
@@ -71,7 +71,7 @@ def _cosine_and_sine(degrees: tensor) -> tl.tuple:
 def load_frame(
     pyramid: tl.tuple, regions: tl.tuple, box: tensor, sizes: tl.tuple, sampling: tl.tuple
 ) -> tl.tuple:
-    """Whether a rotated box is sound, its image and feature map, and its frame there."""
+    """Returns whether a rotated box is sound, its image, its feature map, and its frame there."""
     level, row = level_of(regions, box), regions[0] + box.to(tl.int64) * 6
     first, strides, size, scale = map_at(pyramid, level)
     sound, image, coordinates = load_row(row, level, sizes[0])
@@ -90,7 +90,7 @@ def load_frame(
 
 @triton.jit
 def _shadow(size: tl.tuple, centre: tl.tuple, by_y: tensor, by_x: tensor) -> tl.tuple:
-    """The start and the length of the area in which samples count, along an axis of the box."""
+    """Returns the start and length, along an axis of the box, of the area where samples count."""
     tall, wide = (size[0] + 1) * by_y, (size[1] + 1) * by_x
     corner = (-1 - centre[0]) * by_y + (-1 - centre[1]) * by_x
     start = corner + tl.where(tall < 0, tall, 0.0) + tl.where(wide < 0, wide, 0.0)
@@ -101,7 +101,10 @@ def _shadow(size: tl.tuple, centre: tl.tuple, by_y: tensor, by_x: tensor) -> tl.
 def _axis(
     side: tensor, bins: tensor, pixels: tensor, sampling: tl.tuple, shadow: tl.tuple
 ) -> tl.tuple:
-    """If a bin is longer than the map, only its adaptive samples near the map are visited."""
+    """Returns an axis. Of a bin longer than the feature map, only near samples are visited.
+
+    This applies only to adaptive sampling.
+    """
     ratio, aligned = sampling
     side = tl.where((aligned == 0) & (side < 1), 1.0, side)
     low, step, samples, _, _ = axis_from(side * -0.5, side, bins, pixels, ratio, aligned)
@@ -115,7 +118,7 @@ def _axis(
 
 @triton.jit
 def rows_near_map(frame: tl.tuple, rows: tl.tuple) -> tl.tuple:
-    """Those of an item's rows of bins that can have a sample on the feature map."""
+    """Returns the range of an item's bin rows that can have a sample on the feature map."""
     low, step, _, visits, start, density = frame[4]
     first = floor(clamp((start - low) / step - 0.01, -1.0, 8192.0))
     is_long = density > 0
@@ -126,14 +129,14 @@ def rows_near_map(frame: tl.tuple, rows: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def rounds_of(frame: tl.tuple) -> tl.tuple:
-    """The rounds of a row of bins, and how many rows `locate` serves at once."""
+    """Returns the rounds per row of bins, and how many rows `locate` handles at once."""
     rounds = frame[4][3].to(tl.int64) * frame[5][3]
     return rounds, ROUNDS // clamp(rounds, 1, ROUNDS).to(tl.int32)
 
 
 @triton.jit
 def _offsets(axis: tl.tuple, bin: tensor, visit: tensor) -> tl.tuple:
-    """The samples' offsets from the centre, and what is positive for those that exist."""
+    """Returns the samples' offsets from the centre, and a value that is positive if they exist."""
     low, step, samples, _, start, density = axis
     edge = low + bin * step
     sample = larger(tl.floor((start - edge) * density) - 2, 0.0) + visit
@@ -142,7 +145,10 @@ def _offsets(axis: tl.tuple, bin: tensor, visit: tensor) -> tl.tuple:
 
 @triton.jit
 def _neighbours(position: tensor, size: tensor) -> tl.tuple:
-    """The pixel before each position, the next one's weight, and what is negative off the map."""
+    """Returns the pixel before each position, the next pixel's weight, and a margin.
+
+    The margin is negative where the sample is too far outside the feature map to count.
+    """
     size = size.to(tl.float32)
     inside = smaller(position + 1, size - position)
     position = smaller(larger(position, 0.0), size - 1)
@@ -152,10 +158,11 @@ def _neighbours(position: tensor, size: tensor) -> tl.tuple:
 
 @triton.jit
 def locate(frame: tl.tuple, size: tl.tuple, row: tensor, done: tensor, column: tensor) -> tl.tuple:
-    """The next [ROUNDS, BINS] samples, after so many rounds are `done` in a row of bins.
+    """Locates the next [ROUNDS, BINS] samples, after `done` rounds of a row of bins.
 
-    Gives the row of each sample's first tap or -1, its column, and the weights of all taps, as
-    [4, ROUNDS, BINS]: top left, top right, bottom left, bottom right. All are flat, and floats.
+    Returns the row of each sample's first tap or -1, its column, and the weights of all taps. The
+    weights are [4, ROUNDS, BINS]: top left, top right, bottom left, bottom right. All three results
+    are flat float vectors.
     """
     centre_y, centre_x, cosine, sine, down, across = frame
     tall, wide = down[3].to(tl.float32), across[3].to(tl.float32)

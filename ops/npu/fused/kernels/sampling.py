@@ -11,8 +11,8 @@ from triton.language import constexpr, tensor
 
 from ascend_ops.npu.fused.kernels.pooling import ceil, clamp, is_finite, per_bin, pixels_between
 
-_WHOLE = constexpr(2.0**23)  # every float32 from here on
-_MOST_MERGED = constexpr(8)  # samples, so that a weight is a short sum
+_WHOLE = constexpr(2.0**23)  # every float32 from here on is a whole number
+_MOST_MERGED = constexpr(8)  # samples merged into one weight, which keeps its sum short
 
 
 @triton.jit
@@ -28,7 +28,7 @@ def axis_of(
 def axis_from(
     low: tensor, length: tensor, bins: tensor, size: tensor, ratio: tensor, aligned: tensor
 ) -> tl.tuple:
-    """On a feature map of size 0, or for a length that overflows, there are no samples."""
+    """Returns an axis. It has no samples if the feature map is empty or the length overflows."""
     step = per_bin(tl.where((aligned == 0) & (length < 1), 1.0, length), bins)
     adaptive = tl.where(step < _WHOLE, ceil(clamp(step, 0.0, _WHOLE)).to(tl.float32), step)
     samples = tl.where(ratio > 0, ratio.to(tl.float32), adaptive)
@@ -44,9 +44,9 @@ def _position(axis: tl.tuple, bin: tensor, sample: tensor) -> tensor:
 
 @triton.jit
 def _samples_near(axis: tl.tuple, bin: tensor, first: tensor, pixels: tensor) -> tl.tuple:
-    """How many of a bin's samples to skip, and to visit, to meet all that touch some pixels."""
+    """Returns how many samples of a bin to skip and to visit, to cover `pixels` from `first` on."""
     low, step, samples, _, _ = axis
-    # Adaptive samples are over half a pixel apart, so few of a huge bin's are near.
+    # Adaptive samples are over half a pixel apart, so few of a huge bin's samples are near.
     most = 2 * pixels + 12
     skipped, visits = 0.0, tl.where(samples < _WHOLE, samples, _WHOLE).to(tl.int32)
     if samples > most:  # noqa: SIM102  (Triton's `and` would test all for every bin)
@@ -60,9 +60,10 @@ def _samples_near(axis: tl.tuple, bin: tensor, first: tensor, pixels: tensor) ->
 
 @triton.jit
 def _sample(axis: tl.tuple, bin: tensor, sample: tensor) -> tl.tuple:
-    """Whether a sample counts, its first pixel, and the shares of the bin of that and the next.
+    """Returns whether a sample counts, its first pixel, and the weights of its two pixels.
 
-    At the last pixel, the next is that same one, with a share of 0.
+    The weights include the division by the number of samples. At the last pixel, the second pixel
+    is the same one, with weight 0.
     """
     _, _, samples, size, share = axis
     position = _position(axis, bin, sample)
@@ -78,14 +79,14 @@ def _sample(axis: tl.tuple, bin: tensor, sample: tensor) -> tl.tuple:
 def for_each_tap(
     axis: tl.tuple, bin: tensor, span: tl.tuple, visit: constexpr, state: tl.tuple, given: tl.tuple
 ) -> tl.tuple:
-    """`state = visit(state, given, pixel, weight, anchor)` for each pixel that a bin weighs.
+    """Runs `state = visit(state, given, pixel, weight, anchor)` for each pixel that a bin reads.
 
-    Samples that share a pixel share its visit, but a weight of 0 keeps its own: 0 * inf is NaN.
-    Unless the box is inverted, no later visit lies before `anchor`, which is `pixel` or the one
-    before. Only pixels within `span`, a start and an end, are visited.
+    Samples on the same pixel share one visit, but a weight of 0 gets its own: 0 * inf is NaN.
+    `anchor` is `pixel` or the pixel before it. Unless the box is inverted, no later visit lies
+    before `anchor`. Only pixels within `span`, a start and an end, are visited.
     """
     skipped, visits = _samples_near(axis, bin, span[0], span[1] - span[0])
-    # The last sample's two pixels wait for more shares. One more round ends the wait.
+    # The last sample's two pixels are held back to collect more weight. An extra round visits them.
     anchor, waiting, weight, next_weight = 0, 0, 0.0, 0.0
     for sample in range(visits + 1):
         counts, below, near, far = False, 0, 0.0, 0.0
@@ -108,7 +109,7 @@ def for_each_tap(
 
 @triton.jit
 def reach(axis: tl.tuple, bins: tl.tuple) -> tl.tuple:
-    """The first pixel that the samples of a range of bins can touch, and the end."""
+    """Returns the start and end of the pixels that the samples of a range of bins can touch."""
     _, _, samples, size, _ = axis
     a, b = _position(axis, bins[0], 0.0), _position(axis, bins[1] - 1, samples - 1)
     first, end = pixels_between(a, b, 0.0, size)

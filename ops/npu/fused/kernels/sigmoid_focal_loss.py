@@ -32,7 +32,7 @@ def forward(
     is_summed: tl.int32,
     TILE: constexpr,
 ) -> None:
-    """An item is `run` tiles. `out` gets each loss, or else each item's sum."""
+    """A work item is `run` tiles. `out` gets each item's sum if `is_summed`, else each loss."""
     lane = tl.arange(0, TILE)
     for item in range(tl.program_id(0), tl.cdiv(count, run * TILE), tl.num_programs(0)):
         sums = tl.zeros([TILE], tl.float32)
@@ -115,7 +115,7 @@ def _finite(logit: tensor) -> tensor:
 
 @triton.jit
 def _terms(logit: tensor, positive: tensor, negative: tensor) -> tl.tuple:
-    """Two numbers in the ratio of p to 1 - p, their total, and the cross-entropy."""
+    """Returns two numbers in the ratio of p to 1 - p, their total, and the cross-entropy."""
     less_down = smaller(logit, 0.0)
     less_up = less_down - logit
     odds, against = tl.exp(less_down), tl.exp(less_up)
@@ -132,7 +132,7 @@ def _nonzero(miss: tensor) -> tensor:
 
 @triton.jit
 def _power(miss: tensor, gamma: tensor, power_of_minus_one: tensor) -> tensor:
-    """Only a target past 0 or 1 makes `miss` negative."""
+    """Returns `miss ** gamma`. Only a target outside [0, 1] makes `miss` negative."""
     power = tl.exp(tl.log(tl.abs(miss)) * gamma)
     return tl.where(miss < 0, power * power_of_minus_one, power)
 
@@ -141,7 +141,7 @@ def _power(miss: tensor, gamma: tensor, power_of_minus_one: tensor) -> tensor:
 def _targets(
     targets: tensor, first: tensor, size: tensor, classes: tensor, TILE: constexpr
 ) -> tensor:
-    """As floats. A label is only compared, and one that is out of range gives NaN."""
+    """Returns the targets as floats. Labels are only compared, and one out of range gives NaN."""
     lane = tl.arange(0, TILE)
     if targets.dtype.element_ty == tl.float32:
         return load_unpadded(targets + first + lane, lane < size)

@@ -10,11 +10,11 @@ from triton.language.extra.cann.extension import extract_slice, insert_slice, so
 
 from ascend_ops.npu.fused.kernels.common import kernel, larger, load_strided, load_unpadded, smaller
 
-GROUP = constexpr(16)  # boxes, with a bit each in an int16 word
+GROUP = constexpr(16)  # boxes per group, with one bit each in an int16 word
 MAX_BLOCK = constexpr(8192)  # boxes in one sweep, whose overlaps take 8 MiB
 
 _CHUNK = constexpr(256)  # boxes that are decided together: GROUP groups
-_ROWS = constexpr(32)  # of words, loaded at once
+_ROWS = constexpr(32)  # rows of words that are loaded at once
 _INFINITY = constexpr(float("inf"))
 _HUGE = constexpr(2.0**127)
 
@@ -29,10 +29,10 @@ def store_sort_keys(
 
 @triton.jit
 def sort_keys(scores: tensor, stride: tensor | None, length: tensor, places: tensor) -> tensor:
-    """For a tile of scores: float32 keys in the same order, without NaN or -0.0.
+    """Returns float32 keys that sort like a tile of scores, but contain no NaN or -0.0.
 
-    NaN becomes infinity. To make room, infinity and the scores directly below it each step down to
-    the next float, as far as the first float that is no score.
+    NaN becomes infinity. To make room, infinity and the scores directly below it each move down by
+    one float, as far as the first float that is not a score.
     """
     values = load_scores(scores, stride, length, places)
     unused = tl.cast(_INFINITY, tl.float32)
@@ -45,7 +45,7 @@ def sort_keys(scores: tensor, stride: tensor | None, length: tensor, places: ten
 
 @triton.jit
 def load_scores(scores: tensor, stride: tensor | None, length: tensor, places: tensor) -> tensor:
-    """Without a `stride`, they are dense float32. -0.0 becomes 0.0."""
+    """Loads scores, which are dense float32 if `stride` is None. -0.0 becomes 0.0."""
     if stride is None:
         values = tl.load(scores + places, places < length, other=0.0)
     else:
@@ -71,13 +71,13 @@ def _next_below(positive: tensor) -> tensor:
 
 @triton.jit
 def kept_so_far(count: tensor, start: tensor) -> tensor:
-    """Before the first block, `count` holds nothing."""
+    """Returns the number of boxes kept. Before the first block, `count` is uninitialized."""
     return tl.where(start > 0, tl.load(count).to(tl.int32), 0)
 
 
 @triton.jit
 def bit_value(place: tensor) -> tensor:
-    """What bit `place` of an int16 is worth, as a float: adding those up is vector work."""
+    """Returns the value of bit `place` of an int16 as a float, which the vector unit can sum."""
     return _power_of_two(place) - tl.maximum(place - 14, 0).to(tl.float32) * 65536.0
 
 
@@ -116,12 +116,12 @@ def sweep_block(
     shares: tensor,
     width: tensor,
 ) -> None:
-    """Appends to `kept` those of `order[start : start + size]` that stay, until it holds `limit`.
+    """Appends to `kept` the boxes of `order[start : start + size]` that stay, up to `limit`.
 
-    `overlaps` has rows of `width` words, one for each of these boxes. In the first `shares` rows, a
-    word is not 0 if a box kept earlier overlaps that box. Each further row stands for a group of
-    the block's own boxes, and says by its bits which of them do. Only earlier boxes' bits are read.
-    Without an `order`, a box's place stands for it.
+    `overlaps` has rows of `width` words, one word for each of these boxes. In the first `shares`
+    rows, a word is nonzero if a box kept earlier overlaps that box. Each further row stands for a
+    group of the block's own boxes, and its bits say which of them overlap that box. Only the bits
+    of earlier boxes are read. If `order` is None, a box's position is its index.
     """
     start, size, limit = block
     lanes, groups = tl.arange(0, _CHUNK), tl.arange(0, GROUP)[:, None]
@@ -153,7 +153,7 @@ def sweep_block(
 def _removed_earlier(
     columns: tensor, stayed: tensor, shares: tensor, groups: tensor, start: tensor, width: tensor
 ) -> tensor:
-    """Not 0 for each box of a chunk that an earlier block or one of `groups` groups removes."""
+    """Returns nonzero for a chunk's boxes that an earlier block or the first `groups` remove."""
     rows = tl.arange(0, _ROWS)[:, None]
     found = tl.zeros([_ROWS, _CHUNK], tl.int16)
     for first in range(0, tl.where(start > 0, shares, 0), _ROWS):
@@ -167,9 +167,10 @@ def _removed_earlier(
 
 @triton.jit
 def _settle(free: tensor, words: tensor) -> tl.tuple:
-    """Which boxes of a chunk stay, as floats and as words, given 1 for each that is still free.
+    """Returns which boxes of a chunk stay, as floats and as words.
 
-    Each round settles at least the next box, and the greedy answer is the only fixed point.
+    `free` is 1 for each box that is not yet removed. Each round decides at least one more box, and
+    the greedy result is the only fixed point.
     """
     stays, changes, own = free, 1.0, tl.zeros([GROUP], tl.float32)
     while changes > 0:
@@ -181,7 +182,7 @@ def _settle(free: tensor, words: tensor) -> tl.tuple:
 
 @triton.jit
 def _of_boxes(words: tensor, chosen: tensor) -> tensor:
-    """In each row, only the bits of that row's word in `chosen`, which is a float."""
+    """Masks each row of `words` with that row's word in `chosen`, which holds floats."""
     return words & chosen.to(tl.int32).to(tl.int16)[:, None]
 
 
@@ -202,7 +203,7 @@ def is_zero(words: tensor) -> tensor:
 
 @triton.jit
 def compacted(indices: tensor, stays: tensor) -> tensor:
-    """The indices that stay, moved to the front. They are under 2^24, so floats hold them."""
+    """Moves the indices that stay to the front. They are under 2^24, so exact as floats."""
     COUNT: constexpr = stays.shape[0]
     places = sort(tl.arange(0, COUNT).to(tl.float32) - stays * COUNT, 0)
     places = smaller(places + COUNT, COUNT - 1.0).to(tl.int32)

@@ -2,17 +2,18 @@
 
     variance = (sum(d ** 2) - sum(d) ** 2 / N) / (N - correction),    where d = input - mean
 
-That holds for any `mean`, and is accurate for one near the true mean. So `mean` starts as that of
-the first tile and follows the data. Moments are three vectors, with a lane for each slice:
+That holds for any `mean`, and is accurate if `mean` is near the true mean. `mean` therefore starts
+as the mean of the first tile and follows the data. The moments are three vectors, with a lane for
+each slice:
 
     mean      a float32 near the mean so far
     excess    sum(d)
     squares   sum(d ** 2)
 
-Where a sum is not finite, the work is done again on input times SHRINK, whose sums cannot overflow.
+If a sum is not finite, the work is repeated on the input times SHRINK, whose sums cannot overflow.
 
-`kept` and `reduced` hold a size, an input stride and an output stride for each dimension. Tiles
-span the first of either. AXIS says which of a tile's axes is the reduced one.
+`kept` and `reduced` hold a size, an input stride and an output stride for each dimension. A tile
+spans the first dimension of each. AXIS says which of a tile's axes is the reduced one.
 """
 
 import triton
@@ -31,12 +32,12 @@ from ascend_ops.npu.fused.kernels.common import (
 )
 
 MOST_PARTS = constexpr(64)
-FIELDS = constexpr(6)  # of a part: its moments, and those of the shrunk input
+FIELDS = constexpr(6)  # per part: its three moments, and those of the shrunk input
 MERGED_LANES = constexpr(16)
 
 _SHRINK, _GROW = constexpr(2.0**-90), constexpr(2.0**90)
 _INFINITY = constexpr(float("inf"))
-_TILES_PER_MEAN = constexpr(4)  # more, and sum(d) ** 2 could cancel most of sum(d ** 2)
+_TILES_PER_MEAN = constexpr(4)  # with more, sum(d) ** 2 could cancel most of sum(d ** 2)
 
 
 @kernel
@@ -77,7 +78,7 @@ def _reduce_tasks(
     IS_DENSE: constexpr,
     SHRINKS: constexpr,
 ) -> tensor:
-    """Does this program's share, and says whether all its plain sums were finite."""
+    """Does this program's share of the work. Returns whether all its unscaled sums were finite."""
     input, reduced, layout = whole
     variance, mean, partials, counts, per_degree = targets
     kept, items, steps, parts = work
@@ -118,7 +119,7 @@ def merge_parts(
     tile_size: tl.int32,
     per_degree: tl.float32,
 ) -> None:
-    """Finishes what `reduce_tiles` left in `partials`. Its KEPT was `tile_size`."""
+    """Merges the `partials` of `reduce_tiles`. `tile_size` is that kernel's KEPT."""
     rows, lanes = tl.arange(0, MOST_PARTS)[:, None], tl.arange(0, MERGED_LANES)[None, :]
     groups, stride = tl.cdiv(tile_size, MERGED_LANES), integer_of(kept[2])
     for task in range(tl.program_id(0), items * groups, tl.num_programs(0)):
@@ -165,7 +166,7 @@ def backward(
 ) -> None:
     """out = 2 * grad_variance * (d - sum(d) / N) / (N - correction) + grad_mean / N
 
-    `mean` is rounded, which sum(d) makes up for. With several parts, a first launch leaves their
+    `mean` is rounded, and sum(d) corrects for that. With several parts, a first launch leaves their
     sums in `partials`, which is [items, parts, KEPT]. `out` has the strides of `input`.
     """
     layout = _layout(kept, reduced, KEPT, REDUCED, AXIS, True)
@@ -209,7 +210,7 @@ def _layout(
     AXIS: constexpr,
     IS_DENSE: constexpr,
 ) -> tl.tuple:
-    """A tile's slices and terms, counting up, and each element's offset."""
+    """Returns the indices of a tile's slices and terms, and each element's offset."""
     lanes = tl.expand_dims(tl.arange(0, KEPT), AXIS)
     terms = tl.expand_dims(tl.arange(0, REDUCED), 1 - AXIS)
     kept_stride = 1 if IS_DENSE and AXIS == 0 else integer_of(kept[1])
@@ -224,7 +225,7 @@ def _span(steps: tensor, part: tensor, parts: tensor) -> tl.tuple:
 
 @triton.jit
 def _locate(index: tensor, dims: tl.tuple, tile_size: tensor) -> tl.tuple:
-    """How long the tile with this number is, and where it starts in the input and the output."""
+    """Returns the length of tile `index`, and its offsets in the input and the output."""
     size = integer_of(dims[0])
     tiles = tl.cdiv(size, tile_size)
     first, index = index % tiles * tile_size, index // tiles
@@ -238,7 +239,7 @@ def _locate(index: tensor, dims: tl.tuple, tile_size: tensor) -> tl.tuple:
 
 @triton.jit
 def _tile_at(source: tl.tuple, step: tensor, AXIS: constexpr) -> tl.tuple:
-    """Its pointers, its mask and its count of terms."""
+    """Returns a tile's pointers, mask and number of terms."""
     origin, slices, reduced, layout = source
     lanes, terms, offsets = layout
     count, offset, _ = _locate(step, reduced, terms.shape[AXIS])
@@ -256,9 +257,9 @@ def _load_tile(source: tl.tuple, step: tensor, AXIS: constexpr, IS_DENSE: conste
 
 @triton.jit
 def _only_first(values: tensor, count: tensor, AXIS: constexpr) -> tensor:
-    """0 past `count` along AXIS, where anything may lie, NaN too."""
+    """Zeroes the values past `count` along AXIS, which are undefined and may be NaN."""
     bits = values.to(tl.int32, bitcast=True)
-    for zero in range(once_if(count < values.shape[AXIS])):  # using it keeps the mask in the loop
+    for zero in range(once_if(count < values.shape[AXIS])):  # keeps the mask inside the loop
         is_term = tl.minimum(tl.maximum(count + zero - tl.arange(0, values.shape[AXIS]), 0), 1)
         bits *= tl.expand_dims(is_term, 1 - AXIS)
     return bits.to(tl.float32, bitcast=True)
@@ -271,7 +272,7 @@ def _only_first(values: tensor, count: tensor, AXIS: constexpr) -> tensor:
 def _moments(
     source: tl.tuple, span: tl.tuple, AXIS: constexpr, IS_DENSE: constexpr, SHRINKS: constexpr
 ) -> tl.tuple:
-    """The moments of some tiles, and their count of terms.
+    """Returns the moments of a span of tiles, and their number of terms.
 
     With SHRINKS, a slice with NaN or infinity gets its sum as its mean.
     """
@@ -282,7 +283,7 @@ def _moments(
     total = tl.zeros([KEPT], tl.float32)
     if SHRINKS:
         total = tl.sum(_only_first(values, terms, AXIS), AXIS)
-    # By way of its first term, the mean of a constant is that constant, however the chip divides.
+    # Starting from the first term makes the mean of a constant exact, however the chip divides.
     firsts = tl.arange(0, KEPT) * (values.shape[1] if AXIS == 1 else 1)
     mean = tl.gather(values.reshape(values.numel), firsts, 0)
     mean += tl.sum(_deviations(values, mean, terms, AXIS), AXIS) * (1 / terms.to(tl.float32))
@@ -320,7 +321,7 @@ def _deviations(values: tensor, mean: tensor, count: tensor, AXIS: constexpr) ->
 
 @triton.jit
 def _recentered(moments: tl.tuple, count: tensor) -> tl.tuple:
-    """The same moments about the float32 that is nearest to the true mean."""
+    """Returns the same moments about the float32 that is nearest to the true mean."""
     mean, excess, squares = moments
     nearest = mean + excess * (1 / count)
     shift = nearest - mean
@@ -330,7 +331,7 @@ def _recentered(moments: tl.tuple, count: tensor) -> tl.tuple:
 
 @triton.jit
 def _merged(parts: tl.tuple, counts: tensor, count: tensor) -> tl.tuple:
-    """The moments of rows of parts, together. Absent parts are zeros."""
+    """Merges the moments of several parts, one per row. Absent parts are zeros."""
     means, excesses, squares = parts
     mean = tl.sum(means * counts, 0) / count
     mean += tl.sum((means - mean[None, :]) * counts + excesses, 0) / count
@@ -355,7 +356,7 @@ def _results(moments: tl.tuple, count: tensor, per_degree: tensor) -> tl.tuple:
 def _either(
     plain: tl.tuple, shrunk: tl.tuple, total: tensor, count: tensor, per_degree: tensor
 ) -> tl.tuple:
-    """Results from plain moments where they are finite, or from shrunk ones, or from `total`."""
+    """Returns results from the plain moments if finite, else the shrunk ones, else `total`."""
     is_plain = plain[2] < _INFINITY
     moments = [tl.where(is_plain, plain[i], shrunk[i]) for i in (0, 1, 2)]
     variance, mean = _results(moments, count, per_degree)
@@ -368,7 +369,7 @@ def _either(
 
 @triton.jit
 def _load_slices(values: tensor, places: tl.tuple, step: tensor, KEPT: constexpr) -> tensor:
-    """`step` is 1, or 0 for one value that all slices share."""
+    """Loads one value per slice if `step` is 1, or one value for all slices if it is 0."""
     first, stride, count = places
     lanes = tl.arange(0, KEPT)
     return load_strided(values + first * step + lanes * (stride * step), lanes < count)

@@ -1,6 +1,6 @@
 """Finds each point's cell, finds the runs of the sorted cells, and copies each run to a voxel.
 
-A key holds x, y and z in bits of their own. That of a point outside the grid is `bound`.
+A key holds x, y and z in separate bit fields. A point outside the grid has the key `bound`.
 """
 
 import triton
@@ -53,12 +53,12 @@ def locate(
 
 @triton.jit
 def _cell_along(values: tensor, head: tensor, edges: tensor) -> tl.tuple:
-    """The cells, and 1 where they are in the grid. `head` points into `grid_table`."""
+    """Returns the cell indices, and 1 for those in the grid. `head` points into `grid_table`."""
     low, reciprocal = tl.load(head), tl.load(head + 3)
     side = tl.load(head + 12).to(tl.int32, bitcast=True)
     offset = tl.load(head + 15).to(tl.int32, bitcast=True)
     nearest = ((values - low) * reciprocal + 0.5).to(tl.int32)
-    # Both ends of the grid are near too, so NaN and a huge value can go to either.
+    # NaN or a huge value may be clamped to either end of the grid: `is_inside` rejects it.
     nearest = tl.minimum(tl.maximum(nearest, 0), side)
     is_before = tl.where(values < tl.gather(edges, nearest + offset, 0), 1.0, 0.0)
     is_inside = tl.where((values >= tl.load(head + 6)) & (values < tl.load(head + 9)), 1.0, 0.0)
@@ -67,14 +67,14 @@ def _cell_along(values: tensor, head: tensor, edges: tensor) -> tl.tuple:
 
 @triton.jit
 def _store_cells(out: tensor, first: tensor, count: tensor, zyx: tl.tuple, kept: tensor) -> None:
-    """As rows of three, with -1 where `kept` is 0."""
+    """Stores the cells as rows of three, with -1 where `kept` is 0."""
     TILE: constexpr = kept.shape[0]
     planes = uninitialized([3 * TILE], tl.float32)
     for axis in tl.static_range(3):
         plane = ((zyx[axis] + 1) * kept - 1).to(tl.float32)
         planes = insert_slice(planes, plane, (axis * TILE,), (TILE,), (1,))
     words = tl.arange(0, 3 * TILE)
-    thirds = (words * 21846) >> 16  # exact below 2^15
+    thirds = (words * 21846) >> 16  # words // 3, exact below 2^15
     cells = tl.gather(planes, (words - 3 * thirds) * TILE + thirds, 0).to(tl.int32)
     tl.store(out + 3 * first + words, cells, words < 3 * count)
 
@@ -94,14 +94,15 @@ def mark_runs(
     bound: tl.int32,
     TILE: constexpr,
 ) -> None:
-    """Gives each sorted key that begins a run its voxel's first row, cell and count.
+    """Stores the voxel's first point, cell and count at each sorted key that begins a run.
 
-    The others get P and the padding. `order` is int64, as two words. `max_points` is at most TILE.
+    The other keys get P and the padding values. `order` is int64, read as two words. `max_points`
+    is at most TILE.
     """
     lanes, words = tl.arange(0, TILE), tl.arange(0, 2 * TILE)
     runs = 0
     for first in range(tl.program_id(0) * TILE, rows, tl.num_programs(0) * TILE):
-        # The window starts one key early, if there is one. The padding is no voxel's key.
+        # The window starts one key early, if there is one. The padding matches no voxel's key.
         lead, count = tl.minimum(first, 1), tl.minimum(rows - first, TILE)
         places = first - lead + words
         window = tl.load(keys + places, places < rows, other=3e38)
@@ -134,9 +135,10 @@ def fill_voxels(
     TILE: constexpr,
     WIDTH: constexpr,
 ) -> None:
-    """A voxel is `size` floats. `points` are sorted, so a transfer fetches WIDTH of them at once.
+    """Copies each run of the sorted `points` to a voxel of `size` floats.
 
-    They have WIDTH spare floats at their end. `starts` is int64.
+    One transfer fetches WIDTH floats, so `points` has WIDTH extra floats at its end. `starts` is
+    int64.
     """
     lanes, across = tl.arange(0, TILE), tl.arange(0, WIDTH)
     for first in range(tl.program_id(0) * TILE, rows, tl.num_programs(0) * TILE):

@@ -49,6 +49,8 @@ def cases() -> Iterator[tuple[Row, Call]]:
     chosen.append(("box_iou_rotated", Call("2000 pairs", *near_pairs(2000), paired=True)))
     chosen += _voxels()
     chosen += _reductions_by_group()
+    chosen += _points_in_boxes()
+    chosen += _sparse_layers()
     yield from ((ROWS[name], call) for name, call in chosen)
     for row in TABLE:  # any other operator, on the middle one of its workloads
         if row.name not in dict(chosen) and (workloads := list(row.workloads())):
@@ -81,6 +83,22 @@ def _reductions_by_group() -> Iterator[tuple[str, Call]]:
     yield "scatter_rows", Call("sum of 258000x64 into 30000", rows, index, 30_000)
     yield "scatter_rows", Call("max of one group", rows, index * 0, 30_000, "max")
     yield "bev_pool", Call("1.7 million points", *lifted())
+
+
+def _points_in_boxes() -> Iterator[tuple[str, Call]]:
+    scene = scans.scan(columns=3)[None], scans.objects()[None]
+    yield "points_in_boxes", Call("278000x100", *scene)
+    yield "points_in_boxes", Call("278000x100, first", *scene, first=True)
+
+
+def _sparse_layers() -> Iterator[tuple[str, Call]]:
+    for name, scene, inputs, outputs, settings in [
+        ("submanifold, 107000x16", scans.sites(107_000), 16, 16, {"submanifold": True}),
+        ("submanifold, 53000x64", scans.sites(53_000, 2), 64, 64, {"submanifold": True}),
+        ("strided, 107000x16", scans.sites(107_000), 16, 32, {"stride": 2, "padding": 1}),
+    ]:
+        features, weight = torch.randn(len(scene[0]), inputs), torch.randn(outputs, inputs, 3, 3, 3)
+        yield "sparse_conv3d", Call(name, features, *scene, weight, **settings)
 
 
 def other_sizes() -> Iterator[tuple[Row, Call]]:

@@ -1,9 +1,12 @@
 """Point clouds shaped like a LiDAR's, and the grids that real models put them in."""
 
+import functools
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -75,6 +78,21 @@ def cells_of(points: Tensor, grid: Grid = CENTERPOINT) -> Tensor:
     cells = (points[:, :3] - torch.tensor(grid.bounds[:3])) / torch.tensor(grid.voxel_size)
     cells = cells.floor().long().flip(1)
     return cells[((cells >= 0) & (cells < torch.tensor(grid.spatial_shape))).all(1)]
+
+
+@functools.cache
+def sites(count: int, coarseness: int = 1) -> tuple[Tensor, list[int]]:
+    """The first `count` voxels of some scans, in the order in which `voxelize` finds them.
+
+    Gives their rows of (batch, z, y, x), and the spatial shape.
+    """
+    parts: list[Tensor] = []
+    while sum(map(len, parts)) < count:
+        cells = cells_of(scan(seed=len(parts))) // coarseness
+        firsts = np.sort(np.unique(cells.numpy(), axis=0, return_index=True)[1])
+        parts.append(F.pad(cells[firsts], (1, 0), value=len(parts)))
+    shape = [size // coarseness for size in CENTERPOINT.spatial_shape]
+    return torch.cat(parts)[:count].int(), shape
 
 
 def _distance_to(box: Tensor, origins: Tensor, rays: Tensor) -> Tensor:

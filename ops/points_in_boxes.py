@@ -58,7 +58,9 @@ def fill_in_blocks(out: Tensor, points: Tensor, boxes: Tensor, first: bool) -> N
     frames = _frames(boxes.to(dtype))
     if first:
         countdown = torch.arange(count, 0, -1, dtype=torch.float32, device=out.device)
-    for clouds, rows in _blocks(*points.shape[:2], max(_PAIRS_AT_ONCE // max(count, 4), 1)):
+    for clouds, rows in blocks_of_points(
+        *points.shape[:2], max(_PAIRS_AT_ONCE // max(count, 4), 1)
+    ):
         inside = _inside(points[clouds, rows].to(dtype), frames[:, clouds])
         if first:
             best = (inside * countdown).amax(2)
@@ -84,7 +86,7 @@ def _inside(points: Tensor, frames: Tensor) -> Tensor:
     return inside
 
 
-def _blocks(clouds: int, points: int, at_once: int) -> Iterator[tuple[slice, slice]]:
+def blocks_of_points(clouds: int, points: int, at_once: int) -> Iterator[tuple[slice, slice]]:
     """Several whole clouds, or a part of one."""
     together = max(at_once // points, 1)
     for cloud in range(0, clouds, together):

@@ -1,6 +1,5 @@
 """sparse_conv3d beside spconv's CPU build, and in training beside gathers and products in torch."""
 
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import numpy as np
 import scans
 import torch
-import torch.nn.functional as F
 from interfaces import Usage
 from measure import Case
 from spconv import pytorch as spconv
@@ -20,18 +18,6 @@ from ascend_ops.sparse_layers import converted_weights
 from ascend_ops.testing import Call
 
 Scene = tuple[Tensor, Sequence[int]]  # sites and spatial shape
-
-
-@functools.cache
-def _scan(count: int, coarseness: int = 1) -> Scene:
-    """The first `count` voxels of some scans, in the order in which `voxelize` finds them."""
-    parts: list[Tensor] = []
-    while sum(map(len, parts)) < count:
-        cells = scans.cells_of(scans.scan(seed=len(parts))) // coarseness
-        firsts = np.sort(np.unique(cells.numpy(), axis=0, return_index=True)[1])
-        parts.append(F.pad(cells[firsts], (1, 0), value=len(parts)))
-    shape = [size // coarseness for size in scans.CENTERPOINT.spatial_shape]
-    return torch.cat(parts)[:count].int(), shape
 
 
 def _block(side: int) -> Scene:
@@ -106,7 +92,7 @@ def _training_case(name: str, scene: Scene, channels: int) -> Case:
 
 
 def headline() -> Iterator[Case]:
-    fine, coarse = _scan(107_000), _scan(53_000, 2)
+    fine, coarse = scans.sites(107_000), scans.sites(53_000, 2)
     yield replace(_case("107,000 sites of 16", fine), targets={"peer": 8})
     yield replace(_case("53,000 sites of 64", coarse, 64, 64), targets={"peer": 2})
     yield _case("strided, 16 to 32", fine, 16, 32, stride=2)
@@ -119,10 +105,10 @@ def tiny() -> Iterator[Case]:
 
 
 def cliffs() -> Iterator[Case]:
-    scene = _scan(30_000, 2)
+    scene = scans.sites(30_000, 2)
     for inputs, outputs in (1, 1), (5, 16), (17, 33), (96, 20), (128, 128):
         yield _case(f"{inputs} to {outputs} channels", scene, inputs, outputs)
-    yield _case("256 channels", _scan(4000, 8), 256, 256)
+    yield _case("256 channels", scans.sites(4000, 8), 256, 256)
     yield _case("strided, 64 to 128", scene, 64, 128, stride=2)
     yield _case("5x5x5", scene, kernel=5)
     yield _case("a solid block", _block(32))
@@ -135,13 +121,13 @@ def cliffs() -> Iterator[Case]:
 
 
 def growth(factor: int) -> Iterator[Case]:
-    yield _case("sites", _scan(107_000 * factor))
-    yield _case("sites, strided", _scan(107_000 * factor), stride=2)
+    yield _case("sites", scans.sites(107_000 * factor))
+    yield _case("sites, strided", scans.sites(107_000 * factor), stride=2)
 
 
 def usages() -> Iterator[Usage]:
     for name, count, channels in ("small", 250, 12), ("large", 13_000, 40):
-        (sites, shape), features = _scan(count, 4), torch.randn(count, channels)
+        (sites, shape), features = scans.sites(count, 4), torch.randn(count, channels)
         ours = ascend_ops.SubmanifoldConv3d(channels, channels, 3, bias=False).requires_grad_(False)
         layer = spconv.SubMConv3d(channels, channels, 3, bias=False).requires_grad_(False)
         ours.load_state_dict(converted_weights(ours, layer.state_dict(), "spconv"))

@@ -16,6 +16,7 @@ from graphs.helpers import (
 from graphs.samples import hostile_samples, nms_samples, roi_samples
 
 import ascend_ops
+from ascend_ops.testing.rows.points_in_boxes import on_edges
 
 EXACT = {"rtol": 0, "atol": 0}
 
@@ -181,6 +182,13 @@ def test_var_mean_trains_after_the_round_trip():
     assert not list(loaded.parameters())  # the formula's constants are not weights
     expected = torch.autograd.grad(sum(torch.var_mean(x, 1)).sum(), x)
     torch.testing.assert_close(torch.autograd.grad(sum(loaded(x)).sum(), x), expected)
+
+
+def test_points_in_boxes_keeps_its_answer_on_edges_and_for_odd_boxes():
+    points, boxes = on_edges(2000, 20)
+    boxes[0, 0, 6], boxes[0, 1, 5] = math.nan, math.inf
+    model = export(ascend_ops.points_in_boxes, points, boxes, dynamic=False)
+    check_both_ways(ascend_ops.points_in_boxes, model, [(points, boxes)])
 
 
 def test_paste_masks_takes_odd_boxes_and_has_no_weights():

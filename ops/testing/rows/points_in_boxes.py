@@ -36,6 +36,17 @@ def scene(clouds: int, points: int, boxes: int, spread: float = 2.0) -> tuple[Te
     return normal(clouds, points, 3) * extent, rows
 
 
+def on_edges(points: int, boxes: int) -> tuple[Tensor, Tensor]:
+    """A scene in which each point lies within rounding of a face of a box."""
+    rows = scene(1, 0, boxes, 12)[1]
+    own = rows[0, torch.arange(points) % boxes].double()
+    local = normal(points, 3, dtype=torch.float64)
+    local = local / local.abs().amax(1, keepdim=True) * own[:, 3:6] / 2
+    flat = torch.complex(local[:, 0], local[:, 1]) * (1j * own[:, 6]).exp()
+    moved = own[:, :3] + torch.stack([flat.real, flat.imag, local[:, 2]], 1)
+    return moved.float()[None], rows
+
+
 def _scenes() -> Iterator[tuple[str, Tensor, Tensor]]:
     points, boxes = scene(2, 37, 5)
     for dtype in FLOATS:
@@ -48,7 +59,15 @@ def _scenes() -> Iterator[tuple[str, Tensor, Tensor]]:
     yield "no points", points[:, :0], boxes
     yield "no boxes", points, boxes[:, :0]
     lattice = torch.cartesian_prod(*[torch.arange(-2.0, 3)] * 3)[None]
-    sizes = [[4, 2, 2], [2, 2, 0], [0, 2, 2], [-4, -2, 2], [4, 4, -2], [3e38, 3e38, 3e38]]
+    sizes = [
+        [4, 2, 2],
+        [2, 2, 0],
+        [2, 4, -0.0],
+        [0, 2, 2],
+        [-4, -2, 2],
+        [4, 4, -2],
+        [3e38, 3e38, 3e38],
+    ]
     upright = torch.tensor([[[0, 0, 0, *size, 0] for size in sizes]])
     yield "points on faces", lattice, upright
     turned = torch.tensor([[[0, 0, 0, 5, 1, 1, pi * eighths / 4] for eighths in range(-8, 9)]])

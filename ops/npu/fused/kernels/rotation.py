@@ -57,7 +57,7 @@ def _coefficient(k: int, first_power: int) -> float:
 
 
 @triton.jit
-def _cosine_and_sine(degrees: tensor) -> tl.tuple:
+def cosine_and_sine(degrees: tensor) -> tl.tuple:
     degrees = _less_whole_turns(degrees)
     quarters = degrees * (1 / 90) + _ROUNDER - _ROUNDER
     radians = (degrees - 90 * quarters) * _RADIANS
@@ -78,7 +78,7 @@ def load_frame(
     x, y, width, height = [value * scale[0] for value in coordinates]
     degrees = tl.load(row + 5)
     sound &= is_finite(degrees)
-    cosine, sine = _cosine_and_sine(tl.where(sound, degrees, 0.0))
+    cosine, sine = cosine_and_sine(tl.where(sound, degrees, 0.0))
     shift = tl.where(sampling[1] != 0, 0.5, 0.0)
     centre = y - shift, x - shift
     pixels = tl.where(sound, tl.minimum(size[0], size[1]), 0)

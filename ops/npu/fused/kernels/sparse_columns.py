@@ -1,0 +1,69 @@
+"""Fills a sparse convolution's column matrix, with a transfer only for a tap that has a site."""
+
+import triton
+import triton.language as tl
+from triton.language import constexpr, tensor
+from triton.language.extra.cann.extension import get_element, insert_slice, parallel
+
+from ascend_ops.npu.fused.kernels.common import (
+    kept_for_scalars,
+    kernel,
+    load_unpadded,
+    tile_at,
+)
+from ascend_ops.npu.fused.kernels.key_runs import is_below
+
+
+@kernel
+def gather_rows(
+    columns: tensor,
+    features: tensor,
+    table: tensor,
+    entries: tl.int32,
+    rows: tl.int32,
+    words: tl.int32,
+    ENTRIES: constexpr,
+    WORDS: constexpr,
+) -> None:
+    """`columns[entry] = features[table[entry]]`, or zeros. Rows have `words` of four bytes.
+
+    Each transfer takes WORDS, so `features` must go on for as many after its last row.
+    """
+    lanes, slabs = tl.arange(0, ENTRIES), tl.cdiv(words, WORDS)
+    for item in range(tl.program_id(0), tl.cdiv(entries, ENTRIES) * slabs, tl.num_programs(0)):
+        first, word = item // slabs * ENTRIES, item % slabs * WORDS
+        used = tl.minimum(entries - first, ENTRIES)
+        named = load_unpadded(table + first + lanes, lanes < used)
+        named = tl.minimum(tl.maximum(named, -1), rows)
+        is_named = (is_below(named, rows) + (named >> 31)) * is_below(lanes, used)
+        places, nexts = kept_for_scalars(named * words), kept_for_scalars(_next_marked(is_named))
+        tile, lane = tl.zeros([ENTRIES, WORDS], tl.float32), get_element(nexts, (0,))
+        # Walking the list spares the scalar unit a test for each absent tap, and most are absent.
+        for _ in parallel(tl.sum(is_named.to(tl.float32)).to(tl.int32)):
+            row = tl.load(features + word + get_element(places, (lane,)) + tl.arange(0, WORDS))
+            tile = insert_slice(tile, row[None, :], (lane, 0), (1, WORDS), (1, 1))
+            # For the next turn: the compiler fails on a slice whose offset this turn has read.
+            lane = get_element(nexts, (lane + 1,))
+        start = columns + first * words + word
+        if words == WORDS:
+            flat = tl.arange(0, ENTRIES * WORDS)
+            tl.store(start + flat, tile.reshape(ENTRIES * WORDS), flat < used * WORDS)
+        else:
+            pointers, inside = tile_at(start, words, (used, words - word), (ENTRIES, WORDS))
+            tl.store(pointers, tile, inside)
+
+
+@triton.jit
+def _next_marked(marks: tensor) -> tensor:
+    """For each lane, the first from it on whose mark is 1. Each step looks twice as far."""
+    LANES: constexpr = marks.shape[0]
+    lanes = tl.arange(0, LANES)
+    nexts = tl.minimum(lanes + 1 - marks, LANES - 1).to(tl.float32, bitcast=True)
+    for _ in tl.static_range(_doublings(LANES)):
+        nexts = tl.gather(nexts, nexts.to(tl.int32, bitcast=True), 0)
+    return nexts.to(tl.int32, bitcast=True)
+
+
+@triton.constexpr_function
+def _doublings(lanes: int) -> int:
+    return (lanes - 1).bit_length()

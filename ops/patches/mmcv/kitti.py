@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from ascend_ops.patches.mmcv._patch import replaces
-from ascend_ops.patches.mmcv.iou import box_iou_rotated, shared_areas
+from ascend_ops.patches.mmcv.iou import Mode, box_iou_rotated, shared_areas
 
 _METRIC = "mmdet3d.evaluation.functional.kitti_utils.eval"
 _OF_UNION, _OF_QUERY, _OF_BOX, _AREA = -1, 0, 1, 2  # its criteria: what divides the shared area
@@ -18,7 +18,7 @@ def bev_box_overlap(boxes: np.ndarray, qboxes: np.ndarray, criterion: int = -1) 
     if criterion == _OF_QUERY:
         return box_iou_rotated(second, first, "iof", clockwise=False).T.contiguous().numpy()
     if criterion in (_OF_UNION, _OF_BOX):
-        mode = "iou" if criterion == _OF_UNION else "iof"
+        mode: Mode = "iou" if criterion == _OF_UNION else "iof"
         return box_iou_rotated(first, second, mode, clockwise=False).numpy()
     return shared_areas(first, second, clockwise=False).numpy()
 

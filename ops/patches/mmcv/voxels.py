@@ -26,10 +26,10 @@ def voxelization(
     max_voxels: int = 20000,
     deterministic: bool = True,
 ) -> Tensor | tuple[Tensor, Tensor, Tensor]:
-    grid = [[float(number) for number in numbers] for numbers in (voxel_size, coors_range)]
+    size, bounds = ([float(number) for number in numbers] for numbers in (voxel_size, coors_range))
     if -1 in (max_points, max_voxels):
-        return ascend_ops.voxel_cells(points, *grid)
-    return ascend_ops.voxelize(points, *grid, max_points, max_voxels)
+        return ascend_ops.voxel_cells(points, size, bounds)
+    return ascend_ops.voxelize(points, size, bounds, max_points, max_voxels)
 
 
 @replaces("scatter_points", "dynamic_scatter", "_DynamicScatter")

@@ -110,6 +110,17 @@ def tables_made(call):
     return result, sum(operator.name == "sparse_neighbours" for operator, _ in kernels)
 
 
+def test_an_even_submanifold_window_begins_before_its_site(device):
+    layer, mask = ops.SubMConv2d(2, 3, 2, bias=False), MASKS[2]
+    assert_as_formula(
+        lambda rows, weight: functional_call(layer, {"weight": weight}, sparse(rows, mask)).dense(),
+        lambda rows, weight: convolve(F.pad(dense(rows, mask), [1, 0] * 2), weight) * mask[:, None],
+        [rows_for(mask), normal(2, 2, 2, 3)],
+        [],
+        device,
+    )
+
+
 def test_a_key_shares_the_first_layers_window():
     """As in Cylinder3D, whose later layers have other kernels."""
     first, second = (ops.SubMConv3d(2, 2, size, indice_key="a") for size in [(1, 3, 3), 3])

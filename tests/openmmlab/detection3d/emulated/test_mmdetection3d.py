@@ -3,6 +3,7 @@
 import copy
 import importlib
 import sys
+from operator import attrgetter
 from types import ModuleType
 
 import numpy as np
@@ -16,6 +17,7 @@ from openmmlab import formulas
 from openmmlab.packages import MMDET3D, config_file
 from support.documentation import blocks
 
+from ascend_ops.patches.mmcv._patch import _replacements
 from ascend_ops.testing import recorded_kernels
 
 pytestmark = pytest.mark.slow
@@ -67,6 +69,14 @@ def test_its_own_scatter_gives_each_points_voxel(device):
     results = dynamic_scatter_3d(torch.arange(4.0, device=device)[:, None], cells, "mean", True)
     expected = [[[2], [1.5]], [[0, 2, 3], [1, 0, 0]], [1, -1, 0, 1]]
     assert [tensor.tolist() for tensor in results] == expected
+
+
+def test_every_replaced_name_exists():
+    """The patch passes over a name that a release lacks, and so over a misspelt one."""
+    for module, replacements in _replacements.items():
+        if module.startswith(("mmcv.", "mmdet3d.models.")):
+            for name, *_ in replacements:
+                assert callable(attrgetter(name)(importlib.import_module(module)))
 
 
 @pytest.fixture

@@ -25,13 +25,14 @@ def photograph(name: str) -> torch.Tensor:
 
 
 def build(name: str, weights: str | None, image: torch.Tensor) -> torch.nn.Module:
-    ascend_ops.patch_torchvision()  # beside torch_npu, torchvision imports only after this
+    ascend_ops.patch_torchvision()  # with torch_npu installed, import torchvision after this
     from torchvision.models import get_model
 
     torch.manual_seed(0)
     if weights:
         return get_model(name, weights=weights).eval()
-    # Random weights find something only among few classes, and once batch norm knows their scale.
+    # With random weights, a model detects something only if it has few classes and its batch norm
+    # statistics fit the input.
     model = get_model(name, weights=None, weights_backbone=None, num_classes=3)
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
@@ -41,7 +42,7 @@ def build(name: str, weights: str | None, image: torch.Tensor) -> torch.nn.Modul
 
 
 def print_costs(what: str, run: Callable[[], Any]) -> None:
-    """Only the emulator can count them."""
+    """Prints the launches and waits of `run`. Only the emulator can count them."""
     if ascend_emulator.is_active():
         with ascend_emulator.costs() as used:
             run()
@@ -75,7 +76,7 @@ def main() -> None:
             found = detector(images)
 
         images.copy_(second)
-        graph.replay()  # fills `found` anew
+        graph.replay()  # overwrites `found`
         count = int(found.pop("count")[0])
         print_best("The replay", {key: value[0] for key, value in found.items()}, count)
         (expected,) = model(images)

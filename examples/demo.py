@@ -51,7 +51,7 @@ def draw(photograph: Image.Image, found: list[regions.Region]) -> Image.Image:
 def search(
     classifier: regions.RegionClassifier, image: torch.Tensor, min_probability: float
 ) -> list[regions.Region]:
-    """Runs on an NPU if there is one, and prints what the pooling costs."""
+    """Returns the objects found and prints the cost of RoI pooling. Uses an NPU if there is one."""
     on_npu = hasattr(torch, "npu") and torch.npu.is_available()
     device = "npu" if on_npu else "cpu"
     name = torch.npu.get_device_name() if on_npu else f"CPU, {torch.get_num_threads()} threads"

@@ -21,7 +21,7 @@ def export(classifier: torch.nn.Module, image: torch.Tensor, path: Path) -> None
         (image, regions.windows(image)),
         path,
         dynamo=True,
-        opset_version=18,  # the newest that CANN's importer takes
+        opset_version=18,  # the newest opset that CANN's importer accepts
         custom_translation_table=ascend_ops.onnx.translations(),
         dynamic_shapes={"image": {2: free, 3: free}, "boxes": {0: free}},
         verbose=False,
@@ -35,7 +35,7 @@ def main() -> None:
     args = parser.parse_args()
 
     classifier = regions.RegionClassifier(args.model)
-    # Two sizes and two box counts, for one file and one compiled graph.
+    # The images differ in size and box count, but share one file and one compiled graph.
     photographs = {"coffee": skimage.data.coffee(), "astronaut": skimage.data.astronaut()}
     images = {name: regions.prepare(Image.fromarray(data)) for name, data in photographs.items()}
     with tempfile.TemporaryDirectory() as folder:

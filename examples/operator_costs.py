@@ -1,4 +1,4 @@
-"""Estimates what each of our operators would cost on the NPU that is emulated."""
+"""Estimates what each of our operators would cost on the emulated NPU."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from ascend_emulator.estimate import COSTS, estimating
 
 
 class OperatorCosts(TorchDispatchMode):
-    """Within its block, `lines` gains two lines for each call of an ascend_ops operator."""
+    """A context manager that appends two lines to `lines` for each ascend_ops operator call."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -14,9 +14,9 @@ from transformers import ResNetForImageClassification
 import ascend_ops
 
 DEFAULT_MODEL = "microsoft/resnet-50"
-STRIDE = 32  # pixels per cell of a ResNet's last feature map
-CELLS = 16  # the photograph is scaled to about this many cells a side
-BINS = 7  # ResNets learn from maps of 7 x 7 cells, so no window is smaller
+STRIDE = 32  # image pixels per cell, that is, per position in a ResNet's last feature map
+CELLS = 16  # the photograph is scaled to about this many cells on each side
+BINS = 7  # ResNets are trained on 7 x 7 feature maps, so no window is smaller
 WINDOW_SIDES = (7, 9, 12, 16)
 MIN_PROBABILITY = 0.8
 
@@ -28,13 +28,13 @@ class Region(NamedTuple):
 
 
 class RegionClassifier(torch.nn.Module):
-    """Gives ImageNet logits [K, 1000] for an image [1, 3, H, W] and boxes [K, 5] in its pixels."""
+    """Returns ImageNet logits [K, 1000] for an image [1, 3, H, W] and boxes [K, 5] in pixels."""
 
     def __init__(self, model: str | os.PathLike[str] = DEFAULT_MODEL) -> None:
         super().__init__()
         read: Any = ResNetForImageClassification.from_pretrained  # its annotation omits the report
         resnet, report = read(model, output_loading_info=True)
-        if missing := report["missing_keys"]:  # transformers would go on with random weights
+        if missing := report["missing_keys"]:  # otherwise transformers uses random weights
             raise ValueError(f"{model} is not a ResNet classifier: it lacks {min(missing)}")
         self.backbone, self.head = resnet.resnet, resnet.classifier
         self.labels = {i: name.split(",")[0] for i, name in resnet.config.id2label.items()}
@@ -52,7 +52,7 @@ class RegionClassifier(torch.nn.Module):
 
 
 def open_photograph(path: Path | None) -> Image.Image:
-    """The file, upright and in RGB; by default, scikit-image's astronaut."""
+    """Returns the image at `path`, upright and in RGB, or scikit-image's astronaut for None."""
     if path is None:
         return Image.fromarray(skimage.data.astronaut())
     with Image.open(path) as file:
@@ -63,7 +63,7 @@ def open_photograph(path: Path | None) -> Image.Image:
 
 
 def prepare(photograph: Image.Image) -> Tensor:
-    """[1, 3, H, W] in whole cells, normalized as for ImageNet."""
+    """Returns [1, 3, H, W], resized to multiples of STRIDE and normalized as for ImageNet."""
     scale = CELLS / (photograph.width * photograph.height) ** 0.5
     width, height = (
         STRIDE * min(max(round(side * scale), BINS), 2 * CELLS) for side in photograph.size
@@ -74,7 +74,7 @@ def prepare(photograph: Image.Image) -> Tensor:
 
 
 def windows(image: Tensor) -> Tensor:
-    """Boxes [K, 5] of several shapes, from the first cell of each window to its last."""
+    """Returns boxes [K, 5] of several shapes. Each runs from a window's first cell to its last."""
 
     def spans(pixels: int) -> list[tuple[int, int]]:
         cells = pixels // STRIDE
@@ -89,14 +89,14 @@ def windows(image: Tensor) -> Tensor:
 def find_regions(
     logits: Tensor, boxes: Tensor, names: dict[int, str], min_probability: float = MIN_PROBABILITY
 ) -> list[Region]:
-    """One window per object: the confident ones that overlap no better one with their label."""
+    """Returns the confident windows that overlap no better window with the same label."""
     probabilities, labels = logits.softmax(1).max(1)
-    scores, edges = logits.amax(1), _edges(boxes)  # ranked by logit, as probabilities tie at 1
+    scores, edges = logits.amax(1), _edges(boxes)  # ranks by logit: probabilities tie at 1
     sure = (probabilities >= min_probability).nonzero()[:, 0]
     kept = sure[ascend_ops.batched_nms(edges[sure], scores[sure], labels[sure], iou_threshold=0)]
     return [Region(names[int(labels[i])], float(probabilities[i]), edges[i].tolist()) for i in kept]
 
 
 def _edges(boxes: Tensor) -> Tensor:
-    """The pixels that each window covers, its last cell included."""
+    """Returns the edges of each window in pixels, including its last cell."""
     return boxes[:, 1:] + boxes.new_tensor([0, 0, STRIDE, STRIDE])

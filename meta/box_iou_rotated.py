@@ -12,7 +12,7 @@ DIVISORS = "union", "boxes", "others"
 def box_iou_rotated(
     boxes1: Tensor, boxes2: Tensor, paired: bool = False, mode: str = "iou"
 ) -> Tensor:
-    """[N, M], or [N] if paired. In float64 if either argument is, and else in float32."""
+    """Returns [N, M], or [N] if paired. It is float64 if either argument is, or else float32."""
     op = "box_iou_rotated"
     if mode not in MODES:
         raise ValueError(f"{op}: mode must be 'iou' or 'iof', got {mode!r}")
@@ -23,7 +23,7 @@ def box_iou_rotated(
 def box_iou_rotated_backward(
     grad: Tensor, ious: Tensor, boxes: Tensor, others: Tensor, paired: bool, divisor: str
 ) -> Tensor:
-    """[N, 5], the gradient of `boxes`, in the dtype of `ious`."""
+    """Returns the gradient [N, 5] of `boxes`, in the dtype of `ious`."""
     op = "box_iou_rotated_backward"
     if divisor not in DIVISORS:
         raise ValueError(f"{op}: divisor must be one of {DIVISORS}, got {divisor!r}")
@@ -38,7 +38,7 @@ def box_iou_rotated_backward(
 def _checked(
     op: str, names: tuple[str, str], first: Tensor, second: Tensor, paired: bool
 ) -> tuple[tuple[int, ...], torch.dtype]:
-    """The shape and dtype of the IoUs."""
+    """Checks the boxes, and returns the shape and dtype of the IoUs."""
     check_dtype(op, names[0], first, REALS)
     check_shape(op, names[0], first, ("N", 5))
     check_dtype(op, names[1], second, REALS)

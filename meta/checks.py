@@ -14,14 +14,17 @@ REALS = FLOATS + INTEGERS
 
 
 def require(condition: bool, message: Callable[[], str]) -> None:
-    """Raise ValueError unless `condition` holds; if it depends on data, when the graph runs."""
+    """Raises ValueError unless `condition` holds.
+
+    A condition that depends on data is checked when the graph runs.
+    """
     if condition is not True:
         torch._check_value(condition, message)
 
 
 def known(condition: bool) -> bool:
-    """`condition`, or False if it depends on data."""
-    if condition is True or condition is False:  # to torch.compile, a symbolic one is a bool too
+    """Returns `condition`, or False if it depends on data."""
+    if condition is True or condition is False:  # torch.compile types a SymBool as bool too
         return condition
     from torch.fx.experimental.symbolic_shapes import guard_or_false  # slow to import
 
@@ -29,7 +32,7 @@ def known(condition: bool) -> bool:
 
 
 def exceeds(size: int, limit: int) -> bool:
-    """Whether a concrete size is past a limit.
+    """Returns whether `size` is above `limit`, or False if `size` is symbolic.
 
     A guard on a symbolic size would make export refuse an unbounded dimension. The rule runs again
     on the real sizes.
@@ -60,7 +63,7 @@ def check_device(op: str, name: str, tensor: Tensor, other_name: str, other: Ten
 
 
 def check_shape(op: str, name: str, tensor: Tensor, expected: Sequence[int | str]) -> None:
-    """A name in `expected` stands for any size."""
+    """Raises unless `tensor` has the `expected` shape, in which a string matches any size."""
     shape = tensor.shape
     if len(shape) == len(expected):
         for size, wanted in zip(shape, expected):  # noqa: B905, since `strict` doubles its cost
@@ -83,7 +86,7 @@ def _require_shape(op: str, name: str, tensor: Tensor, expected: Sequence[int | 
 
 
 def wrap_dims(op: str, name: str, dims: Sequence[int], rank: int) -> list[int]:
-    """`dims` as distinct, sorted positions in [0, rank)."""
+    """Returns `dims` as sorted positions in [0, rank). Raises for a repeated or invalid one."""
     for dim in dims:
         if not -rank <= dim < rank:
             raise IndexError(f"{op}: {name} must be in [{-rank}, {rank - 1}], got {dim}")

@@ -17,7 +17,7 @@ PART_DTYPES = tuple(COMPLEX_OF)
 
 
 def broadcast_shape(real: Sequence[int], imag: Sequence[int]) -> list[int]:
-    """As in NumPy: a size 1 gives way to any other, 0 included."""
+    """Returns the broadcast shape. As in NumPy, a size of 1 broadcasts to any size, even 0."""
     shape = []
     for a, b in zip_longest(reversed(real), reversed(imag), fillvalue=1):
         if known(a == 1):
@@ -32,7 +32,7 @@ def broadcast_shape(real: Sequence[int], imag: Sequence[int]) -> list[int]:
 
 
 def complex(real: Tensor, imag: Tensor) -> Tensor:
-    """Dense, with dimensions ordered in memory as in the first input that is not broadcast."""
+    """Returns a dense tensor with the memory order of the first input that is not broadcast."""
     check_dtype("complex", "real", real, PART_DTYPES)
     check_dtype("complex", "imag", imag, (real.dtype,))
     check_device("complex", "imag", imag, "real", real)
@@ -44,7 +44,7 @@ def complex(real: Tensor, imag: Tensor) -> Tensor:
 
 
 def ordered_sum(input: Tensor, dims: Sequence[int]) -> Tensor:
-    """The gradient of a tensor that was broadcast along `dims`."""
+    """Returns the sum over `dims`, which is the gradient of a tensor broadcast along them."""
     check_dtype("ordered_sum", "input", input, FLOATS)
     dims = wrap_dims("ordered_sum", "dims", dims, input.dim())
     return input.new_empty([1 if d in dims else size for d, size in enumerate(input.shape)])

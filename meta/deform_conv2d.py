@@ -29,7 +29,7 @@ def deform_conv2d(
     padding: Sequence[int],
     dilation: Sequence[int],
 ) -> Tensor:
-    """[N, O, OH, OW], in the dtype and memory format of the input."""
+    """Returns [N, O, OH, OW], in the dtype and memory format of the input."""
     op = "deform_conv2d"
     shape = _result_shape(op, input, offset, weight, mask, stride, padding, dilation)
     if bias is not None:
@@ -48,7 +48,10 @@ def deform_conv2d_backward(
     dilation: Sequence[int],
     wanted: Sequence[bool],
 ) -> tuple[Tensor, ...]:
-    """The gradients of input, offset, weight and mask. One that is not `wanted` has shape [0]."""
+    """Returns the gradients of input, offset, weight and mask.
+
+    One that is not `wanted` has shape [0].
+    """
     op = "deform_conv2d_backward"
     shape = _result_shape(op, input, offset, weight, mask, stride, padding, dilation)
     _check_beside(op, "grad", grad, input, shape)
@@ -127,7 +130,8 @@ def _result_shape(
     per_group = 2 * kernel[0] * kernel[1]
     check_dtype(op, "offset", offset, FLOATS)
     check_device(op, "offset", offset, "input", input)
-    # An equation would put `plane` in the place of a symbolic side, which slows all later tracing.
+    # An equality guard would replace a symbolic size with the expression in `plane`, which slows
+    # all later tracing.
     if offset.dim() == 4 and all(map(_is_within, offset.shape[2:], plane)):
         plane = list(offset.shape[2:])
     check_shape(op, "offset", offset, (images, "2 * offset groups * KH * KW", *plane))

@@ -11,7 +11,7 @@ MAX_DEPTH = 2**24
 
 
 def levels_of(spatial_shapes: Sequence[int]) -> list[tuple[int, int, int]]:
-    """Each level's first pixel, height and width, from the schema's flat list of sizes."""
+    """Returns each level's first pixel, height and width, from the schema's flat list of sizes."""
     levels, start = [], 0
     for height, width in zip(spatial_shapes[::2], spatial_shapes[1::2], strict=True):
         levels.append((start, height, width))
@@ -25,7 +25,7 @@ def ms_deform_attn(
     sampling_locations: Tensor,
     attention_weights: Tensor,
 ) -> Tensor:
-    """[N, queries, heads * depth], contiguous, in the dtype of `value`."""
+    """Returns [N, queries, heads * depth], contiguous, in the dtype of `value`."""
     size = _checked("ms_deform_attn", value, spatial_shapes, sampling_locations, attention_weights)
     return value.new_empty(size)
 
@@ -37,7 +37,7 @@ def ms_deform_attn_backward(
     sampling_locations: Tensor,
     attention_weights: Tensor,
 ) -> tuple[Tensor, ...]:
-    """Contiguous, each in the shape and dtype of its tensor."""
+    """Returns three contiguous gradients, each with the shape and dtype of its input."""
     op = "ms_deform_attn_backward"
     size = _checked(op, value, spatial_shapes, sampling_locations, attention_weights)
     check_dtype(op, "grad", grad, (value.dtype,))
@@ -49,7 +49,7 @@ def ms_deform_attn_backward(
 def _checked(
     op: str, value: Tensor, spatial_shapes: Sequence[int], locations: Tensor, weights: Tensor
 ) -> tuple[int, int, int]:
-    """The result's size."""
+    """Checks the arguments, and returns the shape of the result."""
     check_dtype(op, "value", value, FLOATS)
     check_shape(op, "value", value, ("N", "S", "heads", "depth"))
     images, pixels, heads, depth = value.shape

@@ -14,7 +14,7 @@ _Item = TypeVar("_Item")
 
 
 def per_level(flat: Sequence[_Item], count: int) -> list[Sequence[_Item]]:
-    """A schema's flat list, cut into the `count` items of each feature map."""
+    """Splits a schema's flat list into groups of `count` items, one for each feature map."""
     return [flat[start : start + count] for start in range(0, len(flat), count)]
 
 
@@ -27,7 +27,7 @@ def multi_scale_roi_align(
     sampling_ratio: int,
     aligned: bool,
 ) -> Tensor:
-    """[K, C, PH, PW], in the dtype and memory format of the first feature map."""
+    """Returns [K, C, PH, PW], in the dtype and memory format of the first feature map."""
     require(len(features) > 0, lambda: f"{_OP}: features must hold a feature map, got none")
     first = features[0]
     check_dtype(_OP, "features[0]", first, FLOATS)
@@ -77,7 +77,7 @@ def multi_scale_roi_align_backward(
 
 
 def roi_levels(boxes: Tensor) -> Tensor:
-    """int64 [K]."""
+    """Returns int64 [K]: a level for each box."""
     check_dtype(_OP, "boxes", boxes, REALS)
     _columns(_OP, boxes)
     return boxes.new_empty(boxes.shape[0], dtype=torch.int64)

@@ -16,7 +16,7 @@ def multiclass_nms(
     max_candidates: int | None,
     max_class_candidates: int | None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """Each image's `max_output` boxes, scores, labels and indices, and its count."""
+    """Returns `max_output` boxes, scores, labels and indices for each image, and the counts."""
     op = "multiclass_nms"
     check_dtype(op, "boxes", boxes, REALS)
     check_dtype(op, "scores", scores, FLOATS)

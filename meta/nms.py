@@ -22,7 +22,7 @@ MAX_PADDED = 2**31 - 1
 def nms(
     boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float, max_output: int | None
 ) -> Tensor:
-    """Room for every index. How many are kept depends on the data, so kernels shorten it."""
+    """Returns room for the most indices that can be kept. Kernels shorten it to those kept."""
     op = "nms" if idxs is None else "batched_nms"
     check_suppression(op, 4, boxes, scores, idxs, iou_threshold, max_output)
     return empty_indices(boxes, max_output)
@@ -41,7 +41,7 @@ def padded_nms(
     max_output: int,
     score_threshold: float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """[max_output] indices and a 0-d count, or those of each image of a batch."""
+    """Returns [max_output] indices and a 0-d count. For a batch, both gain a first dimension B."""
     op = "padded_nms"
     check_suppression(op, 4, boxes, scores, idxs, iou_threshold, max_output, boxes.dim() > 2)
     check_padding(op, max_output, score_threshold)
@@ -70,7 +70,7 @@ def check_suppression(
     check_device(op, "scores", scores, "boxes", boxes)
     if idxs is not None:
         check_dtype(op, "idxs", idxs, INTEGERS + FLOATS)
-        check_shape(op, "idxs", idxs, rows[-1:] if idxs.dim() < 2 else rows)  # a batch may share it
+        check_shape(op, "idxs", idxs, rows[-1:] if idxs.dim() < 2 else rows)  # images may share it
         check_device(op, "idxs", idxs, "boxes", boxes)
     check_threshold(op, "iou_threshold", iou_threshold)
     check_limit(op, "max_output", max_output)

@@ -14,12 +14,12 @@ from ascend_ops.meta.checks import (
     require,
 )
 
-MAX_IMAGE_SIDE = 2**22  # float32 holds the centre of every pixel
+MAX_IMAGE_SIDE = 2**22  # so that every pixel centre is exact in float32
 MAX_MASK_SIDE = MAX_PADDING = 2**14
 
 
 def paste_masks(masks: Tensor, boxes: Tensor, image_size: Sequence[int], padding: int) -> Tensor:
-    """[N, 1, H, W], contiguous, in the dtype of `masks`."""
+    """Returns [N, 1, H, W], contiguous, in the dtype of `masks`."""
     op = "paste_masks"
     _check_tensors(op, "masks", masks, boxes, padding)
     _check_size(op, "the size of masks", masks.shape[2:], 1, MAX_MASK_SIDE)
@@ -30,7 +30,7 @@ def paste_masks(masks: Tensor, boxes: Tensor, image_size: Sequence[int], padding
 def paste_masks_backward(
     grad: Tensor, boxes: Tensor, mask_size: Sequence[int], padding: int
 ) -> Tensor:
-    """[N, 1, *mask_size], contiguous, in the dtype of `grad`."""
+    """Returns [N, 1, *mask_size], contiguous, in the dtype of `grad`."""
     op = "paste_masks_backward"
     _check_tensors(op, "grad", grad, boxes, padding)
     _check_size(op, "the size of grad", grad.shape[2:], 0, MAX_IMAGE_SIDE)

@@ -10,7 +10,7 @@ from ascend_ops.meta.checks import INTEGERS, check_dtype, check_shape, exceeds, 
 
 
 def reshape_shape(input_shape: Sequence[int], shape: Sequence[int], allowzero: bool) -> list[int]:
-    """`shape` with its -1 inferred and, unless `allowzero`, its zeros copied from the input."""
+    """Returns `shape` with -1 inferred. Unless `allowzero`, a 0 copies the input's size."""
 
     def problem(rule: str) -> str:
         return f"reshape: shape must {rule}, got {list(shape)} for input {list(input_shape)}"
@@ -41,7 +41,7 @@ def reshape_shape(input_shape: Sequence[int], shape: Sequence[int], allowzero: b
 
 
 def resolve_shape(shape: Tensor, input_shape: Sequence[int], allowzero: bool) -> Tensor:
-    """Room for the sizes that a tensor `shape` stands for. Sizes are read on the host."""
+    """Returns a CPU tensor for the sizes that `shape` resolves to, since the host reads them."""
     check_dtype("reshape", "shape", shape, INTEGERS)
     check_shape("reshape", "shape", shape, ["rank"])
     return shape.new_empty(shape.shape, dtype=torch.int64, device="cpu")

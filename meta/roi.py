@@ -1,4 +1,4 @@
-"""The shape rules of the poolings of one feature map, and of their gradients."""
+"""The shape rules of RoI pooling on one feature map, and of its gradients."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ascend_ops.meta.checks import FLOATS, REALS, check_dtype, check_shape, exceeds, known, require
 
-UPRIGHT, ROTATED = 5, 6  # the columns of boxes, with the image's index
+UPRIGHT, ROTATED = 5, 6  # the number of columns of `boxes`, including the image index
 MAX_BINS = 4096
 MAX_PIXELS = 2**31 - 1
 MAX_SAMPLING_RATIO = 256
@@ -15,7 +15,7 @@ _FLOAT32_MAX = torch.finfo(torch.float32).max
 
 
 def is_channels_last(input: Tensor) -> bool:
-    """Whether channels are the densest dimension; so also for a slice of a channels_last map."""
+    """Returns whether channels are the densest dimension, as in channels_last or a slice of it."""
     _, channel, row, column = input.stride()
     return (known(channel < row) or known(channel < column)) and known(channel > 0)
 
@@ -27,16 +27,16 @@ def is_rotated(boxes: Tensor) -> bool:
 def roi_pool(
     input: Tensor, boxes: Tensor, output_size: Sequence[int], spatial_scale: Sequence[float]
 ) -> Tensor:
-    """[K, C, PH, PW], in the dtype and memory format of the input."""
+    """Returns [K, C, PH, PW], in the dtype and memory format of the input."""
     return _empty_output("roi_pool", input, boxes, output_size, spatial_scale)
 
 
 def roi_pool_with_argmax(
     input: Tensor, boxes: Tensor, output_size: Sequence[int], spatial_scale: Sequence[float]
 ) -> tuple[Tensor, Tensor]:
-    """Also each maximum's pixel, `y * W + x` or -1, as int32."""
+    """Returns roi_pool's result, and the int32 pixel of each maximum: `y * W + x`, or -1."""
     out = roi_pool(input, boxes, output_size, spatial_scale)
-    # Only the backward reads it, and on the NPU both ways work with channels last.
+    # Only the backward reads argmax, and on the NPU both passes work in channels_last.
     channels_last = is_channels_last(input) or input.device.type == "npu"
     return out, empty_map(input, out.shape, channels_last, torch.int32)
 
@@ -66,7 +66,7 @@ def roi_align(
     sampling_ratio: int,
     aligned: bool,
 ) -> Tensor:
-    """[K, C, PH, PW], in the dtype and memory format of the input."""
+    """Returns [K, C, PH, PW], in the dtype and memory format of the input."""
     check_sampling_ratio("roi_align", sampling_ratio)
     return _empty_output("roi_align", input, boxes, output_size, spatial_scale)
 
@@ -94,7 +94,7 @@ def roi_align_rotated(
     sampling_ratio: int,
     aligned: bool,
 ) -> Tensor:
-    """[K, C, PH, PW], in the dtype and memory format of the input."""
+    """Returns [K, C, PH, PW], in the dtype and memory format of the input."""
     op = "roi_align_rotated"
     check_sampling_ratio(op, sampling_ratio)
     return _empty_output(op, input, boxes, output_size, spatial_scale, ROTATED)
@@ -205,7 +205,7 @@ def empty_map(
 ) -> Tensor:
     if not channels_last:
         return like.new_empty(shape, dtype=dtype)
-    # Spelled as strides, because torch_npu refuses the memory_format argument.
+    # The strides are explicit, because torch_npu refuses the memory_format argument.
     _, channels, height, width = (torch.sym_max(size, 1) for size in shape)
     strides = (height * width * channels, 1, width * channels, channels)
     return like.new_empty_strided(shape, strides, dtype=dtype)

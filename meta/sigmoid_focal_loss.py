@@ -12,7 +12,7 @@ MAX_GAMMA = 2**16
 def sigmoid_focal_loss(
     inputs: Tensor, targets: Tensor, alpha: float, gamma: float, reduction: str
 ) -> Tensor:
-    """In the shape of `inputs`, contiguous, or 0-d. The dtype is the wider of the two tensors'."""
+    """Returns a contiguous loss in the promoted dtype: shaped like `inputs`, or 0-d if reduced."""
     op = "sigmoid_focal_loss"
     _check(op, inputs, targets, alpha, gamma)
     check_reduction(op, reduction)
@@ -23,7 +23,10 @@ def sigmoid_focal_loss(
 def sigmoid_focal_loss_backward(
     grad: Tensor, inputs: Tensor, targets: Tensor, alpha: float, gamma: float, of_targets: bool
 ) -> Tensor:
-    """Contiguous, and otherwise like `inputs`, or like `targets`. A sum's `grad` is 0-d."""
+    """Returns the contiguous gradient of `inputs`, or of `targets` if `of_targets`.
+
+    For a reduced loss, `grad` is 0-d.
+    """
     op = "sigmoid_focal_loss_backward"
     _check(op, inputs, targets, alpha, gamma)
     check_dtype(op, "grad", grad, FLOATS)

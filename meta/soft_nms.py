@@ -12,7 +12,7 @@ _FLOAT32 = torch.finfo(torch.float32)
 def soft_nms(
     boxes: Tensor, scores: Tensor, iou_threshold: float, method: str, sigma: float, min_score: float
 ) -> tuple[Tensor, Tensor]:
-    """Room for every index and score, which kernels shorten."""
+    """Returns room for every index and score. Kernels shorten both to the boxes that are kept."""
     op = "soft_nms"
     check_suppression(op, 4, boxes, scores, None, iou_threshold, None)
     if method not in METHODS:

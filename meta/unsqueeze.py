@@ -6,5 +6,5 @@ from ascend_ops.meta.checks import wrap_dims
 
 
 def unsqueeze_axes(rank: int, axes: Sequence[int]) -> list[int]:
-    """Where the output's new dimensions are, in rising order."""
+    """Returns the positions of the output's new dimensions, in ascending order."""
     return wrap_dims("unsqueeze", "axes", axes, rank + len(axes))

@@ -8,7 +8,7 @@ from ascend_ops.meta.checks import FLOATS, check_dtype, wrap_dims
 
 
 def reduced_dims(rank: int, dim: Sequence[int]) -> list[int]:
-    """The dimensions to reduce, in rising order. A 0-d input accepts dim 0 or -1, and has none."""
+    """Returns the sorted dimensions to reduce. A 0-d input accepts dim 0 or -1, and has none."""
     dims = wrap_dims("var_mean", "dim", dim, max(rank, 1))
     return dims if dims and rank else list(range(rank))
 
@@ -16,7 +16,7 @@ def reduced_dims(rank: int, dim: Sequence[int]) -> list[int]:
 def var_mean(
     input: Tensor, dim: Sequence[int], correction: float, keepdim: bool
 ) -> tuple[Tensor, Tensor]:
-    """Two contiguous tensors in the input's dtype."""
+    """Returns two contiguous tensors in the input's dtype."""
     check_dtype("var_mean", "input", input, FLOATS)
     if not correction >= 0:
         raise ValueError(f"var_mean: correction must be 0 or more, got {correction}")
@@ -36,7 +36,7 @@ def var_mean_backward(
     dim: Sequence[int],
     correction: float,
 ) -> Tensor:
-    """In the input's dtype and, if it is dense, with its strides."""
+    """Returns the gradient in the input's dtype, and with the input's strides if it is dense."""
     slices = var_mean(input, dim, correction, False)[0].numel()
     for name, given in ("mean", mean), ("grad_variance", grad_variance), ("grad_mean", grad_mean):
         if given is not None:

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from ascend_ops.meta.checks import FLOATS, check_dtype, exceeds, require
 
-MAX_SIDE = 2**20  # cells; three sides make a key of 60 bits
-MAX_COUNT = 2**30  # of points, of voxels, and of a voxel's points
-_SMALLEST_SIZE, _LARGEST_SIZE = 2.0**-126, 2.0**126  # so that its reciprocal is normal too
+MAX_SIDE = 2**20  # in cells, so that three coordinates fit in a key of 60 bits
+MAX_COUNT = 2**30  # the limit on points, on voxels, and on points per voxel
+_SMALLEST_SIZE, _LARGEST_SIZE = 2.0**-126, 2.0**126  # a size and its reciprocal are normal floats
 
 
 class Grid(NamedTuple):
@@ -62,7 +62,10 @@ def voxel_cells(points: Tensor, voxel_size: list[float], bounds: list[float]) ->
 def voxelize(
     points: Tensor, voxel_size: list[float], bounds: list[float], max_points: int, max_voxels: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """No voxels yet. Room for the most could be many times the result, so kernels lengthen it."""
+    """Returns results with no voxels, which kernels then lengthen.
+
+    Room for the most voxels could be many times the size of the result.
+    """
     _check_voxels("voxelize", points, voxel_size, bounds, max_points, max_voxels)
     return empty_voxels(points, 0, max_points)
 

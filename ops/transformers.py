@@ -1,4 +1,4 @@
-"""What `patch_transformers` puts into a model. Pickles name both of these, so they stay here."""
+"""What `patch_transformers` puts into a model. Pickles refer to both names, so do not move them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from ascend_ops.ms_deform_attn import ms_deform_attn
 
 
 class MultiScaleDeformableAttention(torch.nn.Module):
-    """Stands in for transformers' layer of this name, which has no parameters."""
+    """Replaces transformers' layer of the same name, which has no parameters."""
 
     def forward(
         self,
@@ -36,7 +36,7 @@ def _with_points_by_level(
     counts: Sequence[int],
     method: str = "default",
 ) -> Tensor:
-    """RT-DETRv2's form, in which the levels' points are joined and may differ in number."""
+    """Runs RT-DETRv2's attention, which concatenates `counts[level]` points for each level."""
     if method != "default":  # "discrete" takes the nearest pixel
         return theirs(value, shapes, locations, weights, counts, method)
 

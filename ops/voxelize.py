@@ -24,7 +24,7 @@ from ascend_ops.meta import voxelize as rules
 from ascend_ops.meta.voxelize import Grid, grid_of
 from ascend_ops.nms import NMS
 
-_DIGIT = 2**16  # float32 holds a row's number exactly as a multiple of this and a rest
+_DIGIT = 2**16  # a row number is split into a multiple of this and a rest, both exact in float32
 
 
 def voxelize(
@@ -36,19 +36,19 @@ def voxelize(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Group the points that :func:`voxel_cells` puts in the same cell.
 
-    Voxels come in the order of their first points, and each keeps its first points in order. They
-    pass their gradients on as indexing does.
+    Voxels come in the order of their first points, and each keeps its first points in order.
+    Gradients flow back to the points as they do through indexing.
 
     Args:
         points (Tensor[P, D]): rows that start with (x, y, z), of any float dtype.
-        voxel_size: a cell's size, as (x, y, z).
-        bounds: the grid's three lows, and then its three highs.
+        voxel_size: the size of a cell, as (x, y, z).
+        bounds: the grid's lower bounds (x, y, z), followed by its upper bounds.
         max_points: how many points each voxel is cut or padded to.
-        max_voxels: after this many, no new voxel starts, but the old ones still fill.
+        max_voxels: the most voxels to return. Later points still join the existing voxels.
 
     Returns:
         The voxels ``[V, max_points, D]``, padded with 0; their int32 cells ``[V, 3]`` as
-        (z, y, x); and the int32 number of points that each kept.
+        (z, y, x); and the int32 number of points that each voxel kept.
     """
     arguments = points, voxel_size, bounds, max_points, max_voxels
     if has_proxy(*arguments):
@@ -63,10 +63,13 @@ def padded_voxelize(
     max_points: SupportsIndex,
     max_voxels: SupportsIndex,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """:func:`voxelize` with ``max_voxels`` rows, so that no size depends on the data.
+    """Run :func:`voxelize` with ``max_voxels`` rows, so that no size depends on the data.
+
+    The arguments are those of :func:`voxelize`.
 
     Returns:
-        The voxels, cells and counts, padded with 0, -1 and 0, and V as a 0-d int64 tensor.
+        The voxels, cells and counts, padded with 0, -1 and 0, and the number of voxels as a 0-d
+        int64 tensor.
     """
     arguments = points, voxel_size, bounds, max_points, max_voxels
     if has_proxy(*arguments):
@@ -77,13 +80,14 @@ def padded_voxelize(
 def voxel_cells(
     points: Tensor, voxel_size: Sequence[SupportsFloat], bounds: Sequence[SupportsFloat]
 ) -> Tensor:
-    """Each point's cell, ``floor((point - low) / size)`` in float32.
+    """Return each point's grid cell, computed as ``floor((point - low) / size)`` in float32.
 
     The grid has ``round((high - low) / size)`` cells along each axis. The arguments are those of
     :func:`voxelize`.
 
     Returns:
-        int32 ``[P, 3]`` as (z, y, x), or three of -1 for a point that is outside or not finite.
+        int32 ``[P, 3]`` as (z, y, x), with a row of -1 for a point that is outside the grid or
+        not finite.
     """
     if has_proxy(points, voxel_size, bounds):
         return fx_node(voxel_cells, points, voxel_size, bounds)
@@ -114,7 +118,7 @@ def _as_floats(op: str, name: str, values: Any) -> list[float]:
 def cells_reference(points: Tensor, voxel_size: list[float], bounds: list[float]) -> Tensor:
     xyz = points[:, :3].float()
     lows, sizes, sides = xyz.new_tensor(grid_of(voxel_size, bounds))
-    cells = ((xyz - lows) / sizes).floor()  # by a tensor: torch may take a number's reciprocal
+    cells = ((xyz - lows) / sizes).floor()  # by a tensor: torch may use a scalar's reciprocal
     is_inside = ((cells >= 0) & (cells < sides)).all(1, keepdim=True)
     return torch.where(is_inside, cells, -1).int().flip(1)
 
@@ -158,9 +162,9 @@ def _fake(points: Tensor, max_points: int, **arguments: Any) -> tuple[Tensor, ..
 
 
 def _by_indexing(op: Callable[..., Any], points: Tensor, **settings: Any) -> tuple[Tensor, ...]:
-    """Voxelizes the rows' numbers, and then looks the points up, which autograd can follow."""
+    """Voxelizes the row numbers and then indexes the points, so that autograd can follow."""
     xyz = points.detach()[:, :3].float()
-    # Counted from 1, since 0 pads. Unlike arange, this also makes a DTensor.
+    # Rows count from 1, since 0 is padding. Unlike arange, this also works for a DTensor.
     rows = torch.ones_like(xyz[:, 0], dtype=torch.int32).cumsum(0, dtype=torch.int32)
     low = rows.bitwise_and(rows.new_full([1], _DIGIT - 1))
     digits = (rows - low)[:, None].float(), low[:, None].float()
@@ -233,8 +237,8 @@ def _on_cpu(
     )
     cells.resize_(count, 3)
     counts.resize_(count)
-    # No two scans have equally many voxels. With sizes rounded up, they still reuse each other's
-    # memory. The spare rows are filled too, since torch.save would store what they held.
+    # The number of voxels varies between scans. Rounding it up lets them reuse each other's memory.
+    # The extra rows are filled too, since torch.save would store their old contents.
     step, shape = 1 << max(count.bit_length() - 5, 0), voxels.shape[1:]
     blocks.reuse_memory(voxels.resize_(-(-count // step) * step, *shape))
     cpu.kernels.fill_voxels(cpu.width, voxels, points.contiguous(), members)
@@ -260,7 +264,7 @@ PADDED_VOXELIZE.reuses_memory = True
 def _list_voxels(
     cells: Tensor, counts: Tensor, points: Tensor, grid: Grid, max_points: int
 ) -> tuple[Tensor, int]:
-    """Fills `cells` and `counts`. Gives the points that the voxels keep, and the voxels' number."""
+    """Fills `cells` and `counts`. Returns the list of kept points and the number of voxels."""
     members = counts.new_empty((points.shape[0], 2))
     arguments = members, cells, counts, _xyz(points), *grid, max_points
     return members, cpu.kernels.list_voxels(cpu.width, *arguments)

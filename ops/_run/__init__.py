@@ -1,10 +1,11 @@
-"""`python -m ascend_ops run`: becomes a plain Python, with this folder on its PYTHONPATH.
+"""`python -m ascend_ops run`: executes a plain Python with this folder on its PYTHONPATH.
 
 So the program's arguments, signals and exit status are Python's own, and `sitecustomize.py` here
 reaches the processes that it starts too.
 
-`ascend_ops` imports this first, and the command leaves from that import. Loading torch would cost
-seconds, change the environment, and under OMP_PROC_BIND pin the program to one core.
+`ascend_ops` imports this module first, and the process is replaced during that import. Loading
+torch would cost seconds, change the environment, and under OMP_PROC_BIND pin the program to one
+core.
 """
 
 import os
@@ -41,14 +42,17 @@ def _refuse(reason: str) -> NoReturn:
 
 
 def _run_if_asked() -> None:
-    """While Python imports the package that -m names, sys.argv is "-m" and the arguments."""
+    """Runs the program if the command is `python -m ascend_ops run`.
+
+    While Python imports the package that -m names, sys.argv is "-m" followed by the arguments.
+    """
     if sys.argv[:1] != ["-m"]:
         return
     arguments = sys.argv[1:]
     options = "\0".join(["", *sys.orig_argv[1 : len(sys.orig_argv) - len(arguments)]])
     # Options may share one word, as in -um or -mascend_ops.
     options, is_ours = re.subn(r"(\x00-|(?<=[a-zA-Z]))m\x00?ascend_ops$", "", options)
-    # torch.distributed.launch puts this before the arguments of what it takes for the program.
+    # torch.distributed.launch inserts this option before the arguments, so it precedes "run".
     rank = [word for word in arguments[:1] if re.match(r"--local[-_]rank=", word)]
     command, *program = arguments[len(rank) :] or [""]
     if is_ours and command == "run":

@@ -14,9 +14,9 @@ _PATCHES = {
     "torchvision": "patch_torchvision",
     "transformers.modeling_utils": "patch_transformers",  # a tokenizer alone needs no torch
 }
-# These import each other, and a patch needs them whole.
+# These packages import each other, and a patch must wait until they are fully imported.
 _FOUNDATIONS = ("torch", "torch_npu", "ascend_ops")
-# Inherited, or each DataLoader worker would say it again in each epoch.
+# Child processes inherit this variable, so that DataLoader workers do not repeat the messages.
 _SAID = "ASCEND_OPS_RUN_SAID"
 
 
@@ -25,17 +25,17 @@ _unfinished: set[str] = set()
 
 
 def install() -> None:
-    # By its path, since by its name it would bring in ascend_ops and torch.
+    # Load the file by path, since importing it by name would import ascend_ops and torch.
     file = os.path.join(os.path.dirname(__file__), os.pardir, "patches", "importing.py")
     spec: Any = importlib.util.spec_from_file_location("importing", file)
     spec.loader.exec_module(importing := importlib.util.module_from_spec(spec))
     for name in {*_PATCHES, *_FOUNDATIONS}:
         sys.meta_path.insert(0, importing.Watcher(name, functools.partial(_load, name)))
-    _apply_after(*sys.modules)  # a .pth file may have imported one
+    _apply_after(*sys.modules)  # a .pth file may already have imported a library
 
 
 def _load(name: str, module: ModuleType, execute: Callable[[ModuleType], None]) -> None:
-    if name == "torchvision":  # whose own import may fail without this
+    if name == "torchvision":  # importing it may fail without this step
         _attempt("ascend_ops.patches.torchvision._uncompiled", "import_torchvision")
     _unfinished.add(name)
     try:
@@ -55,7 +55,10 @@ def _apply_after(*imported: str) -> None:
 
 
 def _attempt(module: str, function: str) -> bool:
-    """The program may not need a patch that fails, so it goes on without."""
+    """Calls the function and returns whether it succeeded.
+
+    A failure is only reported, since the program may not need that patch.
+    """
     try:
         getattr(importlib.import_module(module), function)()
     except Exception as error:
@@ -65,4 +68,4 @@ def _attempt(module: str, function: str) -> bool:
 
 
 def _say(text: str) -> None:
-    sys.stderr.write(f"ascend_ops: {text}\n")  # in one piece, since ranks share the stream
+    sys.stderr.write(f"ascend_ops: {text}\n")  # one write, since all ranks share the stream

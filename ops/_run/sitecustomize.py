@@ -1,4 +1,4 @@
-"""Every Python that a program under `run` starts imports this, so any release must parse it."""
+"""Every Python started under `run` imports this file, so any Python version must parse it."""
 
 import importlib
 import os
@@ -8,7 +8,7 @@ import sys
 if sys.prefix == os.environ.get("ASCEND_OPS_RUN_PREFIX"):
     importlib.import_module("ascend_ops_import_hook").install()
 
-# Gives way to the sitecustomize that this one hides. If there is none, Python expects the error.
+# Import the sitecustomize that this file hides. If there is none, Python ignores the error.
 sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
 _kept_alive = sys.modules.pop("sitecustomize")
 importlib.import_module("sitecustomize")

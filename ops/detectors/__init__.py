@@ -1,4 +1,4 @@
-"""static_detector: one of torchvision's detectors, with no size that depends on the data."""
+"""static_detector: runs a torchvision detector so that no tensor size depends on the data."""
 
 from torch import nn
 
@@ -20,10 +20,11 @@ _FORMS: dict[str, type[StaticDetector]] = {
 
 
 def static_detector(model: nn.Module, image_size: Integers) -> nn.Module:
-    """A module that finds what ``model`` finds, and that can be captured, compiled and exported.
+    """Wrap a detector in a module that can be captured, compiled and exported.
 
-    It holds the model, and so shares its weights, thresholds and limits. The model's transform
-    and anchors are read once, here, which runs the backbone on one blank image.
+    The module finds the same objects as ``model``, and shares its weights, thresholds and limits.
+    The model's transform and anchors are read once, by this call, which runs the backbone on one
+    blank image.
 
     Args:
         model: torchvision's Faster, Mask or Keypoint R-CNN, RetinaNet, FCOS, SSD or SSDlite, with
@@ -31,9 +32,10 @@ def static_detector(model: nn.Module, image_size: Integers) -> nn.Module:
         image_size: the (height, width) of every image, before the model resizes it.
 
     Returns:
-        A module from one tensor ``[B, 3, height, width]`` to a dict of the model's own keys, each
-        ``[B, limit, ...]``, and ``count`` ``[B]``. ``limit`` is the model's limit of detections.
-        Past an image's ``count``, labels are -1 and all else is 0.
+        A module that takes one tensor ``[B, 3, height, width]`` and returns a dict. The dict has
+        the model's own keys, each ``[B, limit, ...]``, and ``count`` ``[B]``. ``limit`` is the
+        model's maximum number of detections. Past an image's ``count``, labels are -1 and all
+        other values are 0.
     """
     form = _FORMS[family_of(model)]
     size = as_ints(OP, "image_size", image_size)

@@ -1,4 +1,4 @@
-"""What all static detectors share: the way from images to feature maps, and back from boxes."""
+"""What all static detectors share: computing feature maps, and clipping and rescaling boxes."""
 
 import copy
 from typing import Any, NamedTuple
@@ -16,13 +16,17 @@ Features = dict[str, Tensor]
 
 
 class Probe(NamedTuple):
-    """What the model makes of one blank image."""
+    """The transformed image and the feature maps that the model computes for one blank image."""
 
     images: Any  # torchvision's ImageList
     features: Features
 
     def anchors(self, generator: nn.Module) -> Constant:
-        """[N, 4]. A generator casts its own tables to the maps' dtype, so a copy does the work."""
+        """Returns the anchors [N, 4].
+
+        It runs a copy of the generator, because a generator casts its own tables to the dtype of
+        the feature maps.
+        """
         blank = torch.zeros((), dtype=torch.float32, device="cpu")
         maps = [blank.expand(feature.shape) for feature in self.features.values()]
         return Constant(copy.deepcopy(generator)(self.images, maps)[0])
@@ -73,11 +77,11 @@ class StaticDetector(nn.Module):
         return self.detect(self._features(images.contiguous()))
 
     def clipped(self, boxes: Tensor) -> Tensor:
-        """To the resized image."""
+        """Returns the boxes clipped to the resized image."""
         return torch.minimum(boxes.clamp(min=0), self.far_corner.cast(boxes))
 
     def restored(self, points: Tensor) -> Tensor:
-        """Rows of (x, y) or of two such pairs, from the resized image to the one that was given."""
+        """Scales rows of (x, y) or (x1, y1, x2, y2) from the resized image to the original one."""
         if self.resized_size == self.image_size:
             return points
         return (points * self.enlargement(points)[: points.shape[-1]]).to(points.dtype)
@@ -88,7 +92,10 @@ class StaticDetector(nn.Module):
 
 
 def _count_channels(model: Any) -> int:
-    """One mean serves any number of channels, and then the first convolution tells."""
+    """Returns the number of image channels.
+
+    A single mean fits any number of channels, so in that case the first convolution decides.
+    """
     statistics = model.transform.image_mean, model.transform.image_std
     if (channels := max(map(len, statistics))) > 1:
         return channels

@@ -1,4 +1,4 @@
-"""Boxes from a head's predictions. Each step rounds as the model's does, also in 16 bits."""
+"""Decodes a head's predictions into boxes. Each step rounds as the model does, also in 16 bits."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from ascend_ops.detectors.constants import Constant
 
 
 class DeltaDecoder(nn.Module):
-    """For a BoxCoder: (dx, dy) move an anchor by so many sides, and exp(dw, dh) stretch it."""
+    """Mirrors BoxCoder: (dx, dy) shift an anchor relative to its size, and exp(dw, dh) scale it."""
 
     def __init__(self, coder: Any) -> None:
         super().__init__()
@@ -17,7 +17,7 @@ class DeltaDecoder(nn.Module):
         self.largest_growth = coder.bbox_xform_clip
 
     def forward(self, deltas: Tensor, anchors: Tensor) -> Tensor:
-        """Both are [..., 4], and broadcast."""
+        """Returns the boxes. Both arguments are [..., 4], and are broadcast together."""
         low, high = anchors.to(deltas.dtype).split(2, -1)
         if self.weights is not None:
             deltas = deltas / self.weights.cast(deltas)
@@ -29,7 +29,7 @@ class DeltaDecoder(nn.Module):
 
 
 class DistanceDecoder(nn.Module):
-    """For a BoxLinearCoder: four distances lead from an anchor's centre to the box's sides."""
+    """Mirrors BoxLinearCoder: four distances lead from an anchor's centre to the box's sides."""
 
     def __init__(self, coder: Any) -> None:
         super().__init__()
@@ -46,6 +46,6 @@ class DistanceDecoder(nn.Module):
 
 
 def is_at_least(boxes: Tensor, side: float) -> Tensor:
-    """Whether both sides are so long. They are not if either is NaN."""
+    """Returns whether both sides of each box are at least `side` long. NaN gives False."""
     x1, y1, x2, y2 = boxes.unbind(-1)
     return torch.minimum(x2 - x1, y2 - y1) >= side

@@ -1,8 +1,8 @@
-"""The best pairs of anchor and class on each level of a RetinaNet or an FCOS.
+"""Selects the best (anchor, class) pairs on each level of a RetinaNet or an FCOS.
 
 The best k pairs belong to the k anchors whose own best class scores highest. So one pass over the
-logits finds those anchors, and only their scores are worked out. Equal scores go by anchor and then
-by class, which `topk` promises on no device.
+logits finds those anchors, and only their scores are computed. Equal scores are ordered by anchor
+and then by class, which `topk` does not guarantee on any device.
 """
 
 import math
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ascend_ops.detectors.selection import is_free_to_read, only, take
 
-_BLOCK = 700  # logits; on the CPU, a maximum of fewer costs more than reading them
+_BLOCK = 700  # in logits; on the CPU, a maximum over fewer costs more than reading them
 
 Candidates = tuple[Tensor, Tensor, Tensor]  # anchors, labels and scores
 
@@ -29,9 +29,9 @@ class Cut:
     threshold: float
 
     def __call__(self, logits: Tensor, quality: Tensor | None) -> Candidates:
-        """Three tensors [B, K], in which padding does not score above the threshold.
+        """Returns anchors, labels and scores, each [B, K]. Padding never passes the threshold.
 
-        `logits` is [B, N, C]. `quality` [B, N, 1] is a factor of all of an anchor's probabilities.
+        `logits` is [B, N, C]. `quality` [B, N, 1] multiplies all of an anchor's probabilities.
         """
         if not is_free_to_read(logits):
             return self._with_fixed_sizes(logits, quality)
@@ -66,7 +66,7 @@ class Cut:
         return anchors.gather(1, row.long()), indices - row * classes, pairs.gather(1, indices)
 
     def _of_one_image(self, logits: Tensor, quality: Tensor | None) -> Candidates:
-        """With no padding, and so no work for the many anchors that score low."""
+        """Returns one image's candidates without padding, and skips the anchors that score low."""
 
         def of(anchors: Tensor) -> tuple[Tensor, Tensor | None]:
             return logits.index_select(0, anchors), None if quality is None else quality[anchors]
@@ -82,7 +82,8 @@ class Cut:
         anchors = anchors[torch.cat(levels)]
         scores = _scores(*of(anchors))
         passes = scores > self.threshold
-        # On a full level, the worst anchor's best score is one that `limit` pairs reach.
+        # On a level with `limit` anchors, at least `limit` pairs reach the worst anchor's best
+        # score, so lower scores can be dropped.
         margin, start = 1 - 4 * torch.finfo(scores.dtype).eps, 0
         for level in levels:
             rows = slice(start, start := start + len(level))
@@ -92,7 +93,7 @@ class Cut:
         return anchors[pairs // classes], pairs % classes, scores.flatten()[pairs]
 
     def _in_hopeful_blocks(self, logits: Tensor, quality: Tensor | None) -> Tensor:
-        """The anchors, less some runs of them in which no score can pass."""
+        """Returns the anchor indices, without some blocks in which no score can pass."""
         count, classes = logits.shape
         run = math.ceil(_BLOCK / classes)
         whole = count - count % run
@@ -101,16 +102,17 @@ class Cut:
             return values[:whole].reshape(-1, run * values.shape[1]).amax(1)
 
         bounds = _scores(highest(logits), None if quality is None else highest(quality))
-        blocks = (bounds <= self.threshold).logical_not_().nonzero()  # NaN may hide a number
+        blocks = (bounds <= self.threshold).logical_not_().nonzero()  # a NaN may hide a high score
         if 2 * len(blocks) > len(bounds):
             return torch.arange(count, device="cpu")
         anchors = blocks * run + torch.arange(run, device="cpu")
         return torch.cat([anchors.flatten(), torch.arange(whole, count, device="cpu")])
 
     def _kept(self, scores: Tensor, passes: Tensor, anchors: Tensor, each: int) -> list[Tensor]:
-        """The rising indices that survive the cut, where every anchor has `each` scores.
+        """Returns the indices of the scores to keep, in ascending order.
 
-        They come level by level, unless they are too few to fill one.
+        Every anchor has `each` scores. The result has one tensor per level, or a single tensor if
+        fewer than `limit` scores pass.
         """
         passing = passes.nonzero()[:, 0]
         if len(passing) < self.limit:
@@ -129,7 +131,7 @@ class Cut:
 
 
 def _best_first(scores: Tensor, limit: int) -> Tensor:
-    if torch.onnx.is_in_onnx_export():  # whose TopK is stable
+    if torch.onnx.is_in_onnx_export():  # ONNX's TopK is stable
         return scores.topk(min(limit, scores.shape[1])).indices
     return scores.sort(dim=1, descending=True, stable=True).indices[:, :limit]
 
@@ -139,5 +141,5 @@ def _scores(logits: Tensor, quality: Tensor | None) -> Tensor:
 
 
 def _highest(logits: Tensor) -> Tensor:
-    """Each anchor's highest logit that is not NaN."""
+    """Returns each anchor's highest logit, ignoring NaN."""
     return logits.masked_fill(logits.isnan(), -math.inf).amax(-1, True)

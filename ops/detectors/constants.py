@@ -1,4 +1,4 @@
-"""Tensors that are worked out once, such as anchors, and stay on the device."""
+"""Tensors that are computed once, such as anchors, and stay on the device."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 class Constant(nn.Module):
-    """Follows `.to()` to a device, but not to a dtype: `.half().float()` would round it."""
+    """A buffer that `.to()` moves but never casts, because `.half().float()` would round it."""
 
     value: Tensor
 
@@ -18,7 +18,10 @@ class Constant(nn.Module):
         self.register_buffer("value", value, persistent=False)
 
     def forward(self, like: Tensor) -> Tensor:
-        """The value on the device of `like`, which is another if the model was moved alone."""
+        """Returns the value on the device of `like`.
+
+        The two devices differ if only the wrapped model was moved.
+        """
         if self.value.device == like.device:
             return self.value
         if like.device.type == "npu" and not torch.compiler.is_compiling():
@@ -28,7 +31,7 @@ class Constant(nn.Module):
         return self.value.to(like.device)
 
     def cast(self, like: Tensor) -> Tensor:
-        """In the dtype of `like` too."""
+        """Returns the value on the device and in the dtype of `like`."""
         return self(like).to(like.dtype)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Constant":

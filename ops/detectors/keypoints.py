@@ -1,8 +1,8 @@
-"""The peak of each heat map, once it is resized bicubically to its box's size in pixels.
+"""Finds the peak of each heat map after a bicubic resize to the size of its box in pixels.
 
-Resizing is a matrix product from each side, `down @ heat_map @ across.T`. The matrices have room
-for a box as large as the image, and past a smaller box they repeat its last pixel. So every pixel
-is tried, as in the model, and no size depends on a box.
+The resize is two matrix products, `down @ heat_map @ across.T`. The matrices are large enough for a
+box the size of the image, and beyond a smaller box they repeat its last pixel. So every pixel is
+compared, as in the model, and no tensor size depends on a box.
 """
 
 from contextlib import nullcontext
@@ -12,8 +12,8 @@ from torch import Tensor
 
 from ascend_ops.detectors.selection import is_free_to_read
 
-_MOST_PIXELS = 2**26  # that are held at once
-_SHARPNESS = -0.75  # the `a` of Keys' cubic kernel, as torch has it
+_MOST_PIXELS = 2**26  # the most resized pixels to hold in memory at once
+_SHARPNESS = -0.75  # the `a` of Keys' cubic kernel, as in torch
 _OVERSHOOT = 0.19  # a pixel's negative weights add up to at most -a / 4
 _ROUNDING = 1e-5
 
@@ -21,7 +21,10 @@ _ROUNDING = 1e-5
 def locate_peaks(
     heat_maps: Tensor, boxes: Tensor, image_size: tuple[int, ...]
 ) -> tuple[Tensor, Tensor]:
-    """For [N, K, H, W] and boxes [N, 4] inside the image, (x, y) [N, K, 2] and values [N, K]."""
+    """Returns the (x, y) [N, K, 2] and the values [N, K] of the peaks.
+
+    `heat_maps` is [N, K, H, W]. `boxes` [N, 4] must lie inside the image.
+    """
     device = heat_maps.device.type
     is_casting = device != "meta" and torch.is_autocast_enabled(device)
     with torch.autocast(device, enabled=False) if is_casting else nullcontext():
@@ -53,7 +56,7 @@ def _locate_peaks(
 
 
 def _row_maxima(heat_maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
-    """[N, K, height]: the highest value in each row of each resized map."""
+    """Returns [N, K, height]: the highest value in each row of each resized heat map."""
     keypoints, height, width = heat_maps.shape[1], down.shape[1], across.shape[2]
     step = max(1, _MOST_PIXELS // (keypoints * height * width))
     parts = zip(heat_maps.split(step), down.split(step), across.split(step), strict=True)
@@ -62,7 +65,10 @@ def _row_maxima(heat_maps: Tensor, down: Tensor, across: Tensor) -> Tensor:
 
 
 def _hopeful_row_maxima(heat_maps: Tensor, down: Tensor, across: Tensor, pixels: Tensor) -> Tensor:
-    """The same at each box's own size, but -inf for the rows that cannot hold the peak."""
+    """Returns `_row_maxima` at each box's own size.
+
+    Rows that cannot hold the peak are skipped, and get -inf.
+    """
     maxima = heat_maps.new_full((*heat_maps.shape[:2], down.shape[1]), -torch.inf)
     keypoints = torch.arange(heat_maps.shape[1], device="cpu")
     for box, (width, height) in enumerate(pixels.int().tolist()):
@@ -76,7 +82,7 @@ def _hopeful_row_maxima(heat_maps: Tensor, down: Tensor, across: Tensor, pixels:
 
 
 def _resizing(source: int, lengths: Tensor, room: int) -> Tensor:
-    """[N, room, source]: the weights that stretch `source` values to each of the lengths."""
+    """Returns the weights [N, room, source] that resize `source` values to each of `lengths`."""
     lengths = lengths[:, None, None]
     steps = torch.arange(max(room, 4), dtype=lengths.dtype, device=lengths.device)
     pixel = torch.minimum(steps[:room, None], lengths - 1)

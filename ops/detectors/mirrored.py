@@ -1,4 +1,4 @@
-"""Which parts of a detector the static form stands in for, and so must find unchanged."""
+"""Checks that the parts of a detector that the static form reimplements are unmodified."""
 
 import functools
 import sys
@@ -13,8 +13,8 @@ _TRANSFORM = "forward", "normalize", "resize", "batch_images", "postprocess"
 
 
 def family_of(model: Any) -> str:
-    """The name of the class of torchvision's whose logic `model` runs."""
-    # Whoever has such a model has imported its package.
+    """Returns the name of the torchvision class whose logic `model` runs."""
+    # If `model` is such a detector, this package has already been imported.
     if detection := sys.modules.get("torchvision.models.detection"):
         rcnn = detection.generalized_rcnn.GeneralizedRCNN
         for family in (rcnn, detection.RetinaNet, detection.FCOS, detection.ssd.SSD):

@@ -44,7 +44,7 @@ class StaticSSD(OneStage):
 
 class StaticRetinaNet(OneStage):
     def quality(self, outputs: dict[str, Tensor]) -> Tensor | None:
-        """[B, N, 1]: a factor that all of an anchor's probabilities share."""
+        """Returns a factor [B, N, 1] for all of an anchor's probabilities, or None."""
         return None
 
     def detect(self, features: Features) -> dict[str, Tensor]:
@@ -54,7 +54,7 @@ class StaticRetinaNet(OneStage):
         logits = outputs["cls_logits"]
         level_sizes = [count * (logits.shape[1] // sum(pixels)) for count in pixels]
         limit, threshold = model.topk_candidates, model.score_thresh
-        if limit == 0:  # nothing can be gathered from no candidates
+        if limit == 0:  # gather needs at least one candidate
             limit, threshold = 1, math.inf
         anchors, labels, scores = Cut(level_sizes, limit, threshold)(logits, self.quality(outputs))
 

@@ -18,7 +18,7 @@ from ascend_ops.multiclass_nms import multiclass_nms
 from ascend_ops.nms import padded_nms
 from ascend_ops.paste_masks import paste_masks
 
-_SMALLEST_SIDE = 0.01  # of a detection, in pixels
+_SMALLEST_SIDE = 0.01  # the shortest side that a detection may have, in pixels
 
 
 class StaticRCNN(StaticDetector):
@@ -63,14 +63,14 @@ class StaticRCNN(StaticDetector):
         return {**found, "count": count}
 
     def _propose(self, maps: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """Boxes [B, P, 4], and which of them are not padding."""
+        """Returns the proposals [B, P, 4], and a mask that is False for padding."""
         rpn = self.model.rpn
         logits, deltas, anchors, levels = [], [], [], []
         start = 0
         for level, (objectness, regression) in enumerate(zip(*rpn.head(maps), strict=True)):
             objectness = objectness.detach().permute(0, 2, 3, 1).flatten(1)
             regression = regression.detach().permute(0, 2, 3, 1).reshape(*objectness.shape, 4)
-            # The model makes this very call, so flat parts of an image tie as they do there.
+            # This is the same call as the model's, so ties in flat image regions break alike.
             top = objectness.topk(min(rpn.pre_nms_top_n(), objectness.shape[1]))
             logits.append(top.values)
             deltas.append(take(regression, top.indices))
@@ -95,7 +95,7 @@ class StaticRCNN(StaticDetector):
 
     def _run_branch(self, name: str, features: Features, boxes: Tensor, images: Tensor) -> Any:
         heads = self.model.roi_heads
-        pooled = self.poolers[name](features, boxes, images).contiguous()  # as a head expects it
+        pooled = self.poolers[name](features, boxes, images).contiguous()  # as heads expect
         return getattr(heads, f"{name}_predictor")(getattr(heads, f"{name}_head")(pooled))
 
     def _classify(self, features: Features, boxes: Tensor, images: Tensor) -> tuple[Tensor, ...]:
@@ -118,7 +118,10 @@ class StaticRCNN(StaticDetector):
 
 
 class Pooler(nn.Module):
-    """For a MultiScaleRoIAlign, with the scales that it has, or would infer from this image."""
+    """Mirrors a MultiScaleRoIAlign.
+
+    It uses that module's scales, or the ones that the module would infer from the probe image.
+    """
 
     def __init__(self, branch: str, heads: Any, probe: Probe) -> None:
         from torchvision.ops.poolers import LevelMapper
@@ -151,12 +154,13 @@ class Pooler(nn.Module):
         levels = self.level_of([boxes])
         if 0 <= self.level_of.k_max - self.level_of.k_min < len(maps):
             return pool(levels=levels)
-        # Where the scales skip a power of two, the model leaves boxes without a map at 0.
+        # If the scales skip a power of two, a level can have no feature map. The model pools zeros
+        # for the boxes of that level.
         nearest = levels.clamp(0, len(maps) - 1)
         return torch.where((levels == nearest)[:, None, None, None], pool(levels=nearest), 0)
 
 
 def _image_indices(boxes: Tensor) -> Tensor:
-    """[B, K, 1] for boxes [B, K, 4]."""
+    """Returns the image index [B, K, 1] of each box in `boxes` [B, K, 4]."""
     images = torch.arange(boxes.shape[0], dtype=torch.float32, device=boxes.device)
     return images[:, None, None].expand(-1, boxes.shape[1], 1)

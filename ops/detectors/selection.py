@@ -1,4 +1,4 @@
-"""Chooses among candidates by masks and padding, where the models cut their tensors short."""
+"""Selects candidates with masks and padding, where torchvision's models shorten their tensors."""
 
 import math
 from collections.abc import Callable
@@ -10,34 +10,40 @@ from ascend_ops.library.shortcut import can_skip_dispatcher
 
 
 def is_free_to_read(tensor: Tensor) -> bool:
-    """Whether its values cost no wait and end up in no graph, so that padding can be skipped."""
+    """Returns whether reading the values needs no wait and is not traced.
+
+    If so, the caller can skip the padding.
+    """
     return tensor.is_cpu and can_skip_dispatcher(tensor)
 
 
 def only(passes: Tensor, scores: Tensor) -> Tensor:
-    """The scores, with -inf for the candidates that are out."""
+    """Returns the scores, with -inf wherever `passes` is false."""
     return torch.where(passes, scores, -math.inf)
 
 
 def take(values: Tensor, indices: Tensor) -> Tensor:
-    """Each image's own rows: [B, N, C] and [B, K] give [B, K, C]."""
+    """Gathers each image's own rows: values [B, N, C] and indices [B, K] give [B, K, C]."""
     return values.gather(1, indices[..., None].expand(-1, -1, values.shape[2]))
 
 
 def look_up(table: Tensor, indices: Tensor) -> Tensor:
-    """Rows that the images share: [N, ...] and [B, K] give [B, K, ...]."""
+    """Gathers from a table that all images share: [N, ...] and indices [B, K] give [B, K, ...]."""
     return table.index_select(0, indices.flatten()).unflatten(0, indices.shape)
 
 
 def zero_padded(values: Tensor, is_found: Tensor) -> Tensor:
-    """[B, K, ...], with 0 wherever `is_found` [B, K] is false."""
+    """Returns `values` [B, K, ...] with 0 wherever `is_found` [B, K] is false."""
     return torch.where(is_found[(..., *[None] * (values.dim() - 2))], values, 0)
 
 
 def for_each_found(
     function: Callable[..., tuple[Tensor, ...]], is_found: Tensor, *arguments: Tensor
 ) -> list[Tensor]:
-    """Maps the rows of [B, K, ...] tensors, given as [B * K, ...]. Padding gives 0."""
+    """Applies `function` to the rows of [B, K, ...] tensors, flattened to [B * K, ...].
+
+    The results are 0 wherever `is_found` is false.
+    """
     rows = [argument.flatten(0, 1) for argument in arguments]
     shape = is_found.shape
     if not is_free_to_read(is_found):

@@ -1,6 +1,6 @@
 """Sharding rules for DTensor, in a file for each operator. Importing this package registers them.
 
-An operator that has none gives its reason in `refuses`.
+An operator without a rule gives its reason in `refuses`.
 """
 
 from ascend_ops.dtensor._rules import DISPATCHER

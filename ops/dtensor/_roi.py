@@ -1,4 +1,4 @@
-"""Both poolings can be split by box or by channel."""
+"""Sharding rules for RoI pooling, which can be split by box or by channel."""
 
 from typing import Any
 

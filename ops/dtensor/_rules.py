@@ -20,7 +20,11 @@ WHOLE = Replicate()
 
 
 def rule(op: Any, size_argument: int | None = None) -> Callable[[Any], Any]:
-    """``size_argument`` holds the output's size, which each rank must get for its own shard."""
+    """Returns a decorator that registers a sharding rule for `op`.
+
+    `size_argument` is the position of an argument that holds the output's size. Each rank receives
+    the size of its own shard there.
+    """
 
     def register(choices: Callable[..., Choices]) -> Callable[..., Choices]:
         register_sharding(op)(choices)

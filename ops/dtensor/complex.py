@@ -25,7 +25,7 @@ def _complex(real: Any, imag: Any) -> Choices:
 
 @rule(OPS.ordered_sum.default)
 def _ordered_sum(input: Any, dims: Sequence[int]) -> Choices:
-    """The gradient of a broadcast part."""
+    """ordered_sum computes the gradient of a broadcast part."""
     choices: Choices = [([WHOLE], [WHOLE]), ([Partial()], [Partial()])]
     for dim in range(input.ndim):
         choices.append(([Partial() if dim in dims else Shard(dim)], [Shard(dim)]))

@@ -10,7 +10,10 @@ BY_IMAGE, BY_QUERY, BY_HEAD = Shard(0), Shard(1), Shard(2)
 
 
 def _alike(value: Any) -> list[Any]:
-    """The placements that all tensors can share. Uneven shards of the result would cut a head."""
+    """Returns the placements that all tensors can share.
+
+    Splitting by head needs even shards, because uneven shards of the result would cut a head.
+    """
     return [WHOLE, BY_IMAGE, *([BY_HEAD] if value.shape[2] % value.mesh.size() == 0 else [])]
 
 

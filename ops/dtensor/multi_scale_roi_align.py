@@ -1,7 +1,7 @@
 """multi_scale_roi_align and its gradient can be split by box or by channel.
 
-DTensor's rules cannot give each rank the sizes of a list of results, so these place their own
-arguments.
+DTensor's rules cannot give each rank the sizes of a list of results, so these handlers redistribute
+the arguments themselves.
 """
 
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ class _Split:
     """How a call is split along each dimension of the mesh."""
 
     def __init__(self, op: Any, args: Sequence[Any], leader: Any) -> None:
-        """A `leader` that is split by box makes the call so."""
+        """The call is split by box along the mesh dimensions where `leader` is."""
         values, boxes = tensors_in(args[0])[0], args[1]
         if not isinstance(values, DTensor) or not isinstance(boxes, DTensor):
             raise TypeError(
@@ -40,8 +40,8 @@ class _Split:
         self.whole_results = op(*map_tensors(_without_data, tuple(args)))
 
     def local(self, tensor: Any, *ways: Placement) -> Tensor:
-        """This rank's part of a tensor that is split in these ways only."""
-        if not isinstance(tensor, DTensor):  # such as levels that every rank made alike
+        """Returns this rank's shard of a tensor that can be split only in the given `ways`."""
+        if not isinstance(tensor, DTensor):  # such as levels that every rank computed itself
             tensor = DTensor.from_local(tensor, self.mesh, [WHOLE] * self.mesh.ndim)
         placements = [way if way in ways else WHOLE for way in self.ways]
         part: Tensor = tensor.detach().redistribute(self.mesh, placements).to_local()

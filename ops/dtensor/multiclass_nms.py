@@ -1,4 +1,4 @@
-"""multiclass_nms, whose images are independent."""
+"""multiclass_nms can be split by image."""
 
 from typing import Any
 

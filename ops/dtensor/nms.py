@@ -1,4 +1,4 @@
-"""The NMS operators."""
+"""Sharding for nms and padded_nms."""
 
 from typing import Any
 
@@ -9,9 +9,9 @@ from ascend_ops.library.nested import map_tensors
 
 
 def on_every_rank(op_call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Any box can suppress any other, so every rank does the whole job.
+    """Runs the whole call on every rank, since any box can suppress any other.
 
-    This cannot be a rule, because a rule must know the size of nms's result beforehand.
+    This cannot be a sharding rule, because a rule must know the size of nms's result in advance.
     """
     mesh = next(arg.device_mesh for arg in args if isinstance(arg, DTensor))
     whole = [arg.full_tensor() if isinstance(arg, DTensor) else arg for arg in args]

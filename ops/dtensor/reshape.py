@@ -1,4 +1,4 @@
-"""reshape, which calls this in place of the view."""
+"""reshape for DTensor. The public reshape calls this in place of the view."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,10 @@ from ascend_ops.dtensor._rules import WHOLE
 
 
 def reshape(input: DTensor, sizes: Sequence[int]) -> DTensor:
-    """Gathers the shards that ``sizes`` would break up. DTensor's own view refuses them."""
+    """Reshapes `input`, first gathering the shards that `sizes` would break up.
+
+    DTensor's own view refuses such shards.
+    """
     mesh = input.device_mesh
 
     def survives(placement: Placement) -> bool:
@@ -29,5 +32,5 @@ def reshape(input: DTensor, sizes: Sequence[int]) -> DTensor:
     if placements != input.placements:
         input = input.redistribute(mesh, placements)
     output: Any = input.reshape(sizes)
-    # Nothing moves now, but the gradient is brought to placements that can be reshaped back.
+    # This moves no data, but it gives the gradient placements that can be reshaped back.
     return output.redistribute(mesh, output.placements) if output.requires_grad else output

@@ -1,4 +1,4 @@
-"""roi_align_rotated and its gradient."""
+"""roi_align_rotated and its gradient can be split by box or by channel."""
 
 from ascend_ops.dtensor._roi import pooling, unpooling
 from ascend_ops.dtensor._rules import OPS, rule

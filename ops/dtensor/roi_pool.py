@@ -1,4 +1,4 @@
-"""roi_pool: the argmax lies as the bins do."""
+"""roi_pool can be split by box or by channel. The argmax is split like the result."""
 
 from typing import Any
 

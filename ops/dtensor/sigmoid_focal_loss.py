@@ -12,7 +12,7 @@ def _forward(inputs: Any, targets: Any, alpha: float, gamma: float, reduction: s
     choices: Choices = [([WHOLE], [WHOLE, WHOLE])]
     for dim, size in enumerate(targets.shape):
         results: dict[str, Placement] = {"none": Shard(dim), "sum": Partial()}
-        if size % targets.mesh.size() == 0:  # the mean of uneven shards' means is another number
+        if size % targets.mesh.size() == 0:  # averaging the shards' means needs even shards
             results["mean"] = Partial("avg")
         if reduction in results:
             choices.append(([results[reduction]], [Shard(dim), Shard(dim)]))

@@ -1,4 +1,4 @@
-"""soft_nms, which every rank runs whole."""
+"""soft_nms cannot be split, so every rank runs the whole call."""
 
 from ascend_ops.dtensor._rules import DISPATCHER, OPS
 from ascend_ops.dtensor.nms import on_every_rank

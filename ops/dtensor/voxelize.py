@@ -1,4 +1,4 @@
-"""voxel_cells can be split by point. Any point can open a voxel, so every rank voxelizes all."""
+"""voxel_cells can be split by point. Voxelizing cannot, since any point can start a voxel."""
 
 from typing import Any
 

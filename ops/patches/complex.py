@@ -1,4 +1,4 @@
-"""patch_complex: moves complex values on the NPU part by part, where CANN refuses them whole."""
+"""patch_complex: moves real and imaginary parts separately where CANN refuses complex tensors."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ from ascend_ops.patches.patch import Patch
 
 _ALL = (torch.complex32, torch.complex64, torch.complex128)
 _PADS = [f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)]
-# ATen's operators that only move or add up values, by the dtypes that some chip refuses in them.
+# ATen operators that only move or add values, keyed by the dtypes that some chip refuses for them.
 _REFUSED = {
     _ALL: [
         *("index", "index_put", "index_put_", "_index_put_impl_", "gather"),
@@ -34,7 +34,7 @@ _REFUSED = {
         *("add", "add_", "sum"),  # for gradients
     ],
 }
-# The arguments that hold values, and so have parts even when they are real.
+# The arguments that hold values. If one is real, its imaginary part counts as 0.
 _VALUES = {"self", "other", "value", "values", "src", "source", "tensors"}
 
 _PATCH = Patch()
@@ -43,15 +43,15 @@ _PATCH = Patch()
 def patch_complex() -> None:
     """Let complex NPU tensors be indexed, gathered, scattered, masked and otherwise moved.
 
-    This holds in the whole process until :func:`unpatch_complex`. Without torch_npu, and when
-    called again, it does nothing.
+    The patch applies to the whole process until :func:`unpatch_complex`. Without torch_npu, and
+    when called again, it does nothing.
     """
     if hasattr(torch, "npu"):
         _PATCH.apply()
 
 
 def unpatch_complex() -> None:
-    """Undo :func:`patch_complex`, if it is in force."""
+    """Undo :func:`patch_complex`, if it is applied."""
     _PATCH.undo()
 
 
@@ -66,9 +66,9 @@ def _redirect(undo: ExitStack) -> None:
 
 @_PATCH.step
 def _heed_conjugate_targets(undo: ExitStack) -> None:
-    """torch_npu's copy_ ignores that its target is a conjugate view.
+    """Fixes torch_npu's copy_, which ignores that its target is a conjugate view.
 
-    Every other write to such a view works on a copy, which it then copies back.
+    Every other write to such a view works on a copy and then copies it back, so it is fixed too.
     """
     copy, conjugate = torch.ops.aten.copy_.default, torch.DispatchKey.Conjugate
 
@@ -86,7 +86,7 @@ def _heed_conjugate_targets(undo: ExitStack) -> None:
 
 @functools.cache
 def _redirections() -> list[tuple[Any, ...]]:
-    """For each overload, defines a twin that works on parts."""
+    """Defines a twin of each overload that works on the parts. Returns `divert`'s arguments."""
     found = []
     for dtypes, names in _REFUSED.items():
         for op in (op for name in names for op in _overloads(name)):
@@ -94,7 +94,7 @@ def _redirections() -> list[tuple[Any, ...]]:
             twin = f"ascend_ops_complex::{op.__name__.replace('.', '_')}"
             signature = "(" + str(schema).partition("(")[2]
 
-            # torch_npu's own derivative of this one refuses complex, so ATen's definition serves.
+            # torch_npu's derivative of this operator refuses complex, so use ATen's definition.
             redefined = schema.name == "aten::repeat_interleave"
             implement(define(twin + signature), _kernel(op, redefined), "PrivateUse1")
             found.append((schema.name, schema.overload_name, twin, dtypes, redefined))
@@ -117,7 +117,7 @@ def _overloads(name: str) -> Iterator[Any]:
     packet = getattr(torch.ops.aten, name)
     for overload in packet.overloads():
         op = getattr(packet, overload)
-        # A product of complex numbers is no product of parts.
+        # A "reduce" overload may multiply, which cannot be done one part at a time.
         if private.has_npu_kernel(op) and "reduce" not in overload:
             yield op
 
@@ -131,7 +131,7 @@ def _by_parts(op: Any, arguments: dict[str, Any]) -> Tensor:
         and not dtype.is_complex
         and arguments["self"].is_complex()
     ):
-        return op(**arguments | {"self": arguments["self"].to(dtype)})  # as a sum does first
+        return op(**arguments | {"self": arguments["self"].to(dtype)})  # sum also casts first
     written = [a.name for a in private.schema_of(op).arguments if a.alias_info]
     target = arguments[written[0]] if written else None
     if op is torch.ops.aten.copy_.default and target is not None:
@@ -151,7 +151,7 @@ def _by_parts(op: Any, arguments: dict[str, Any]) -> Tensor:
 
 
 def _part(name: str, value: Any, part: int) -> Any:
-    """The real part for 0 and the imaginary one for 1, of whatever holds values."""
+    """Returns the real (0) or imaginary (1) part of an argument, if it holds values."""
 
     def of_tensor(tensor: Tensor) -> Tensor:
         if tensor.is_conj():
@@ -167,13 +167,13 @@ def _part(name: str, value: Any, part: int) -> Any:
 
 
 def _times(value: Any, factor: complex) -> Any:
-    if isinstance(value, Tensor) and value.dtype is torch.complex32:  # which has no product
+    if isinstance(value, Tensor) and value.dtype is torch.complex32:  # complex32 cannot multiply
         return (value.to(torch.complex64) * factor).to(value.dtype)
     return value * factor
 
 
 def _copy(target: Tensor, source: Tensor) -> Tensor:
-    """A real target gets the real part, except that any value but 0 is True."""
+    """Copies by parts. A real target gets the real part, and a bool target gets `source != 0`."""
     if target.dtype is torch.bool:
         return target.copy_((_part("src", source, 0) != 0) | (_part("src", source, 1) != 0))
     for part in range(1 + target.is_complex()):

@@ -15,7 +15,7 @@ Action = Callable[[ModuleType], None]
 
 
 def when_imported(undo: ExitStack, name: str, action: Action) -> None:
-    """Calls `action(module)` now if it is imported, or else once its code has run, until undone."""
+    """Calls `action(module)` once the module is imported, which may be now. `undo` cancels it."""
 
     def load(module: ModuleType, execute: Action) -> None:
         execute(module)
@@ -29,7 +29,7 @@ def when_imported(undo: ExitStack, name: str, action: Action) -> None:
 
 
 class Watcher:
-    """In `sys.meta_path`, it leaves running the code of one module to `load(module, execute)`."""
+    """A `sys.meta_path` finder that lets `load(module, execute)` run the code of one module."""
 
     def __init__(self, name: str, load: Callable[[ModuleType, Action], None]) -> None:
         self._name, self._load = name, load
@@ -47,7 +47,7 @@ class Watcher:
         return None
 
     def _followed(self, loader: Any) -> Any:
-        """A copy, since one loader may serve many modules."""
+        """Returns a copy of `loader` that calls `load`. The original may serve other modules."""
         followed = copy.copy(loader)
 
         def exec_module(module: Any) -> None:

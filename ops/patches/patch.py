@@ -1,4 +1,4 @@
-"""What all patches share: they apply whole or not at all, only once, and can be undone."""
+"""What all patches share: they apply completely or not at all, only once, and can be undone."""
 
 import sys
 import warnings
@@ -16,14 +16,14 @@ class Patch:
         self._undo: ExitStack | None = None
 
     def step(self, change: Step) -> Step:
-        """Decorates `change(undo)`, which leaves its undoing on that stack."""
+        """Registers `change(undo)` as a step. It must push its own reversal onto `undo`."""
         self._steps.append(change)
         return change
 
     def apply(self) -> None:
         if self._undo is not None:
             return
-        # Under `run`, a step that imports the library comes here again.
+        # Set this first: under `run`, a step that imports the library calls `apply` again.
         self._undo = ExitStack()
         try:
             with ExitStack() as undo, warnings.catch_warnings():
@@ -42,7 +42,7 @@ class Patch:
 
 
 def module_namespaces() -> Iterator[dict[str, Any]]:
-    """The globals of every imported module."""
+    """Yields the globals of every imported module."""
     for module in list(sys.modules.values()):
         if issubclass(type(module), ModuleType):
             yield object.__getattribute__(module, "__dict__")  # `vars` would load a lazy module

@@ -14,30 +14,32 @@ from ascend_ops.ms_deform_attn import ms_deform_attn
 from ascend_ops.patches.patch import Patch, replace_attribute
 from ascend_ops.transformers import MultiScaleDeformableAttention, _with_points_by_level
 
-# transformers' two functions, by how they take the levels' points.
+# transformers' two functions take the sampling points by level or concatenated.
 _BY_LEVEL, _JOINED = "multi_scale_deformable_attention", "multi_scale_deformable_attention_v2"
 _PATCH = Patch()
 
 
 def patch_transformers() -> None:
-    """Make the deformable-attention models that transformers loads from now on run ours.
+    """Make transformers' deformable-attention models use our ``ms_deform_attn``.
 
-    This holds however a model is made, in the whole process, until :func:`unpatch_transformers`.
-    Weights and ``state_dict`` are unchanged. A second call changes nothing.
+    The patch applies to every model that is created from now on, in any way and in the whole
+    process, until :func:`unpatch_transformers`. Weights and ``state_dict`` are unchanged. A second
+    call changes nothing.
     """
     _PATCH.apply()
 
 
 def unpatch_transformers() -> None:
-    """Undo :func:`patch_transformers`, if it is in force, for the models loaded from now on."""
+    """Undo :func:`patch_transformers`, if it is applied, for the models loaded from now on."""
     _PATCH.undo()
 
 
 @_PATCH.step
 def _convert_each_new_model(undo: ExitStack) -> None:
-    """Every model ends its construction with `post_init`, in every release.
+    """Hooks `post_init`, which ends the construction of every model in every release.
 
-    Nothing that a pickle can name is replaced, so any model can be saved while this is in force.
+    Nothing that a pickle can name is replaced, so any model can be saved while the patch is
+    applied.
     """
     base = importlib.import_module("transformers.modeling_utils").PreTrainedModel
     theirs, replaced = base.post_init, undo.enter_context(ExitStack())
@@ -54,7 +56,10 @@ def _convert_each_new_model(undo: ExitStack) -> None:
 
 
 def _convert(layer: Any, undo: ExitStack) -> None:
-    """A deformable-attention layer holds a module, holds a function, or calls one by its name."""
+    """Makes a layer use our operator.
+
+    The layer may hold a module, hold a function, or call a function by its global name.
+    """
     if type(getattr(layer, "attn", None)).__name__ == "MultiScaleDeformableAttention":
         layer.attn = MultiScaleDeformableAttention().train(layer.attn.training)
     elif hasattr(layer, "ms_deformable_attn_core"):
@@ -68,5 +73,5 @@ def _convert(layer: Any, undo: ExitStack) -> None:
 
 
 def _in_place_of(theirs: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    is_ours = getattr(theirs, "func", None) is _with_points_by_level  # an inner model came first
+    is_ours = getattr(theirs, "func", None) is _with_points_by_level  # patched via an inner model
     return theirs if is_ours else functools.partial(_with_points_by_level, theirs)

@@ -14,7 +14,7 @@ from ascend_ops.testing.table import Row
 
 
 def check(rows: Sequence[Row], modes: Sequence[str]) -> bool:
-    """Prints what ran and what failed, and returns whether all passed."""
+    """Prints what ran and what failed, and returns whether every check passed."""
     print(
         f"ascend_ops {__version__}, torch {torch.__version__}, numpy {np.__version__}, "
         f"Python {platform.python_version()} on {platform.machine()}"

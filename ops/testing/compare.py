@@ -1,4 +1,4 @@
-"""What "the same" means for a tensor and an oracle's array."""
+"""Compares a tensor with an oracle's array."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,12 +14,13 @@ _TOLERANCES = {
     torch.float32: (1.3e-6, 1e-5),
     torch.float64: (1e-7, 1e-7),
 }
-# Of a sum, as a share of its terms' magnitudes. 16-bit terms are added in float32 too.
+# The allowed error of a sum, relative to the total magnitude of its terms. 16-bit terms are also
+# added in float32.
 _SUM_ERROR, _FLOAT64_SUM_ERROR = 5e-6, 1e-14
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:
-    """Exactly; NumPy has no bfloat16 or complex32, so those widen."""
+    """Converts a tensor exactly. NumPy has no bfloat16 or complex32, so those are widened."""
     wider = {torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
     return tensor.detach().cpu().to(wider.get(tensor.dtype, tensor.dtype)).numpy(force=True)
 
@@ -29,10 +30,11 @@ def as_real(tensor: Tensor) -> Tensor:
 
 
 def assert_same(actual: Tensor, expected: Any, *, exact: bool, magnitudes: Any = None) -> None:
-    """NaN equals NaN. If `exact`, 0.0 differs from -0.0; if not, torch's tolerance applies.
+    """Asserts that `actual` matches the array `expected`. NaN equals NaN.
 
-    Devices add in different orders, so a sum may also be off by a share of `magnitudes`, the total
-    of its terms' absolute values.
+    If `exact`, values must be equal, and 0.0 differs from -0.0. Otherwise torch's tolerance
+    applies. Devices add in different orders, so a sum may also be off by a fraction of
+    `magnitudes`, the total of its terms' absolute values.
     """
     got = actual.detach().cpu()
     wanted = torch.from_numpy(np.array(expected, order="C"))
@@ -51,13 +53,13 @@ def assert_same(actual: Tensor, expected: Any, *, exact: bool, magnitudes: Any =
 
 
 def assert_alike(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
-    """Two runs of one operator give the same values."""
+    """Asserts that two runs of one operator gave exactly the same values."""
     got, want = ([tensor.detach().cpu() for tensor in run] for run in (actual, expected))
     torch.testing.assert_close(got, want, rtol=0, atol=0, equal_nan=True)
 
 
 def assert_near(actual: Sequence[Tensor], expected: Sequence[Tensor], share: float = 1e-5) -> None:
-    """Within a share of the largest expected value."""
+    """Asserts that no error exceeds `share` times the largest expected magnitude."""
     for got, want in zip(actual, expected, strict=True):
         got, want = (as_real(tensor.detach().cpu()).double() for tensor in (got, want))
         largest = float(want.abs().max()) if want.numel() else 0.0

@@ -1,4 +1,4 @@
-"""What the checks do just before each kernel: poison its results, and note that it runs."""
+"""Hooks that run before each kernel, to poison its results and to record that it ran."""
 
 import contextlib
 import ctypes
@@ -14,13 +14,13 @@ from ascend_ops.library.nested import map_tensors, tensors_in
 from ascend_ops.library.operator import KERNEL_HOOKS
 from ascend_ops.library.signature import Call
 
-# Repeated, this byte is a huge number in every dtype. NaN and -1 can be right answers.
+# Repeated, this byte is a huge number in every dtype. NaN and -1 could be correct results.
 POISON = 0x7B
 
 
 @contextlib.contextmanager
 def before_each_kernel(hook: Callable[[Operator, str, Any, Call], None]) -> Iterator[None]:
-    """In all threads, since autograd runs a device's backward in a thread of its own."""
+    """Calls `hook` before each kernel in any thread, since a device's backward runs in its own."""
     KERNEL_HOOKS.append(hook)
     try:
         yield
@@ -30,18 +30,18 @@ def before_each_kernel(hook: Callable[[Operator, str, Any, Call], None]) -> Iter
 
 @contextlib.contextmanager
 def recorded_kernels() -> Iterator[list[tuple[Operator, str]]]:
-    """Yields a list that gets each operator that runs, with its CPU kernel's or route's name."""
+    """Yields a list that collects (operator, name of the CPU kernel or route) for each call."""
     ran: list[tuple[Operator, str]] = []
     with before_each_kernel(lambda operator, kernel, *_: ran.append((operator, kernel))):
         yield ran
 
 
 def poisoned_results() -> contextlib.AbstractContextManager[None]:
-    """Fills results with poison before their kernel, unless their rule gave them values.
+    """Fills results with POISON before each kernel runs, unless the shape rule set their values.
 
-    Otherwise a kernel that writes nothing can pass, on memory that holds an earlier answer.
+    Otherwise a kernel that writes nothing could pass, because the memory holds an earlier result.
     """
-    left_empty: dict[tuple[Operator, str], list[bool]] = {}  # a rule is slow on meta tensors
+    left_empty: dict[tuple[Operator, str], list[bool]] = {}  # cached: rules are slow on meta
 
     def poison_results(operator: Operator, _: str, out: Any, call: Call) -> None:
         kind = operator, repr(map_tensors(lambda t: (t.shape, t.stride(), t.dtype), call))
@@ -55,16 +55,16 @@ def poisoned_results() -> contextlib.AbstractContextManager[None]:
 
 
 def poison(tensor: Tensor) -> None:
-    """Fills its whole storage."""
+    """Fills the tensor's whole storage with POISON."""
     storage = tensor.untyped_storage()
-    if tensor.is_cpu:  # unseen by a profiler or a mode
+    if tensor.is_cpu:  # memset is invisible to profilers and dispatch modes
         ctypes.memset(storage.data_ptr(), POISON, storage.nbytes())
     else:
         tensor.new_empty(0, dtype=torch.uint8).set_(storage).fill_(POISON)
 
 
 class _EmptyStorages(TorchDispatchMode):
-    """Collects the storages that `empty` and its kin made, and that nothing has written since."""
+    """Collects the storages that `empty` and its variants created, and that are still unwritten."""
 
     def __init__(self) -> None:
         super().__init__()

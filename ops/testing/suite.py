@@ -1,4 +1,4 @@
-"""Every check that a row gives: each mode, on each device, through each kernel."""
+"""Builds the checks of a row: each mode, on each device, through each kernel."""
 
 import contextlib
 import warnings
@@ -28,10 +28,10 @@ class NotServed(AssertionError):
 
 @dataclass
 class Outcome:
-    """Of one check."""
+    """The result of one check."""
 
     failures: list[tuple[Any, Exception]] = field(default_factory=list)  # each call and its error
-    served: int = 0  # the calls that ran on the check's kernel, which is only a preference
+    served: int = 0  # how many calls ran on the check's kernel, which may decline some
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,11 @@ class Check:
             raise AssertionError("\n".join([f"{self} failed on", *lines])) from failures[0][1]
 
     def calls(self) -> list[Any]:
-        """A row's checks in one mode follow each other. They share calls, and so the answers."""
+        """Returns the mode's calls for this row.
+
+        The latest list is cached, so that consecutive checks of one row and mode share the calls
+        and the oracle's results.
+        """
         row, mode, calls = _latest_calls
         if row is not self.row or mode != self.mode:
             calls = list(MODES[self.mode].calls(self.row))
@@ -67,7 +71,7 @@ class Check:
         try:
             operators_of(self.row)
             operators = operators_of(self.row, backward=False)
-        except Exception as error:  # and so `checks` could not list the row's kernels
+        except Exception as error:  # `checks` then could not list the row's kernels either
             outcome.failures.append(("its examples, on the CPU", error))
         runs: Counter[tuple[Operator, str]] = Counter()
         for call in self.calls():
@@ -87,7 +91,7 @@ class Check:
         return outcome
 
     def _unserved(self, runs: Counter[tuple[Operator, str]]) -> Iterator[tuple[str, Exception]]:
-        """A kernel that declines every call has not been checked, and must not seem to pass."""
+        """Yields a failure if the kernel declined every call, since it was then not checked."""
         for operator in dict.fromkeys(operator for operator, _ in runs):
             if (
                 self.kernel in _kernels_in(operator, self.device)
@@ -97,7 +101,7 @@ class Check:
                 yield "every call", NotServed(message)
 
     def _verify(self, call: Any, operators: list[Operator]) -> None:
-        """What the chip is known to lack must be refused in its name."""
+        """Verifies one call. If the chip cannot run the call, the error must name the chip."""
         if _is_npu(self.device) and isinstance(call, Call):
             dtype = call.tensors[0].dtype
             if not all(chip_runs(operator, dtype) for operator in operators):
@@ -119,13 +123,14 @@ def checks(
     modes: Iterable[str] = MODES,
     kernels: Collection[str] | None = None,
 ) -> list[Check]:
-    """The checks of these rows, to parametrize a test with.
+    """Return the checks of these rows, as a list to parametrize a test with.
 
     Args:
-        devices: by default the CPU, and the accelerator if there is one.
-        modes: some of `MODES`. One that does not apply to a row gives no check.
-        kernels: run every mode on these CPU kernels or NPU routes, of those that a row has. By
-            default some modes run on each of them, and the others on the usual one.
+        rows: the rows to check.
+        devices: where to run them. By default, the CPU and the accelerator if there is one.
+        modes: names from `MODES`. A mode that does not apply to a row gives no check.
+        kernels: run every mode on these CPU kernels or NPU routes, if the row has them. By
+            default some modes run on every kernel, and the others on the default kernel.
     """
     modes = list(modes)
     if unknown := [mode for mode in modes if mode not in MODES]:
@@ -147,7 +152,7 @@ def _checks(
 ) -> Iterator[Check]:
     try:
         kernels = kernels_of(row, device)
-    except Exception:  # each check then fails with this error, which must not stop the other rows
+    except Exception:  # each check reports this error later, so the other rows still run
         kernels, wanted = [], None
     for mode in modes:
         if torch.device(device).type != "cpu" and MODES[mode].cpu_only:
@@ -161,7 +166,7 @@ def _checks(
 
 
 def kernels_of(row: Row, device: Device) -> list[str]:
-    """The names of the CPU kernels or the NPU routes that the row's operators have here."""
+    """Returns the names of the CPU kernels or NPU routes of the row's operators on `device`."""
     names = (name for operator in operators_of(row) for name in _kernels_in(operator, device))
     return list(dict.fromkeys(names))
 
@@ -176,13 +181,13 @@ def _kernels_in(operator: Operator, device: Device) -> list[str]:
 
 
 def operators_of(row: Row, backward: bool = True) -> list[Operator]:
-    """Those that its examples run."""
+    """Returns the operators that the row's examples run."""
     ops = [op for call in row.examples() for op in dispatched(row, call, backward=backward)]
     return [OPERATORS[op.name()] for op in dict.fromkeys(ops) if op.name() in OPERATORS]
 
 
 def _verify_error_or_nan(row: Row, bad: BadCall, device: Device) -> None:
-    """A kernel that does not wait for the host cannot raise."""
+    """Accepts NaN in place of the error, since a kernel that never waits cannot raise."""
     try:
         results = row.run(bad.call.to(device))
     except bad.error:

@@ -1,4 +1,4 @@
-"""The records of the operator table, and tensors to fill them with."""
+"""The classes that make up the operator table, and helpers that create sample tensors."""
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,7 +19,7 @@ Device = torch.device | str
 
 
 class Call:
-    """Named arguments for an operator, with tensors on the CPU."""
+    """A name and the arguments for one call of an operator, with tensors on the CPU."""
 
     def __init__(self, name: str, /, *args: Any, **kwargs: Any) -> None:
         self.name, self.args, self.kwargs = name, args, kwargs
@@ -29,11 +29,11 @@ class Call:
 
     @property
     def tensors(self) -> list[Tensor]:
-        """In the order written, those in lists and keyword arguments too."""
+        """All tensor arguments in order, including those in lists and keyword arguments."""
         return tensors_in([*self.args, *self.kwargs.values()])
 
     def with_tensors(self, tensors: Iterable[Any]) -> "Call":
-        """The same call with other values in the places of `tensors`."""
+        """Returns the same call with its tensors replaced by `tensors`, in order."""
         args, values = replace_tensors([self.args, list(self.kwargs.values())], tensors)
         return Call(self.name, *args, **dict(zip(self.kwargs, values, strict=True)))
 
@@ -41,7 +41,7 @@ class Call:
         return self.with_tensors([function(tensor) for tensor in self.tensors])
 
     def to(self, device: Device) -> "Call":
-        """Copies of the tensors on `device`, with their strides and offsets."""
+        """Returns the call with its tensors copied to `device`, keeping strides and offsets."""
         return self.map(lambda tensor: copy_to(tensor, device))
 
 
@@ -50,7 +50,7 @@ class BadCall:
     call: Call
     error: type[Exception]
     mentions: str  # the message starts with the operator's name and matches this pattern
-    needs_data: bool = False  # so fake and meta tensors cannot fail
+    needs_data: bool = False  # if True, fake and meta tensors cannot trigger the error
 
     def __repr__(self) -> str:
         return self.call.name
@@ -58,22 +58,22 @@ class BadCall:
 
 @dataclass
 class Row:
-    """All that the checks know of an operator.
+    """Everything that the checks need to know about an operator.
 
     Args:
         function: the public function, or the `torch.ops` overload.
         samples: valid calls, whose values and gradients are compared with the oracle's.
         bad_calls: calls that must be refused.
-        oracle: takes NumPy arrays in the tensors' place. It gives a list of outputs, and a function
-            from the gradients of the float outputs to those of the differentiable arguments. With
-            None for that function, gradients are checked by finite differences alone.
+        oracle: takes NumPy arrays in place of tensors. It returns a list of outputs, and a function
+            from the gradients of the float outputs to those of the differentiable arguments. If
+            that function is None, gradients are checked by finite differences alone.
         exact: whether the operator only moves or selects values, and must match bit for bit.
         differentiable: the names of the arguments that get gradients, or how many leading ones do.
         examples: a few small calls with ordinary float32 values, for the slow checks. By default,
             the first such sample for each set of arguments that the samples pass.
-        magnitudes: like the oracle, but gives each sum's total of its terms' magnitudes, against
-            which the error of that sum is then measured. See `of_magnitudes`.
-        workloads: float32 calls of real sizes, which `python -m ascend_ops tune` times.
+        magnitudes: like the oracle, but returns the total magnitude of each sum's terms. The
+            error of that sum is measured against this total. See `of_magnitudes`.
+        workloads: float32 calls of realistic sizes, which `python -m ascend_ops tune` times.
         peer: torch's own function with these arguments, if it has one, to time beside them.
         sized_by_data: whether values decide a result's shape, which rules out meta and vmap.
         view: whether the result may alias the input.
@@ -107,11 +107,11 @@ class Row:
 
     @property
     def name(self) -> str:
-        return self.function.__name__.partition(".")[0]  # an overload's ends in ".default"
+        return self.function.__name__.partition(".")[0]  # drops an overload's ".default"
 
     @property
     def file(self) -> str:
-        """The name, less its ending, of the operator's file in each folder that has one."""
+        """The stem of the operator's file name, which is the same in each folder."""
         return self.function.__module__.rpartition(".")[2]
 
     @property
@@ -135,14 +135,14 @@ class Row:
         return dict(zip(self.parameters, call.args, strict=False)) | call.kwargs
 
     def inputs(self, call: Call) -> list[int]:
-        """Which of `call.tensors` get gradients, in the order of `differentiable`."""
+        """Returns the indices in `call.tensors` that get gradients, in `differentiable` order."""
         tensors = call.tensors
         places = self.named(call.with_tensors(map(torch.tensor, range(len(tensors)))))
         chosen = map(int, tensors_in([places.get(name) for name in self._trained]))
         return [place for place in chosen if is_inexact(tensors[place])]
 
     def calling(self, function: Callable[..., Any]) -> "Row":
-        """This row for a stand-in that takes the same arguments, such as a compiled one."""
+        """Returns this row with another function of the same arguments, such as a compiled one."""
         return replace(self, function=wraps(self.function)(lambda *a, **k: function(*a, **k)))
 
     def run(self, call: Call) -> tuple[Tensor, ...]:
@@ -150,7 +150,7 @@ class Row:
         return tuple(tensors_in(list(results) if isinstance(results, tuple) else results))
 
     def module(self, call: Call) -> torch.nn.Module:
-        """For exporters: takes tensors like `call.tensors`, and returns a tuple."""
+        """Returns a module for exporters, which maps tensors like `call.tensors` to a tuple."""
         return _Module(lambda *tensors: self.run(call.with_tensors(tensors))).eval()
 
     def _ordinary_samples(self) -> list[Call]:
@@ -180,7 +180,10 @@ class _Module(torch.nn.Module):
 
 
 def of_magnitudes(oracle: Callable[..., Expected], factors: int = 1) -> Callable[..., Expected]:
-    """`Row.magnitudes` for sums of products of the leading `factors` arguments and weights >= 0."""
+    """Builds `Row.magnitudes` from `oracle`.
+
+    Each result must be a sum of products of the first `factors` arguments and weights >= 0.
+    """
 
     def magnitudes(*args: Any, **kwargs: Any) -> Expected:
         outputs, pull_back = oracle(*map(_absolute, args[:factors]), *args[factors:], **kwargs)
@@ -200,20 +203,20 @@ def is_inexact(tensor: Tensor) -> bool:
 
 
 def copy_to(tensor: Tensor, device: Device) -> Tensor:
-    """Unlike `Tensor.to`, keeps gaps, overlaps and the offset."""
+    """Copies a tensor to `device`. Unlike `Tensor.to`, it keeps gaps, overlaps and the offset."""
     stored = tensor.untyped_storage().nbytes() // tensor.element_size()
     storage = tensor.detach().as_strided((stored,), (1,), 0).to(device, copy=True)
     return storage.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
 def normal(*shape: int, dtype: torch.dtype = torch.float32, seed: int = 0) -> Tensor:
-    """Repeatable values that leave torch's generator alone."""
+    """Returns repeatable, normally distributed values, without using torch's global generator."""
     generator = torch.Generator().manual_seed(seed)
     return torch.randn(shape, dtype=torch.float64, generator=generator).to(dtype)
 
 
 def layouts(tensor: Tensor) -> Iterator[tuple[str, Tensor]]:
-    """`tensor` in the layouts that users bring; the expanded one has other values."""
+    """Yields (name, `tensor`) in each common layout. The expanded one has different values."""
     yield "contiguous", tensor
     backwards = list(reversed(range(tensor.dim())))
     yield "transposed", tensor.permute(backwards).contiguous().permute(backwards)

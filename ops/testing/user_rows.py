@@ -10,7 +10,7 @@ OURS = "ascend_ops.testing.rows"
 
 
 def rows_in(source: str) -> list[Row]:
-    """Each `Row` that a module holds, alone or in a list. `source` is its name or its .py file."""
+    """Returns each `Row` in a module, alone or in a list. `source` is a module name or .py file."""
     name = source
     if source.endswith(".py"):
         if not Path(source).is_file():

@@ -15,11 +15,11 @@ _TORCH_NAMESPACES = ("aten", "prim", "prims", "profiler")
 
 
 def in_each_layout(call: Call, places: list[int]) -> Iterator[Call]:
-    """With each of these of its tensors in turn in each layout but the contiguous one."""
+    """Yields the call with each tensor at `places` in each non-contiguous layout, one at a time."""
     for place in places:
         tensors = call.tensors
         for layout, tensor in list(layouts(tensors[place]))[1:] if tensors[place].dim() else ():
-            if layout != "expanded" or is_inexact(tensor):  # other integers may be invalid
+            if layout != "expanded" or is_inexact(tensor):  # changed integers may be invalid
                 tensors[place] = tensor
                 variant = call.with_tensors(tensors)
                 variant.name = f"{call}, tensor {place} {layout}"
@@ -27,7 +27,10 @@ def in_each_layout(call: Call, places: list[int]) -> Iterator[Call]:
 
 
 def resized(call: Call, old: int, new: int) -> Call:
-    """With each dimension of size `old` cut, or repeated, to size `new`. Layouts lose gaps."""
+    """Returns the call with each dimension of size `old` cut or repeated to size `new`.
+
+    The tensors keep their memory order, but become dense.
+    """
 
     def resize(tensor: Tensor) -> Tensor:
         order = tensor.dim_order()
@@ -40,12 +43,12 @@ def resized(call: Call, old: int, new: int) -> Call:
 
 
 def sizes_in(call: Call) -> list[int]:
-    """From the largest down to 2: torch takes 0 and 1 for constants."""
+    """Returns the call's sizes, largest first, without 0 and 1, which torch treats as constants."""
     return sorted({size for tensor in call.tensors for size in tensor.shape} - {0, 1}, reverse=True)
 
 
 def grown(row: Row, call: Call) -> Call:
-    """With every size doubled that the operator lets change."""
+    """Returns the call with every size doubled that the operator allows to change."""
     for size in sizes_in(call):
         larger = resized(call, size, 2 * size)
         try:
@@ -57,7 +60,7 @@ def grown(row: Row, call: Call) -> Call:
 
 
 def dispatched(row: Row, call: Call, *, backward: bool = True) -> dict[Any, Call]:
-    """Each operator that the call runs and that is not torch's own, with its first arguments."""
+    """Returns the first call of each operator that `call` runs, except torch's own operators."""
     seen: dict[Any, Call] = {}
 
     def record(_: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -66,7 +69,7 @@ def dispatched(row: Row, call: Call, *, backward: bool = True) -> dict[Any, Call
             seen.setdefault(overload, Call(call.name, *args, **kwargs or {}))
         return op(*args, **kwargs or {})
 
-    # The first sees an operator that is made of others, the second those that autograd runs.
+    # `above` sees composite operators, and `below` sees the operators that autograd runs.
     above = type("Above", (TorchFunctionMode,), {"__torch_function__": record})
     below = type("Below", (TorchDispatchMode,), {"__torch_dispatch__": record})
     call, leaves = trainable(row, call)

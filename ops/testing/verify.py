@@ -1,4 +1,4 @@
-"""Runs one of the table's calls on a device, and raises AssertionError on any departure from it."""
+"""Runs one of the table's calls on a device, and raises AssertionError if it misbehaves."""
 
 import re
 from collections.abc import Sequence
@@ -23,12 +23,16 @@ from ascend_ops.testing.table import (
 
 
 def verify_sample(row: Row, sample: Call, device: Device = "cpu") -> None:
-    """Values and gradients against the oracle, layout against meta tensors, inputs unchanged."""
+    """Checks one sample of a row on `device`.
+
+    Values and gradients must match the oracle, layouts must match those on meta tensors, and the
+    inputs must be unchanged.
+    """
     _verify_against(_Answer(row, sample), sample, device)
 
 
 def verify_shared_sample(row: Row, sample: Call, device: Device) -> None:
-    """The same for a sample that never changes, so that the oracle answers once for all kernels."""
+    """Works like `verify_sample`, but caches the oracle's result. The sample must not change."""
     if sample not in _ANSWERS or _ANSWERS[sample].row is not row:
         _ANSWERS[sample] = _Answer(row, sample)
     _verify_against(_ANSWERS[sample], sample, device)
@@ -52,7 +56,7 @@ def _verify_against(answer: "_Answer", sample: Call, device: Device) -> None:
 
 
 def verify_outputs(row: Row, sample: Call, outputs: Sequence[Tensor]) -> None:
-    """Compares results that were made elsewhere, as by an exported graph, with the oracle's."""
+    """Compares `outputs` from elsewhere, such as an exported graph, with the oracle's results."""
     _Answer(row, sample).verify_outputs(outputs)
 
 
@@ -61,7 +65,7 @@ def verify_bad_call(row: Row, bad: BadCall, device: Device = "cpu") -> None:
 
 
 def refusal(row: Row, bad: BadCall) -> str:
-    """The message with which the call is refused, on its tensors as they are."""
+    """Runs the bad call without moving its tensors, checks the error, and returns its message."""
     try:
         row.run(bad.call)
     except bad.error as error:
@@ -74,19 +78,19 @@ def refusal(row: Row, bad: BadCall) -> str:
 
 
 def trainable(row: Row, call: Call) -> tuple[Call, list[Tensor]]:
-    """The call with leaves in the places of its differentiable tensors, and those leaves."""
+    """Returns the call with its differentiable tensors replaced by leaves, and those leaves."""
     tensors = [tensor.detach() for tensor in call.tensors]
     return call.with_tensors(tensors), [tensors[i].requires_grad_() for i in row.inputs(call)]
 
 
 def differentiate(row: Row, call: Call) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
-    """The outputs, and the inputs' gradients for `seeds_for` those."""
+    """Returns the outputs, and the input gradients for the output gradients from `seeds_for`."""
     call, leaves = trainable(row, call)
     outputs = row.run(call)
     if not leaves:
         return outputs, ()
     ends = [output for output in outputs if is_inexact(output)]
-    # In the result's layout, or compiled code would first copy a seed with a stock operator.
+    # Match the result's layout, or compiled code would first copy a seed with a stock operator.
     seeds = [
         copy_to(torch.empty_like(end, device="cpu").copy_(seed), end.device)
         for end, seed in zip(ends, seeds_for(ends), strict=True)
@@ -95,7 +99,7 @@ def differentiate(row: Row, call: Call) -> tuple[tuple[Tensor, ...], tuple[Tenso
 
 
 def seeds_for(outputs: Sequence[Tensor]) -> list[Tensor]:
-    """A repeatable gradient, on the CPU, for each output that can have one."""
+    """Returns a repeatable gradient, on the CPU, for each output that can have one."""
 
     def seed_for(output: Tensor, seed: int) -> Tensor:
         pairs = normal(*output.shape, 2, dtype=output.dtype.to_real(), seed=seed)
@@ -116,13 +120,13 @@ def assert_same_layouts(real: Sequence[Tensor], traced: Sequence[Tensor], kind: 
 
 def _verify_on_meta(row: Row, sample: Call, outputs: Sequence[Tensor]) -> None:
     first, *rest = sample.tensors
-    # A view's further tensors hold sizes, which a meta tensor could not tell.
+    # A view's other tensors hold sizes, which cannot be read from a meta tensor.
     tensors = [copy_to(first, "meta"), *(t if row.view else copy_to(t, "meta") for t in rest)]
     assert_same_layouts(outputs, row.run(sample.with_tensors(tensors)), "meta")
 
 
 class _Answer:
-    """The oracle's, for one call."""
+    """The oracle's result for one call."""
 
     def __init__(self, row: Row, sample: Call) -> None:
         arrays = sample.map(to_numpy)
@@ -140,7 +144,7 @@ class _Answer:
     def verify_gradients(self, outputs: Sequence[Tensor], grads: Sequence[Tensor]) -> None:
         if not self.pull_back:
             return
-        kind = repr([(output.shape, output.dtype) for output in outputs])  # which decides the seeds
+        kind = repr([(output.shape, output.dtype) for output in outputs])  # fixes the seeds
         if kind not in self._gradients:
             seeds = list(map(to_numpy, seeds_for(outputs)))
             magnitudes = self.pull_back_magnitudes and self.pull_back_magnitudes(*seeds)
@@ -161,7 +165,7 @@ def _assert_all_same(actual: Sequence[Tensor], expected: Any, magnitudes: Any, e
 
 
 def arrays_in(value: Any) -> list[Any]:
-    """An oracle gives a list for a list of tensors, and may give None for an absent one."""
+    """Flattens an oracle's nested lists of arrays, and drops the None of an absent tensor."""
     if isinstance(value, (list, tuple)):
         return [array for item in value for array in arrays_in(item)]
     return [] if value is None else [value]

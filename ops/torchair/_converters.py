@@ -30,10 +30,10 @@ _parse_node = GeConcreteGraph.parse_node
 
 
 def _parse_or_refuse(graph: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
-    """Left without a converter, torchair would pick a GE node by the operator's name.
+    """Refuses our operators that have no converter, or torchair would pick a GE node by name.
 
-    A converter that raises would not do: on a data-dependent size, torchair fails, wordlessly,
-    before it calls one.
+    A converter that raises is not enough. On a data-dependent size, torchair fails without a
+    message before it calls any converter.
     """
     if refuse := refusals("torchair").get(target):
         refuse()

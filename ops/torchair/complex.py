@@ -1,4 +1,4 @@
-"""complex as a Complex node."""
+"""Converts complex to a Complex node."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ def _complex(real: Tensor, imag: Tensor, meta_outputs: TensorSpec) -> Tensor:
 
 @converter(OPS.ordered_sum.default)
 def _ordered_sum(input: Tensor, dims: Sequence[int]) -> Tensor:
-    """The gradient of a broadcast part."""
+    """ordered_sum computes the gradient of a broadcast part."""
     dtype = DOUBLE if input.dtype == DOUBLE else FLOAT
     total = ge.ReduceSum(cast(input, input.dtype, dtype), Const(list(dims), INT64), keep_dims=True)
     return cast(total, dtype, input.dtype)

@@ -1,4 +1,4 @@
-"""The copy that reshape can call besides the view."""
+"""Converts dense_copy, which reshape may call in addition to the view."""
 
 from torchair._ge_concrete_graph import ge_apis as ge
 from torchair.ge import Tensor

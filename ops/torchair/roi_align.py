@@ -1,4 +1,4 @@
-"""roi_align as a ROIAlign node, on the chips and settings for which that has our answer."""
+"""Converts roi_align to a ROIAlign node, for the chips and settings where it gives our result."""
 
 import math
 from collections.abc import Sequence
@@ -24,7 +24,8 @@ def _roi_align(
     aligned: bool,
 ) -> Tensor:
     _check(input, output_size, sampling_ratio, aligned)
-    # The node takes map and boxes in one dtype, so 16-bit maps widen and no box is rounded.
+    # The node needs the feature map and the boxes in one dtype. A 16-bit feature map is cast to
+    # float32, so that no box is rounded.
     boxes = cast(boxes, boxes.dtype, FLOAT)
     sound = _is_sound(boxes, input)
     height, width = spatial_scale
@@ -37,7 +38,7 @@ def _roi_align(
         pooled_height=output_size[0],
         pooled_width=output_size[1],
         sample_num=sampling_ratio,
-        roi_end_mode=2 if aligned else 0,  # the two modes that are torchvision's
+        roi_end_mode=2 if aligned else 0,  # the two modes that match torchvision
     )
     specific_op_input_layout(pooled, indices=0, layout="NCHW")
     specific_op_output_layout(pooled, indices=0, layout="NCHW")
@@ -56,7 +57,8 @@ def _check(input: Tensor, output_size: Sequence[int], ratio: int, aligned: bool)
     if aligned and chip == "A3":
         raise NotImplementedError(f"roi_align: GE's ROIAlign ignores aligned on an A3; {_INSTEAD}")
     if not 1 <= ratio <= 8:
-        # Adaptive, it miscounts and leaves flat boxes unwritten. Many samples it adds inaccurately.
+        # With adaptive sampling, the node miscounts samples and does not write the results of flat
+        # boxes. With many samples, its sums are inaccurate.
         raise ValueError(
             f"roi_align: sampling_ratio must be from 1 to 8 in GE graph mode, got {ratio}; "
             f"or else {_INSTEAD}"
@@ -64,8 +66,11 @@ def _check(input: Tensor, output_size: Sequence[int], ratio: int, aligned: bool)
 
 
 def _is_sound(boxes: Tensor, input: Tensor) -> Tensor:
-    """[K, 1]: whether a box is finite and on an image. The node leaves any other unwritten."""
-    # Times 0, a coordinate that is not finite is NaN, which then equals nothing.
+    """Returns [K, 1]: whether each box is finite and has a valid image index.
+
+    The node does not write the result of any other box.
+    """
+    # A non-finite coordinate times 0 is NaN, which makes the comparison below false.
     index = ge.ReduceSum(
         ge.Mul(boxes, Const([1.0, 0, 0, 0, 0], FLOAT)), Const([1], INT64), keep_dims=True
     )

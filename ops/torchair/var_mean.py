@@ -1,4 +1,4 @@
-"""var_mean as plain reductions."""
+"""Converts var_mean to plain reductions."""
 
 import math
 from collections.abc import Sequence
@@ -14,15 +14,15 @@ from ascend_ops.torchair._converters import DOUBLE, FLOAT, INT64, OPS, cast, con
 def _var_mean(
     input: Tensor, dim: Sequence[int], correction: float, keepdim: bool
 ) -> tuple[Tensor, Tensor]:
-    """Two passes. GE's own variance node takes neither fractional corrections nor bfloat16."""
+    """Uses two passes, since GE's variance node takes no fractional correction and no bfloat16."""
     dtype = DOUBLE if input.dtype == DOUBLE else FLOAT
     dims = meta.reduced_dims(input.rank, dim)
     values, axes = cast(input, input.dtype, dtype), Const(dims, INT64)
     count = _count(input, dims, dtype)
     degrees = ge.Maximum(ge.Sub(count, Const(correction, dtype)), Const(0.0, dtype))
 
-    # Taken from one of the slice's own values, the deviations of a constant slice are exactly 0.
-    # In units of the slice's range, their squares cannot overflow.
+    # Subtracting the slice's maximum makes the deviations of a constant slice exactly 0. Dividing
+    # by the slice's range keeps their squares from overflowing.
     drops = ge.Sub(ge.ReduceMax(values, axes, keep_dims=True), values)
     unit = ge.Maximum(ge.ReduceMax(drops, axes, keep_dims=True), Const(1.0, dtype))
     drops = ge.RealDiv(drops, unit)
@@ -32,7 +32,7 @@ def _var_mean(
     if dims and not keepdim:
         variance = ge.Squeeze(variance, axis=dims)
 
-    # Divided first, so that the sum cannot overflow; count / count makes an empty slice NaN.
+    # Divide first, so that the sum cannot overflow. count / count makes an empty slice NaN.
     shares = ge.ReduceSum(ge.RealDiv(values, count), axes, keep_dims=keepdim)
     mean = ge.Mul(shares, ge.RealDiv(count, count))
     return cast(variance, dtype, input.dtype), cast(mean, dtype, input.dtype)

@@ -1,4 +1,4 @@
-"""What `tune` tells calls apart by, and how near two calls are."""
+"""The features by which `tune` tells calls apart, and the distance between two calls."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,24 +14,28 @@ _measures: dict[Operator, Callable[..., Sequence[int]]] = {}
 
 
 class Kind(NamedTuple):
-    """Of one operator's call."""
+    """The features of one call of an operator."""
 
     dtype: str  # of the first tensor
-    flags: tuple[bool, ...]  # whether that is contiguous; then which arguments are None or False
+    # Whether the first tensor is contiguous, then whether each argument is None or False.
+    flags: tuple[bool, ...]
     work: tuple[int, ...]  # see `work_of`
 
     def distance(self, other: "Kind") -> tuple[int, float]:
-        """Each measure counts by itself: a large feature map must not hide the count of boxes."""
+        """Returns how many flags differ, and how far apart the sizes are.
+
+        Each size counts separately, so that a large feature map cannot hide the number of boxes.
+        """
         ratios = ((a + 1) / (b + 1) for a, b in zip(self.work, other.work, strict=False))
         unlike = sum(a != b for a, b in zip(self.flags, other.flags, strict=False))
         return unlike, sum(math.log(ratio) ** 2 for ratio in ratios)
 
 
 def work_of(operator: Operator) -> Callable[[Function], Function]:
-    """Decorates a function that gives the sizes on which a call's time depends, as integers.
+    """Decorates a function that returns the integer sizes on which a call's time depends.
 
-    It gets the arguments that it names, and reads no data. Without one, the sizes are the counts
-    of elements in each tensor argument.
+    The function receives the arguments that it names, and must not read tensor data. For an
+    operator without such a function, the sizes are the numbers of elements in each tensor argument.
     """
 
     def register(measure: Function) -> Function:

@@ -1,6 +1,7 @@
-"""The record that `python -m ascend_ops tune` leaves, and how calls follow it.
+"""The record that `python -m ascend_ops tune` writes, and how calls use it to choose a route.
 
-It belongs to one chip and one set of software. Without one that fits, no fused route is a default.
+A record belongs to one chip and one set of software versions. Without a matching record, no fused
+route is used by default.
 """
 
 import functools
@@ -27,12 +28,12 @@ _PACKAGES = ("torch", "torch_npu", "triton-ascend")
 
 @dataclass
 class Findings:
-    """On one operator."""
+    """What `tune` found for one operator."""
 
     verdicts: dict[Kind, bool] = field(default_factory=dict)  # whether the fused route was faster
     variants: set[str] = field(default_factory=set)  # launched in trials that had no failure
-    wrong: set[str] = field(default_factory=set)  # routes
-    wrong_variants: set[str] = field(default_factory=set)  # launched in trials that had one
+    wrong: set[str] = field(default_factory=set)  # the routes that are ruled out
+    wrong_variants: set[str] = field(default_factory=set)  # launched in trials that went wrong
 
     def as_plain_data(self) -> list[list[Any]]:
         names = self.variants, self.wrong, self.wrong_variants
@@ -45,7 +46,7 @@ class Findings:
 
 
 def favours_fused(operator: str, call: Call) -> bool:
-    """The verdict on the most similar call that was tried, of this operator and dtype."""
+    """Returns whether the fused route won the most similar trial of this operator and dtype."""
     return ever_favours_fused(operator) and _verdict(operator, kind_of(OPERATORS[operator], call))
 
 
@@ -72,14 +73,17 @@ def why_ruled_out(operator: str, route: str) -> str | None:
 
 @functools.cache
 def proven_variants(operator: str) -> set[str]:
-    """Operators share kernels, so a variant that any of them found wrong is wrong for all."""
+    """Returns the kernel variants that passed the trials of this operator.
+
+    Operators share kernels, so a variant that was wrong for any operator is excluded.
+    """
     wrong = (found.wrong_variants for found in load().values())
     return load().get(operator, Findings()).variants.difference(*wrong)
 
 
 @functools.cache
 def load() -> dict[str, Findings]:
-    """By operator. Empty if the record is missing, damaged or another set-up's."""
+    """Returns the findings by operator, or {} if the record is missing, damaged or mismatched."""
     try:
         record = json.loads(path().read_bytes())
         if record["setup"] != setup() or record["digest"] != _digest(record["operators"]):
@@ -90,11 +94,11 @@ def load() -> dict[str, Findings]:
 
 
 def save(findings: Mapping[str, Findings]) -> None:
-    """Keeps the earlier findings on other operators."""
-    reload()  # another process may have tuned those meanwhile
+    """Writes the findings to the record, and keeps the earlier findings for other operators."""
+    reload()  # another process may have tuned other operators meanwhile
     entries = {name: found.as_plain_data() for name, found in {**load(), **findings}.items()}
     path().parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path().parent) as folder:  # so none reads half a file
+    with tempfile.TemporaryDirectory(dir=path().parent) as folder:  # for an atomic replacement
         draft = Path(folder, "record")
         draft.write_text(
             json.dumps({"setup": setup(), "digest": _digest(entries), "operators": entries})
@@ -109,7 +113,10 @@ def reload() -> None:
 
 
 def path() -> Path:
-    """One file for each set-up, since machines and environments may share a home."""
+    """Returns the path of the record.
+
+    Each set-up has its own file, since machines and environments may share a home directory.
+    """
     home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
     return home / "ascend_ops" / f"tuned-{_digest(setup())}.json"
 

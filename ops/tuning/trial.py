@@ -1,4 +1,4 @@
-"""Checks and times one row on one route. `tune` runs this as a process, which may crash."""
+"""Checks and times one row on one route. `tune` runs it in a subprocess, since it may crash."""
 
 import contextlib
 import pickle
@@ -26,8 +26,8 @@ from ascend_ops.testing.verify import differentiate
 from ascend_ops.tuning import variants
 from ascend_ops.tuning.kinds import Kind, kind_of
 
-PEER = "torch_npu"  # stands in a route's place for the row's peer
-# Of the largest value, by dtype: the table's samples have checked the fine points.
+PEER = "torch_npu"  # used as a route name for the row's peer
+# Relative to the largest value. These are loose, since the table's samples check the details.
 _TOLERANCES = {torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
@@ -40,16 +40,16 @@ class Case(NamedTuple):
 
 
 class Timing(NamedTuple):
-    seconds: float  # as a program meets it: with the host's work, and its waits for the device
-    host_seconds: float  # until the call returned; if that is all of it, the device was not busy
+    seconds: float  # in total, including the host's work and its waits for the device
+    host_seconds: float  # until the call returned; if this equals `seconds`, the device was idle
 
 
 @dataclass
 class Outcome:
     failures: list[str] = field(default_factory=list)
-    is_wrong: bool = False  # not every failure shows that: memory may have run out
+    is_wrong: bool = False  # not every failure is a wrong result: memory may have run out
     times: dict[Case, Timing] = field(default_factory=dict)
-    variants: set[str] = field(default_factory=set)  # those launched
+    variants: set[str] = field(default_factory=set)  # the kernel variants that were launched
 
     def fail(self, call: Any, error: Exception) -> None:
         first_line = next(iter(str(error).splitlines()), "")
@@ -73,9 +73,10 @@ def trial(row: Row, route: str, timed: bool) -> Outcome:
 
 @contextlib.contextmanager
 def _alone(route: str) -> Iterator[None]:
-    """Has the CPU answer for every other route, so that no other's fault counts against it."""
+    """Runs all other routes on the CPU, so that their faults do not count against `route`."""
     before = {operator: operator.routes for operator in OPERATORS.values()}
-    why_ruled_out, routes.why_ruled_out = routes.why_ruled_out, lambda *_: None  # by an earlier run
+    # Ignore the routes that an earlier run ruled out.
+    why_ruled_out, routes.why_ruled_out = routes.why_ruled_out, lambda *_: None
     for operator, own in before.items():
         on_cpu = partial(_fill_on_cpu, operator)
         operator.routes = [r if r.name == route else replace(r, kernel=on_cpu) for r in own]
@@ -106,7 +107,7 @@ def _noting(launched: set[str]) -> Iterator[None]:
 
 
 def workloads_of(row: Row) -> Iterator[Call]:
-    """Each workload in each dtype that the chip runs and that some sample has."""
+    """Yields each workload in each dtype that the chip supports and that some sample uses."""
     sampled = {sample.tensors[0].dtype for sample in row.samples()}
     operators = operators_of(row, backward=False)
     dtypes = [d for d in _TOLERANCES if d in sampled and all(chip_runs(op, d) for op in operators)]
@@ -118,9 +119,10 @@ def workloads_of(row: Row) -> Iterator[Call]:
 
 
 def calls_in(row: Row, route: str, workload: Call) -> dict[Operator, Arguments]:
-    """What the route gets in inference and in training, when a program prefers it.
+    """Returns the calls that `route` receives in inference and training when it is preferred.
 
-    That depends on the route: roi_align's backward gets its boxes wherever its forward left them.
+    The calls depend on the route. For example, roi_align's backward gets its boxes on whichever
+    device its forward left them.
     """
     seen: dict[Operator, Arguments] = {}
 
@@ -146,7 +148,8 @@ def _time_workload(row: Row, route: str, workload: Call, times: dict[Case, Timin
             row.run(on_npu)
         times[cases[0]] = _time(partial(row.peer, *on_npu.args, **on_npu.kwargs))
         return
-    # Some operators run only where they may be fused, and need a rival all the same.
+    # Some operators are called only when the fused route is preferred, but still need a time on
+    # this route for comparison.
     calls = calls_in(row, "fused", workload) if route != "fused" else {}
     for operator, call in (calls | calls_in(row, route, workload)).items():
         with npu.use_route(route):

@@ -1,4 +1,4 @@
-"""`python -m ascend_ops tune`: finds which routes are right on this card, and where fused wins."""
+"""`python -m ascend_ops tune`: finds the routes that are correct here, and where fused wins."""
 
 import pickle
 import subprocess
@@ -20,16 +20,16 @@ from ascend_ops.tuning.record import Findings
 from ascend_ops.tuning.trial import PEER, Case, Outcome
 
 _PATIENCE = 3600  # seconds for one route of one operator, compilation included
-_CLEAR_WIN = 0.95  # of the next best time, so that noise decides nothing
+_CLEAR_WIN = 0.95  # fused must take less than this share of the next best time, to rule out noise
 
 
 def tune(source: str = OURS, names: Collection[str] = (), save: Path | None = None) -> bool:
     """Prints tables, records the findings, and returns whether every route was right.
 
     Args:
-        source: the module of the rows.
-        names: those of some rows; by default all.
-        save: a file for every measurement.
+        source: the name of the module that defines the rows.
+        names: the names of the rows to tune. By default, all rows are tuned.
+        save: a JSON file to which all measurements are written.
     """
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     if accelerator is None or accelerator.type != "npu":
@@ -74,7 +74,10 @@ def tune(source: str = OURS, names: Collection[str] = (), save: Path | None = No
 
 
 def _chosen(rows: list[Row], names: Collection[str]) -> list[int]:
-    """With every row that shares an operator, since any of them can find its kernels wrong."""
+    """Returns the indices of the named rows, and of every row that shares an operator with them.
+
+    Any of those rows can show that the operator's kernels are wrong.
+    """
     operators = [set() if row.view else set(operators_of(row)) for row in rows]
     named = [
         own for row, own in zip(rows, operators, strict=True) if not names or row.name in names
@@ -112,7 +115,10 @@ def _wins(outcomes: Mapping[str, Outcome]) -> dict[Case, bool]:
 
 
 def _add_findings(findings: dict[str, Findings], row: Row, outcomes: dict[str, Outcome]) -> None:
-    """One wrong answer rules a route out for all the row's operators, whatever other rows find."""
+    """Adds the outcomes of a row to `findings`.
+
+    One wrong result rules a route out for all of the row's operators, whatever other rows find.
+    """
     fused = outcomes.get("fused", Outcome())
     timed = {case.operator for outcome in outcomes.values() for case in outcome.times}
     for operator in timed | {operator.op.name() for operator in operators_of(row)}:

@@ -1,7 +1,7 @@
 """Variants: the separate programs that Triton compiles from one kernel.
 
-It compiles one for each set of dtypes and constants. A compiler can get one right and the next
-wrong, so `tune` proves each by itself.
+Triton compiles one for each set of dtypes and constants. A compiler can get one right and the next
+wrong, so `tune` checks each variant separately.
 """
 
 import contextlib
@@ -14,13 +14,16 @@ from typing import Any
 from ascend_ops.library.routes import Declined
 
 _allowed: ContextVar[Collection[str] | None] = ContextVar("allowed variants", default=None)
-# Each is told of every variant that is launched, in any thread.
+# Each listener is called with every variant that is launched, in any thread.
 LISTENERS: list[Callable[[str], None]] = []
 
 
 @contextlib.contextmanager
 def only(allowed: Collection[str] | None) -> Iterator[None]:
-    """In this block, any other variant sends the call on to the next route. None allows all."""
+    """In this block, any other variant makes the call fall back to the next route.
+
+    None allows all variants.
+    """
     token = _allowed.set(allowed)
     try:
         yield
@@ -29,11 +32,11 @@ def only(allowed: Collection[str] | None) -> Iterator[None]:
 
 
 def before_launch(kernel: Any, args: Sequence[Any], constants: Mapping[str, Any]) -> None:
-    """Comes before the compilation too, which can crash the process."""
+    """Checks and reports a variant. Call it before compiling, which can crash the process."""
     allowed = _allowed.get()
     if allowed is None and not LISTENERS:
         return
-    # Triton's own function from arguments to what it compiles for.
+    # `bind` is Triton's own function from arguments to the specialization that it compiles.
     *_, bind = kernel.device_caches[args[0].device.index]
     _, specialization, options = bind(*args, **constants)
     variant = _name(kernel.__name__, f"{kernel.cache_key}{specialization}{options}")

@@ -40,7 +40,10 @@ def _backward(grad: Tensor, boxes: Tensor, input_size: Sequence[int]) -> tuple[i
 
 
 def _pyramid(sizes: Sequence[Sequence[int]], boxes: Tensor, bins: Sequence[int]) -> tuple[int, ...]:
-    """The last measure keeps rotated boxes far from upright ones."""
+    """Returns the measures for a feature pyramid.
+
+    The last one keeps calls with rotated boxes far from calls with upright boxes.
+    """
     count, channels, _, bin_count = _pooling(sizes[0], boxes, bins)
     pixels = sum(images * height * width for images, _, height, width in sizes)
     return count, channels, pixels, bin_count, 2**20 * is_rotated(boxes)
@@ -66,7 +69,7 @@ def _suppression(boxes: Tensor, max_output: int | None) -> tuple[int, ...]:
 
 @work_of(PADDED_NMS)
 def _padded_suppression(scores: Tensor, max_output: int) -> tuple[int, ...]:
-    """The images, the boxes of each, and how many of those can stay."""
+    """Returns the number of images, the boxes per image, and how many of them can be kept."""
     return math.prod(scores.shape[:-1]), scores.shape[-1], min(max_output, scores.shape[-1])
 
 
@@ -78,7 +81,7 @@ def _multiclass_suppression(scores: Tensor, max_output: int) -> tuple[int, ...]:
 
 @work_of(VAR_MEAN)
 def _reduction(input: Tensor, dim: Sequence[int]) -> tuple[int, ...]:
-    """The results, the terms of each, and how far apart in memory the nearest terms are."""
+    """Returns the number of results, the terms per result, and the smallest reduced stride."""
     reduced = meta.reduced_dims(input.dim(), dim)
     terms = math.prod(input.shape[d] for d in reduced)
     stride = min((input.stride(d) for d in reduced), default=1)

@@ -1,4 +1,4 @@
-"""Writes this package's operators as standard ONNX nodes: a file an operator.
+"""Writes this package's operators as standard ONNX nodes, with one file per operator.
 
 ``unsqueeze`` and ``reshape`` reach the exporter as ATen views, which it writes itself.
 """

@@ -1,8 +1,8 @@
 """Small pieces of graph that the translations share.
 
-Nodes are written at opset 18, and the exporter converts them. ONNX cannot convert a Split to
-anything older, an Identity to below 16 or a Shape to below 15, nor Constant, Min, Max or Clip to
-11. So translations avoid those.
+Nodes are written at opset 18, and the exporter converts them. ONNX cannot convert a Split to any
+older opset, an Identity to below 16, a Shape to below 15, or Constant, Min, Max and Clip to 11. So
+translations avoid those nodes.
 """
 
 from typing import Any
@@ -12,12 +12,12 @@ from onnxscript import ir, opset18
 
 from ascend_ops.onnx.export._target import TARGET
 
-# While exporting, nodes take and give ir.Value, which onnxscript's own annotations do not allow.
+# During export, nodes take and return ir.Value, which onnxscript's annotations do not allow.
 Value = Any
 op: Any = opset18
 DataType = ir.DataType
 
-END = 2**63 - 1  # of any axis, for `slice_axis`
+END = 2**63 - 1  # the end of any axis, for `slice_axis`
 
 
 def constant(value: Any, dtype: DataType = DataType.INT64) -> Value:
@@ -31,7 +31,10 @@ def constant(value: Any, dtype: DataType = DataType.INT64) -> Value:
 
 
 def axes(*which: int) -> Value:
-    """Always a node: for opset 11, ONNX makes an attribute of a Constant, not of an initializer."""
+    """Returns the axes as a Constant node, never as an initializer.
+
+    For opset 11, ONNX can turn only a Constant into an attribute.
+    """
     return op.Constant(value=ir.tensor(np.array(which, np.int64)))
 
 
@@ -44,12 +47,12 @@ def compute_dtype(input: Value) -> DataType:
 
 
 def as_vector(number: int | Value) -> Value:
-    """An integer argument, constant or symbolic, as a tensor of shape [1]."""
+    """Returns an integer argument, constant or symbolic, as a tensor of shape [1]."""
     return constant([number]) if isinstance(number, int) else op.Reshape(number, constant([1]))
 
 
 def shape_of(input: Value, dims: list[int] | None = None) -> Value:
-    """The sizes of one of the operator's arguments: a constant, if they are static."""
+    """Returns the sizes of one of the operator's arguments, as a constant if they are static."""
     dims = list(range(len(input.shape))) if dims is None else dims
     sizes = [input.shape[dim] for dim in dims]
     if all(isinstance(size, int) for size in sizes):
@@ -60,7 +63,10 @@ def shape_of(input: Value, dims: list[int] | None = None) -> Value:
 
 
 def _length(input: Value, dim: int) -> int | Value:
-    """Without Shape: the size of a sum over the other axes, which are first cut to nothing."""
+    """Returns the size of `dim` without a Shape node.
+
+    It slices the other axes to length 0, sums over them, and takes the Size of the sum.
+    """
     if isinstance(length := input.shape[dim], int):
         return length
     if others := [axis for axis in range(len(input.shape)) if axis != dim]:
@@ -71,9 +77,9 @@ def _length(input: Value, dim: int) -> int | Value:
 
 
 def reshaped(value: Value, *sizes: int | Value) -> Value:
-    """Each size is a number or a vector."""
+    """Returns `value` reshaped to `sizes`, each of which is an integer or a vector."""
     vectors = [constant([size]) if isinstance(size, int) else size for size in sizes]
-    # Before opset 14, a 0 can only mean the input's size.
+    # Before opset 14, a 0 always copies the input's size.
     return op.Reshape(value, op.Concat(*vectors, axis=0), allowzero=int(TARGET.get().opset >= 14))
 
 
@@ -88,16 +94,20 @@ def slice_axis(value: Value, axis: int, start: int | Value, end: int | Value) ->
 
 
 def columns(matrix: Value, *which: int) -> Value:
-    """Not Slice: torch's optimizer makes two of those one Split of opset 18, in any opset."""
+    """Returns the given columns of `matrix`.
+
+    It avoids Slice, because torch's optimizer merges two Slices into a Split of opset 18, whatever
+    the target opset.
+    """
     return op.Gather(matrix, constant(which), axis=1)
 
 
 def finite_rows(matrix: Value, dtype: DataType) -> Value:
-    """[K, 1]: whether all of a row is finite."""
+    """Returns [K, 1]: whether every value in the row is finite."""
     return op.Equal(op.ReduceSum(op.Sub(matrix, matrix), axes(1)), constant(0, dtype))
 
 
 def collapse_inverted(corners: Value) -> Value:
-    """[K, 4] corners, with each inverted side collapsed to length 0."""
+    """Returns the [K, 4] corners, with each inverted side collapsed to length 0."""
     low, high = columns(corners, 0, 1), columns(corners, 2, 3)
     return op.Concat(low, op.Max(low, high), axis=1)

@@ -1,4 +1,4 @@
-"""Reads a feature map with Gather, where no node with our meaning is at hand."""
+"""Reads a feature map with Gather, for cases where no ONNX node gives our result."""
 
 import copy
 import itertools
@@ -12,25 +12,25 @@ OUTSIDE = -1  # a row or a column that reads as 0
 
 
 class Tap(NamedTuple):
-    pixel: Value  # along one axis: a whole float in the feature map, or OUTSIDE
+    pixel: Value  # an integer-valued float coordinate along one axis, or OUTSIDE
     weight: Value
 
 
 class PixelTable:
-    """[N, C, H, W] values as a row of C channels for each pixel."""
+    """A feature map [N, C, H, W], stored as one row of C channels for each pixel."""
 
     def __init__(self, values: Value, sizes: Sequence[Value]) -> None:
         images, channels, height, width = sizes
         self._height, self._width = op.Add(height, constant(1)), op.Add(width, constant(1))
-        # Zeros to read, since a weight of 0 would turn an infinite pixel into NaN.
+        # OUTSIDE reads this zero padding, since a weight of 0 would make an infinite pixel NaN.
         padded = op.Pad(values, constant([0, 0, 1, 1, 0, 0, 0, 0]))
         pixels = op.Mul(images, op.Mul(self._height, self._width))
         self._rows = reshaped(op.Transpose(padded, perm=[0, 2, 3, 1]), pixels, channels)
-        self._pixels, self._first = pixels, constant(1)  # the column that follows the padding
+        self._pixels, self._first = pixels, constant(1)  # the first column after the padding
 
     @staticmethod
     def joined(tables: Sequence["PixelTable"], which: Value) -> "PixelTable":
-        """One table, in which each read goes to the one of `tables` that `which` names."""
+        """Returns one table in which each read goes to the table that `which` selects."""
 
         def chosen(values: Iterable[Value]) -> Value:
             return op.Gather(op.Concat(*values, axis=0), which)
@@ -44,7 +44,7 @@ class PixelTable:
         return joint
 
     def read(self, image: Value, row: Value, column: Value) -> Value:
-        """The three are whole floats, which broadcast. The result has C as a last dimension."""
+        """Returns the pixels [..., C]. The arguments are integer-valued floats, and broadcast."""
         image, row, column = (op.Cast(each, to=DataType.INT64) for each in (image, row, column))
         row = op.Add(op.Mul(image, self._height), op.Add(row, constant(1)))
         return op.Gather(self._rows, op.Add(op.Mul(row, self._width), op.Add(column, self._first)))

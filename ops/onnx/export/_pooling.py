@@ -1,4 +1,4 @@
-"""What the translations of the RoI poolings share."""
+"""What the translations of the RoI pooling operators share."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from ascend_ops.onnx.export._nodes import (
 
 
 class Boxes(NamedTuple):
-    """Boxes that a runtime can take. One with a bad coordinate or image index is all zeros."""
+    """Boxes that are safe for any runtime. A box with a bad coordinate or image index is zeroed."""
 
     images: Value  # [K, 1]
     corners: Value  # [K, 4], in pixels of the feature map; or [K, 5] for rotated boxes
@@ -30,7 +30,7 @@ class Boxes(NamedTuple):
 
 
 def factors_of(scale: Sequence[float], rotated: bool) -> list[float]:
-    """What brings each column after the image's index into pixels."""
+    """Returns the factors that scale each column after the image index to feature map pixels."""
     height, width = scale
     return [width, height] * 2 + [1.0] * rotated
 
@@ -38,14 +38,17 @@ def factors_of(scale: Sequence[float], rotated: bool) -> list[float]:
 def safe_boxes(
     input: Value, boxes: Value, scale: Sequence[float], dtype: DataType, rotated: bool = False
 ) -> Boxes:
-    """Images and corners come in ``dtype``, and ``nan_if_bad`` in the input's compute dtype."""
+    """Returns `Boxes` with images and corners in `dtype`.
+
+    `nan_if_bad` is in the input's compute dtype.
+    """
     return chosen_boxes(input, boxes, constant(factors_of(scale, rotated), dtype), dtype, None)
 
 
 def chosen_boxes(
     input: Value, boxes: Value, factors: Value, dtype: DataType, chosen: Value | None
 ) -> Boxes:
-    """As `safe_boxes`, where those that the [K, 1] mask leaves out count as bad."""
+    """Works like `safe_boxes`, but also marks a box as bad where `chosen` [K, 1] is false."""
     exact = compute_dtype(boxes)
     boxes = cast(boxes, boxes.dtype, exact)
     images, corners = slice_axis(boxes, 1, 0, 1), cast(slice_axis(boxes, 1, 1, END), exact, dtype)

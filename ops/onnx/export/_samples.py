@@ -1,4 +1,4 @@
-"""RoI align with Gather, for a fixed number of samples, in the operators' order of rounding.
+"""RoI align with Gather, for a fixed number of samples, rounding in the same order as our kernels.
 
 Samples are [K, PH, PW, ratio, ratio]. Each of a box's axes has two of the last four dimensions.
 """
@@ -40,7 +40,7 @@ class Maps(NamedTuple):
 
     @staticmethod
     def of_pyramid(features: Sequence[Value], levels: Value) -> "Maps":
-        """`levels` is [K, 1], and in range."""
+        """Returns the maps of a feature pyramid. `levels` is [K, 1], and must be in range."""
         tables, heights, widths = zip(*map(Maps.of, features), strict=True)
         levels = _per_box(levels)
         sizes = (op.Gather(op.Concat(*each, axis=0), levels) for each in (heights, widths))
@@ -111,9 +111,9 @@ def _per_box(matrix: Value) -> Value:
 
 
 def _taps(position: Value, size: Value, dtype: DataType) -> list[Tap]:
-    """Up to a pixel beyond the axis, a position reads the pixel at the edge."""
+    """Returns the two bilinear taps. A position up to one pixel outside reads the edge pixel."""
     zero, one, outside = (constant(n, dtype) for n in (0, 1, OUTSIDE))
-    inside = op.Equal(clamp(position, constant(-1, dtype), size), position)  # NaN is not
+    inside = op.Equal(clamp(position, constant(-1, dtype), size), position)  # false for NaN
     last = op.Sub(size, one)
     position = clamp(op.Where(inside, position, zero), zero, last)
     below = op.Floor(position)

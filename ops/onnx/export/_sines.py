@@ -1,4 +1,4 @@
-"""The operators' own cosine and sine, since each runtime has its own Sin."""
+"""Computes cosine and sine as our operators do, since Sin differs between runtimes."""
 
 import math
 from functools import partial, reduce
@@ -9,7 +9,8 @@ import torch
 from ascend_ops.onnx.export._nodes import DataType, Value, constant, op
 from ascend_ops.shared.roi_rotation import series_coefficients
 
-# The exporter's optimizer takes a tiny addend for 0. A power of two changes no rounding.
+# The exporter's optimizer treats a tiny addend as 0, so the terms are scaled up. Scaling by a power
+# of two changes no rounding.
 _LIFT = 2.0**30
 
 
@@ -28,7 +29,7 @@ def cosine_and_sine(degrees: Value, dtype: DataType) -> tuple[Value, Value]:
         return op.Mul(total, number(1 / _LIFT))
 
     cosine, sine = series(0), op.Mul(series(1), radians)
-    # Whole quarters have a cosine and a sine of 0 or ±1, so these products and sums are exact.
+    # Multiples of 90 degrees have a cosine and a sine of 0 or ±1, so this rotation is exact.
     place = op.Cast(op.Add(quarters, number(4)), to=DataType.INT64)
     c, s = (op.Gather(number(np.resize(n, 9)), place) for n in ([1, 0, -1, 0], [0, 1, 0, -1]))
     return op.Sub(op.Mul(cosine, c), op.Mul(sine, s)), op.Add(op.Mul(sine, c), op.Mul(cosine, s))

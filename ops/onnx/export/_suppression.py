@@ -1,7 +1,8 @@
 """The nodes around one NonMaxSuppression, for a batch.
 
-Candidates are sorted beforehand, and the node gets ranks for scores: ties, and scores of any dtype,
-then keep our order. Among L candidates the best has rank L. Rank 0 takes no part.
+The candidates are sorted first, and the node gets their ranks in place of scores. This keeps our
+order for ties and for scores of any dtype. The best of L candidates has rank L. A candidate with
+rank 0 is ignored.
 """
 
 import math
@@ -29,8 +30,8 @@ from ascend_ops.onnx.export._nodes import (
 from ascend_ops.onnx.export._target import TARGET
 from ascend_ops.shared.nms import rounded_threshold
 
-_MOST_FOR_CANN = 700  # results of one class
-_MOST_RANKS = 2**24  # that float32 tells apart
+_MOST_FOR_CANN = 700  # the most results per class
+_MOST_RANKS = 2**24  # float32 is exact up to here
 _TORCH_DTYPES = {
     DataType.FLOAT16: torch.float16,
     DataType.BFLOAT16: torch.bfloat16,
@@ -40,7 +41,7 @@ _TORCH_DTYPES = {
 
 
 def check_exportable(name: str, boxes: Value, iou_threshold: float, sizes: Any) -> None:
-    """`sizes` are those of one image's scores."""
+    """Raises if ONNX cannot express the call. `sizes` is the shape of one image's scores."""
     if boxes.dtype == DataType.DOUBLE:
         raise TypeError(f"{name}: boxes must fit float32 for ONNX, got float64; use boxes.float()")
     if iou_threshold < 0:
@@ -50,7 +51,11 @@ def check_exportable(name: str, boxes: Value, iou_threshold: float, sizes: Any) 
 
 
 def per_class_limit(name: str, scores: Value, axis: int, max_output: Any) -> Value:
-    """Boxes lie along `axis`. CANN sizes the node's result by this, so there it must be small."""
+    """Returns the most boxes that the node may keep per class.
+
+    The boxes lie along `axis`. CANN sizes the node's result by this limit, so for CANN it must be
+    small.
+    """
     if not TARGET.get().cann:
         return at_most(shape_of(scores, [axis]), max_output)
     bounds = [n for n in (scores.shape[axis], max_output) if isinstance(n, int)]
@@ -64,7 +69,7 @@ def per_class_limit(name: str, scores: Value, axis: int, max_output: Any) -> Val
 
 
 def has_zero(*sizes: Any) -> bool:
-    """Whether nothing can stay. A TopK of a constant 0 would make the file invalid."""
+    """Returns whether a size is a constant 0. A TopK of that size would make the file invalid."""
     return any(isinstance(size, int) and size == 0 for size in sizes)
 
 
@@ -77,7 +82,7 @@ def at_most(size: Value, limit: Any) -> Value:
 
 
 class Keys:
-    """Orders scores. TopK is stable by definition, but does not say where NaN goes."""
+    """Sorts scores. ONNX defines TopK as stable, but does not say where NaN goes."""
 
     def __init__(self, scores: Value, threshold: float | None) -> None:
         self._dtype = dtype = compute_dtype(scores)
@@ -87,7 +92,7 @@ class Keys:
             self._floor = constant(rounded_threshold(threshold, _TORCH_DTYPES[scores.dtype]), dtype)
 
     def best(self, scores: Value, total: Value, count: Value) -> Value:
-        """The indices of the `count` best along the last axis, which is `total` long."""
+        """Returns the indices of the `count` best scores along the last axis, of length `total`."""
         if self._threshold is not None:
             failed = constant(-math.inf, self._dtype)
             return op.TopK(op.Where(op.Greater(scores, self._floor), scores, failed), count)[1]
@@ -96,7 +101,10 @@ class Keys:
         return along(order, op.TopK(along(op.Cast(is_nan, to=DataType.FLOAT), order), count)[1])
 
     def ranks(self, scores: Value, order: Value, count: Value) -> Value:
-        """Those of the `count` candidates in `order`."""
+        """Returns the ranks of the `count` candidates in `order`.
+
+        A candidate whose score is not above the threshold gets rank 0.
+        """
         countdown = op.Range(op.Squeeze(count, axes(0)), constant(0), constant(-1))
         ranks = op.Cast(countdown, to=DataType.FLOAT)
         if self._threshold is None:
@@ -106,7 +114,7 @@ class Keys:
 
 
 def category_keys(idxs: Value) -> Value:
-    """In int64 or float64, and equal wherever the categories are. All NaNs are one category."""
+    """Returns int64 or float64 keys that are equal where `idxs` is. All NaNs are one category."""
     if not idxs.dtype.is_floating_point():
         return cast(idxs, idxs.dtype, DataType.INT64)
     keys = cast(idxs, idxs.dtype, DataType.DOUBLE)
@@ -118,9 +126,9 @@ def along(values: Value, indices: Value) -> Value:
 
 
 def plain_columns(boxes: Value, dtype: DataType) -> Value:
-    """[B, N, 4] boxes as [B, 4, N] that the node treats as we do.
+    """Converts boxes [B, N, 4] to [B, 4, N], changed so that the node treats them as we do.
 
-    It would flip an inverted box. Ours overlaps nothing, nor does one that is not finite.
+    The node would flip an inverted box. For us, an inverted or non-finite box overlaps nothing.
     """
     corners = op.Transpose(cast(boxes, dtype, DataType.FLOAT), perm=[0, 2, 1])
     zero = constant(0, DataType.FLOAT)
@@ -128,8 +136,9 @@ def plain_columns(boxes: Value, dtype: DataType) -> Value:
 
 
 def select(columns: Value, ranks: Value, limit: Value, iou_threshold: float) -> Value:
-    """Rows of (image, class, box), from `plain_columns` and [B, C, N] ranks."""
-    # We compare with the threshold as a double. Rounding it down keeps every comparison's result.
+    """Returns the kept (image, class, box) rows, given `plain_columns` and ranks [B, C, N]."""
+    # Our kernels compare with a float64 threshold. Rounding it down to float32 keeps the result of
+    # every comparison.
     threshold = np.float32(min(iou_threshold, 1))
     if float(threshold) > iou_threshold:
         threshold = np.nextafter(threshold, np.float32(0))
@@ -138,8 +147,8 @@ def select(columns: Value, ranks: Value, limit: Value, iou_threshold: float) -> 
 
 
 def marks(selected: Value, images: Value, classes: Value | None, boxes: Value) -> Value:
-    """A float 1 for each of the rows `selected`: [B, C, N], or [B, N] for any class."""
-    # Each axis starts with a spare place, for the rows of -1 with which CANN pads each class.
+    """Returns a float mask of the `selected` rows: [B, C, N], or [B, N] if `classes` is None."""
+    # Each axis gets an extra first entry, for the rows of -1 with which CANN pads each class.
     one = constant([1])
     sizes = [op.Add(size, one) for size in (images, classes, boxes) if size is not None]
     steps = [sizes[1], constant([0])] if classes is None else [op.Mul(*sizes[1:]), sizes[2]]
@@ -156,7 +165,10 @@ def marks(selected: Value, images: Value, classes: Value | None, boxes: Value) -
 def survivors(
     ranks: Value, order: Value, images: Value, count: Value, capacity: Value
 ) -> tuple[Value, Value]:
-    """The first `capacity` of `order` whose ranks are left, padded with -1, and how many."""
+    """Returns the first `capacity` entries of `order` that still have a rank, and their count.
+
+    The entries are padded with -1.
+    """
     ranks = op.Concat(ranks, filled(0, images, capacity, dtype=DataType.FLOAT), axis=1)
     best = op.TopK(ranks, capacity)[0]
     best = op.Cast(best, to=DataType.INT64)

@@ -12,7 +12,7 @@ from ascend_ops.shared.refusals import refusals
 
 Translation = TypeVar("Translation", bound=Callable[..., Any])
 
-_NEWEST_FOR_CANN = 18  # its importer registers no node type for a later opset
+_NEWEST_FOR_CANN = 18  # CANN's importer registers no node type for a later opset
 
 
 class _Entry(NamedTuple):
@@ -24,7 +24,7 @@ _TRANSLATIONS: dict[str, _Entry] = {}
 
 
 def translates(name: str, lowest_opset: int = 11) -> Callable[[Translation], Translation]:
-    """For a function that takes the arguments of the operator ``namespace::name``, in order."""
+    """Registers a translation, which takes the arguments of ``namespace::name`` in order."""
 
     def register(translation: Translation) -> Translation:
         _TRANSLATIONS[name] = _Entry(translation, lowest_opset)
@@ -36,14 +36,14 @@ def translates(name: str, lowest_opset: int = 11) -> Callable[[Translation], Tra
 def translations(
     runtime: Literal["cann"] | None = None,
 ) -> dict[Callable[..., Any], Callable[..., Any]]:
-    """The ``custom_translation_table`` for ``torch.onnx.export(..., dynamo=True)``.
+    """Return the ``custom_translation_table`` for ``torch.onnx.export(..., dynamo=True)``.
 
-    It also covers torchvision's versions of our operators, once torchvision is imported. With
-    this table, an ``opset_version`` that the model cannot reach is an error.
+    The table also covers torchvision's versions of our operators, once torchvision is imported.
+    With this table, an ``opset_version`` that the model cannot reach is an error.
 
     Args:
-        runtime: ``"cann"`` for a file that ATC will convert. Nodes that have another meaning
-            there are then avoided, and a call that cannot keep our answer is refused.
+        runtime: ``"cann"`` for a file that ATC will convert. The export then avoids nodes that
+            behave differently in CANN, and raises for a call whose result would change.
     """
     if runtime not in (None, "cann"):
         raise ValueError(f"onnx.translations: runtime must be None or 'cann', got {runtime!r}")

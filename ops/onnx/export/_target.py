@@ -1,7 +1,8 @@
-"""The opset and the runtime that an export is for, and the check that it reaches that opset.
+"""The opset and the runtime that an export targets, and the check that it reaches that opset.
 
-torch writes opset 18 for any lower one, and tells no translation what was asked. If ONNX then
-cannot convert the model down, onnxscript logs that and torch saves opset 18 all the same.
+torch writes opset 18 when a lower one is requested, and does not tell translations about the
+request. If ONNX then cannot convert the model down, onnxscript only logs the failure, and torch
+saves opset 18.
 """
 
 import functools
@@ -18,7 +19,7 @@ from onnxscript import ir, optimizer, version_converter
 class Target(NamedTuple):
     opset: int
     cann: bool
-    graph: ir.Graph  # that the nodes go into
+    graph: ir.Graph  # the graph that receives the nodes
 
 
 # Set while one of our translations runs.
@@ -26,7 +27,7 @@ TARGET: ContextVar[Target] = ContextVar("target")
 
 
 def export_arguments() -> Mapping[str, Any]:
-    """Those of the call of ``torch.onnx.export`` that is running, if one is."""
+    """Returns the arguments of the running ``torch.onnx.export`` call, or {} if there is none."""
     code = inspect.unwrap(torch.onnx.export).__code__
     frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code is code)
     return next((frame.f_locals for frame in frames), {})
@@ -36,7 +37,7 @@ def export_arguments() -> Mapping[str, Any]:
 def check_conversions() -> None:
     """Makes a failed conversion an error, but only in exports that were given our translations.
 
-    A check in each translation would miss our views, which reach the exporter as ATen's.
+    A check in each translation would miss our views, which reach the exporter as ATen operators.
     """
     convert = version_converter.convert_version
 
@@ -46,7 +47,7 @@ def check_conversions() -> None:
         ours = any(getattr(each, "ascend_ops_translation", False) for each in table.values())
         if not ours or not isinstance(model, ir.Model):
             return convert(model, target_version, *args, **kwargs)
-        # torch leaves Shape nodes that nothing reads, and they would stop the conversion at 15.
+        # torch leaves unused Shape nodes, which would stop the conversion at opset 15.
         optimizer.remove_unused_nodes(model)
         convert(model, target_version, *args, **kwargs)
         if (written := model.opset_imports[""]) != target_version:

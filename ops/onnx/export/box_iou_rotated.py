@@ -1,4 +1,4 @@
-"""box_iou_rotated as elementwise nodes in float64, by the formula of the CPU's kernel."""
+"""box_iou_rotated as elementwise nodes in float64, with the same formula as the CPU kernel."""
 
 import math
 from typing import NamedTuple
@@ -32,7 +32,7 @@ class Boxes(NamedTuple):
 
     @classmethod
     def along(cls, axis: int | None, table: Value) -> "Boxes":
-        """Along that axis of a matrix, or as vectors."""
+        """Returns the fields laid along `axis` of a matrix, or as vectors if `axis` is None."""
         table = table if axis is None else op.Unsqueeze(table, axes(2 - axis))
         return cls(*(op.Gather(table, constant(field)) for field in range(len(cls._fields))))
 
@@ -55,7 +55,10 @@ def _torchvision(boxes1: Value, boxes2: Value) -> Value:
 
 
 def table_of(boxes: Value, dtype: DataType) -> Value:
-    """[6, N] from [N, 5], turned back to within 45 degrees. A box without area gets no size."""
+    """Returns the `Boxes` fields [6, N] of boxes [N, 5], with angles reduced to ±45 degrees.
+
+    A box without area gets a size of 0.
+    """
     limits, width = np.finfo(dtype.numpy()), columns(boxes, 2)
     area = width * columns(boxes, 3)
     fits = op.And(area >= constant(limits.tiny, dtype), area <= constant(limits.max / 16, dtype))
@@ -97,8 +100,11 @@ def overlap(a: Boxes, b: Boxes, mode: str = "iou") -> Value:
 
 
 def _shared_area(a: Boxes, distances: tuple[Value, ...], cosine: Value, sine: Value) -> Value:
-    """The integral of x dy along b's right, bottom, left and top edge, with both held within a."""
-    # Not a sum: the exporter's optimizer would take so small a term for 0, and drop it.
+    """Returns the integral of x dy along b's right, bottom, left and top edges.
+
+    Both x and y are clamped to box `a`.
+    """
+    # Use Max, since the exporter's optimizer would treat so small an addend as 0 and drop it.
     over_cosine, over_sine = (n / op.Max(n * n, _number(1e-300)) for n in (cosine, sine))
     normals = (cosine, sine, over_cosine, over_sine), (-sine, cosine, -over_sine, over_cosine)
     widths, heights = (-a.half_width, a.half_width), (-a.half_height, a.half_height)

@@ -1,6 +1,6 @@
 """deform_conv2d as one DeformConv from opset 19, and before that as Gathers and a MatMul.
 
-Not as a GridSample, whose normalized coordinates would round each position a second time.
+GridSample is not used, because its normalized coordinates would round each position a second time.
 """
 
 from typing import Any, NamedTuple
@@ -27,7 +27,7 @@ _FAR = 2**30  # runtimes convert positions to int32
 
 
 class _Attributes(NamedTuple):
-    """DeformConv's own."""
+    """The attributes of a DeformConv node."""
 
     kernel_shape: list[int]
     strides: list[int]
@@ -77,7 +77,7 @@ def _as_one_node(
 ) -> Value:
     dtype = compute_dtype(input)
     input, offset, weight, bias, mask = _in_dtype(dtype, input, offset, weight, bias, mask)
-    # ONNX leaves an offset that is not finite to the runtime, so its NaN goes by way of the mask.
+    # ONNX does not define the result for a non-finite offset, so the mask carries the NaN.
     zeros = op.Sub(offset, offset)
     of_y, of_x = (
         op.Slice(zeros, constant([axis]), constant([END]), constant([1]), constant([2]))
@@ -103,7 +103,8 @@ def _as_gathers(
     in_sizes, out_sizes = ([shape_of(each, [dim]) for dim in (2, 3)] for each in (input, offset))
     input, offset, weight, bias, mask = _in_dtype(dtype, input, offset, weight, bias, mask)
 
-    # Each offset group of each image is an image of its own. Samples are [those, taps, OH, OW].
+    # Each offset group of each image counts as a separate image. Samples are [N * offset groups,
+    # taps, OH, OW].
     planes = op.Mul(images, constant(attributes.offset_group))
     sizes = [planes, constant([channels // attributes.offset_group]), *in_sizes]
     table = PixelTable(reshaped(input, *sizes), sizes)
@@ -136,7 +137,7 @@ def _count(size: Value, dtype: DataType) -> Value:
 
 
 def _taps(position: Value, size: Value, dtype: DataType) -> list[Tap]:
-    """A position that is not finite reads outside, with weights of NaN."""
+    """Returns the two bilinear taps. A non-finite position reads OUTSIDE, with NaN weights."""
     one, outside, below = constant(1, dtype), constant(OUTSIDE, dtype), op.Floor(position)
     fraction = op.Sub(position, below)
     return [

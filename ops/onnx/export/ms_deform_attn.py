@@ -30,7 +30,7 @@ def _ms_deform_attn(
 
     maps = op.Transpose(cast(value, value.dtype, dtype), perm=[0, 2, 3, 1])
     locations = cast(sampling_locations, sampling_locations.dtype, dtype)
-    # GridSample leaves open what a location that is not finite gives, so its weight becomes NaN.
+    # GridSample does not define the result for a non-finite location, so its weight becomes NaN.
     nan_or_zero = op.ReduceSum(op.Sub(locations, locations), constant([5]), keepdims=0)
     weights = op.Add(cast(attention_weights, attention_weights.dtype, dtype), nan_or_zero)
     weights = op.Transpose(weights, perm=[3, 0, 2, 1, 4])

@@ -52,7 +52,7 @@ def _multi_scale_roi_align(
     for level, each in enumerate(features):
         chosen = op.Equal(levels, constant(level))
         safe = chosen_boxes(each, boxes, constant(factors[level], dtype), dtype, chosen)
-        own = means_by_node(each, safe, counts, sampling_ratio, aligned)  # NaN for the others
+        own = means_by_node(each, safe, counts, sampling_ratio, aligned)  # NaN if not chosen
         means = own if means is None else op.Where(op.Unsqueeze(chosen, axes(2, 3)), own, means)
     return cast(means, dtype, first.dtype)
 
@@ -66,6 +66,6 @@ def _roi_levels(boxes: Value, least_areas: Any) -> Value:
         sides = op.Sub(sides, columns(values, 1, 2))
     area = op.Mul(columns(sides, 0), columns(sides, 1))
     least = constant([0, *least_areas], dtype)
-    reached = op.Equal(op.Where(op.Less(area, least), least, area), area)  # NaN reaches none
+    reached = op.Equal(op.Where(op.Less(area, least), least, area), area)  # false for NaN
     steps = op.Where(reached, constant([0] + [1] * len(least_areas)), constant(0))
     return op.ReduceSum(steps, axes(1), keepdims=0)

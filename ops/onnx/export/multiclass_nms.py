@@ -53,7 +53,7 @@ def _multiclass_nms(
     ranks = op.ScatterElements(ranks, order, keys.ranks(flat, order, length), axis=1)
     ranks = op.Transpose(reshaped(ranks, *sizes), perm=[0, 2, 1])
 
-    # Classes with boxes of their own go in as images.
+    # If each class has its own boxes, the node gets each class as a separate image.
     has_own = len(boxes.shape) == 4
     shape = (op.Mul(images, classes), constant([1]), rows) if has_own else (images, classes, rows)
     corners = (
@@ -76,7 +76,10 @@ def _multiclass_nms(
 
 
 def _best_of_each_class(keys: nodes.Keys, sizes: list[Value], most: Any) -> tuple[Value, Value]:
-    """Each image's pairs that are left, in rising order so that ties keep theirs, and how many."""
+    """Returns each image's `most` best (box, class) pairs per class, and their number.
+
+    The pairs are in ascending order, so that ties keep their order.
+    """
     images, rows, classes = sizes
     count = nodes.at_most(rows, most)
     best = keys.best(op.Transpose(keys.scores, perm=[0, 2, 1]), rows, count)
@@ -89,7 +92,7 @@ def _best_of_each_class(keys: nodes.Keys, sizes: list[Value], most: Any) -> tupl
 
 
 def _rows_of(table: Value, like: Value, rows: Value, images: Value, width: int) -> Value:
-    """From [B, L, width] in the dtype of `like`. Row -1 holds zeros."""
+    """Gathers `rows` from `table` [B, L, width], in the dtype of `like`. Row -1 gives zeros."""
     dtype = compute_dtype(like) if like.dtype.is_floating_point() else DataType.INT64
     zeros = nodes.filled(0, images, constant([1, width]), dtype=dtype)
     places = op.Add(op.Unsqueeze(rows, axes(2)), constant([1] * width))

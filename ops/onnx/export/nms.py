@@ -17,8 +17,8 @@ from ascend_ops.onnx.export._nodes import (
 )
 from ascend_ops.onnx.export._table import translates
 
-# A static table of categories x boxes has a row for every box, up to this many scores. Past
-# that it has the fewest rows that still hold the 1203 categories of LVIS.
+# A static table of categories x boxes has one row per box, up to _MOST_SCORES entries. A larger
+# table has fewer rows, but always enough for the 1203 categories of LVIS.
 _MOST_SCORES, _FEWEST_CATEGORIES = 2**24, 1280
 
 
@@ -29,7 +29,7 @@ def _nms(
     name = "nms" if idxs is None else "batched_nms"
     capacity = nodes.per_class_limit(name, scores, 0, max_output)
     indices, count = _padded(name, boxes, scores, idxs, iou_threshold, max_output, capacity, None)
-    # Gather copies: once the file is loaded, Inductor cannot slice a view by a size from the data.
+    # Gather makes a copy. In a loaded file, Inductor cannot slice a view by a data-dependent size.
     places = op.Range(constant(0), op.Squeeze(capacity, axes(0)), constant(1))
     return slice_axis(op.Gather(op.Squeeze(indices, axes(0)), places), 0, 0, count)
 
@@ -62,7 +62,7 @@ def _loaded(
     rows = op.NonMaxSuppression(
         boxes, scores, limit, iou, min_score, center_point_box=center_point_box
     )
-    is_padding = op.Less(op.Gather(rows, constant(2), axis=1), constant(0))  # only CANN has any
+    is_padding = op.Less(op.Gather(rows, constant(2), axis=1), constant(0))  # only CANN pads
     return op.Gather(rows, op.Squeeze(op.NonZero(op.Not(is_padding)), constant([0])))
 
 
@@ -76,7 +76,7 @@ def _padded(
     capacity: Value,
     score_threshold: float | None,
 ) -> tuple[Value, Value]:
-    """[B, capacity] indices, padded with -1, and [B] counts. One image is a batch of one."""
+    """Returns indices [B, capacity], padded with -1, and counts [B]. For one image, B is 1."""
     nodes.check_exportable(name, boxes, iou_threshold, scores.shape[-1:])
     axis = len(scores.shape) - 1
     limit = nodes.per_class_limit(name, scores, axis, max_output)
@@ -103,7 +103,10 @@ def _padded(
 def _by_category(
     ranks: Value, idxs: Value, order: Value, sizes: tuple[Value, Value], shape: Any
 ) -> Value:
-    """The [B, 1, N] ranks spread over a row for each category, in which other boxes have 0."""
+    """Spreads the ranks [B, 1, N] over one row per category.
+
+    In each row, the boxes of other categories have rank 0.
+    """
     images, total = sizes
     keys = nodes.category_keys(idxs)
     keys = op.Gather(keys, order) if len(idxs.shape) == 1 else nodes.along(keys, order)
@@ -112,7 +115,7 @@ def _by_category(
     changes = op.Cast(op.Greater(rising, previous), to=DataType.INT64)
     rows = op.ScatterElements(changes, places, op.CumSum(changes, constant(1)), axis=1)
 
-    if isinstance(boxes := shape[-1], int):  # then so must the table's size be
+    if isinstance(boxes := shape[-1], int):  # static boxes need a static table size
         known = math.prod(size for size in shape if isinstance(size, int))
         height = constant([min(boxes, max(_MOST_SCORES // (known or 1), _FEWEST_CATEGORIES))])
     else:

@@ -1,7 +1,7 @@
-"""nms_rotated as one step for each box that can stay, since ONNX's node takes only upright boxes.
+"""nms_rotated as one step per box that can be kept, since ONNX's node takes only upright boxes.
 
-A step takes the first of the sorted boxes that is left, and removes those that it overlaps. After
-the last box there is a spare one, which is never removed, so that the later steps have one to take.
+A step takes the first remaining box in sorted order, and removes the boxes that it overlaps. A
+dummy box follows the last one and is never removed, so that every step has a box to take.
 """
 
 from collections.abc import Callable
@@ -24,7 +24,7 @@ from ascend_ops.onnx.export._nodes import (
 from ascend_ops.onnx.export._table import translates
 from ascend_ops.onnx.export.box_iou_rotated import Boxes, overlap, table_of
 
-# Up to this many boxes, all pairs are compared beforehand, and a step is 3 nodes. With more, or an
+# Up to _MOST_BOXES, all pairs are compared beforehand, and a step is 3 nodes. With more, or an
 # unknown number, each step compares its own box with the others, in about 200 nodes.
 _MOST_BOXES, _MOST_LONG_STEPS = 4096, 300
 _PAIRS_AT_ONCE = 2**20
@@ -53,7 +53,7 @@ def _nms_rotated(
     if is_short:
         removed_by = _tabulated(removed_by, length + 1)
 
-    # 2 for a box that is left, and 0 for one that is gone. The spare one ends with 1.
+    # `left` is 2 for a remaining box and 0 for a removed one. The dummy box never drops below 1.
     floor = op.Unsqueeze(op.Cast(op.Equal(places, total), to=DataType.FLOAT), axes(0))
     left, taken = op.Max(floor, constant(2, DataType.FLOAT)), []
     for _ in range(steps):
@@ -68,7 +68,10 @@ def _nms_rotated(
 def _comparison(
     boxes: Value, idxs: Value, order: Value, places: Value, iou_threshold: float
 ) -> Callable[[Value], Value]:
-    """Gives, for K places among the sorted boxes, [K, N + 1]: whom each removes, itself too."""
+    """Returns a function from K positions among the sorted boxes to a mask [K, N + 1].
+
+    The mask shows which boxes each of the K removes, including itself.
+    """
     dtype = compute_dtype(boxes)
     rows = op.Gather(cast(boxes, boxes.dtype, dtype), order)
     table = table_of(op.Concat(rows, constant([[0] * 5], dtype), axis=0), dtype)
@@ -79,7 +82,7 @@ def _comparison(
     def removed_by(some: Value) -> Value:
         some = op.Unsqueeze(some, axes(1))
         ious = overlap(Boxes(*(op.Gather(field, some) for field in columns)), columns)
-        # Rounded as box_iou_rotated's are.
+        # Round the IoUs as box_iou_rotated does.
         removed = cast(cast(ious, DataType.DOUBLE, dtype), dtype, DataType.DOUBLE) > threshold
         if categories is not None:
             removed = op.And(removed, op.Equal(op.Gather(categories, some), categories))

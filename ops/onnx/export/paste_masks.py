@@ -29,7 +29,7 @@ def _paste_masks(
 ) -> Value:
     dtype, count = compute_dtype(masks), shape_of(masks, [0])
     height, width = map(as_vector, image_size)
-    # One more cell of zeros serves the pixels outside the box.
+    # Pixels outside the box read one extra row and column of zeros.
     rows, cells = (op.Add(shape_of(masks, [dim]), constant([2 * padding + 1])) for dim in (2, 3))
     first, last, nan_or_zero = _pixel_bounds(masks, boxes, padding)
     border = constant([0, 0, padding, padding, 0, 0, padding + 1, padding + 1])
@@ -43,7 +43,10 @@ def _paste_masks(
 
 
 def _pixel_bounds(masks: Value, boxes: Value, padding: int) -> tuple[Value, ...]:
-    """[N, 2] first pixels, [N, 2] last pixels, and [N, 1]: 0 for a finite box, or else NaN."""
+    """Returns each box's first and last pixels, both [N, 2], and a marker [N, 1].
+
+    The marker is 0 for a finite box, and otherwise NaN.
+    """
     real = compute_dtype(boxes)
     boxes = cast(boxes, boxes.dtype, real)
     nan_or_zero = op.ReduceSum(op.Sub(boxes, boxes), axes(1))
@@ -68,11 +71,11 @@ def _resized(
     pixels: Value,
     dtype: DataType,
 ) -> Value:
-    """[count * size, K] to [count, pixels, K]."""
+    """Resizes a table [count * size, K] to [count, pixels, K]."""
     zero, half, one = (constant(value, dtype) for value in (0, 0.5, 1))
     cells = op.Sub(op.Cast(_scalar(size), to=dtype), one)
     final = op.Sub(cells, one)
-    # Adding zeros keeps it from becoming a float initializer, which would load as a weight.
+    # Adding zeros keeps the range from becoming a float initializer, which would load as a weight.
     pixel = op.Cast(op.Add(_range(pixels), op.Cast(op.Less(first, first), to=INT64)), to=dtype)
     step = op.Div(cells, op.Max(op.Add(op.Sub(last, first), one), one))
     position = clamp(op.Sub(op.Mul(step, op.Add(op.Sub(pixel, first), half)), half), zero, final)

@@ -1,4 +1,4 @@
-"""The operator that a loaded RNN, GRU or LSTM calls, as that node again."""
+"""Writes the operator that a loaded RNN, GRU or LSTM calls back as the same ONNX node."""
 
 from typing import Any
 

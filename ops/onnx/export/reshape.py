@@ -1,4 +1,4 @@
-"""What reshape does with a shape that is a tensor."""
+"""Translates resolve_shape, which reshape calls when its shape is a tensor."""
 
 from typing import Any
 

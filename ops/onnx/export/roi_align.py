@@ -1,7 +1,7 @@
-"""roi_align as one RoiAlign, between nodes that give it our answer in any runtime.
+"""roi_align as one RoiAlign, with nodes around it that ensure our result in any runtime.
 
 CANN's node miscounts samples, ignores the half-pixel shift on the A3 and is missing on the 950, so
-there the samples are gathered instead.
+for CANN the samples are gathered instead.
 """
 
 from typing import Any
@@ -50,15 +50,16 @@ def _roi_align(
 def means_by_node(
     input: Value, boxes: Boxes, counts: list[int], sampling_ratio: int, aligned: bool
 ) -> Value:
-    """In the input's compute dtype."""
+    """Returns the result of a RoiAlign node, in the input's compute dtype."""
     dtype, (height, width) = compute_dtype(input), counts
     images, corners, valid, nan_if_bad = boxes
     if aligned and sampling_ratio <= 0:  # ONNX Runtime fails on a negative number of samples
         corners = collapse_inverted(corners)
     sides = op.Sub(columns(corners, 2, 3), columns(corners, 0, 1))
-    sampled = op.And(valid, finite_rows(sides, dtype))  # which may have overflowed
+    sampled = op.And(valid, finite_rows(sides, dtype))  # the sides may have overflowed
     if sampling_ratio <= 0:
-        # Runtimes list every sample. Where the input is under 2^-24 of a bin, its mean rounds to 0.
+        # Runtimes list every sample, so skip huge boxes. If the input covers less than 2^-24 of a
+        # bin, the mean rounds to 0.
         plane = op.Cast(op.Add(shape_of(input, [3, 2]), constant(1)), to=dtype)
         excess = op.Div(sides, op.Mul(plane, constant([width, height], dtype)))
         excess = op.Max(excess, constant(1, dtype))
@@ -84,8 +85,8 @@ def _without_first_pixel(input: Value) -> tuple[Value, Value]:
     """ONNX Runtime reads pixel (0, 0) with weight 0 for a sample outside, which spreads a NaN.
 
     Returns:
-        The feature map with 0 where that pixel is not finite, after a new channel that is 1 in
-        that pixel alone; and the [N, C, 1, 1] values taken out.
+        The feature map, and the [N, C, 1, 1] values removed from it. That pixel is set to 0 where
+        it is not finite, and a new first channel is 1 only at that pixel.
     """
     dtype = compute_dtype(input)
     values, zero = cast(input, input.dtype, dtype), constant(0, dtype)

@@ -1,6 +1,6 @@
-"""roi_pool as one MaxRoiPool, between nodes that give it our answer in any runtime.
+"""roi_pool as one MaxRoiPool, with nodes around it that ensure our result in any runtime.
 
-CANN rounds that node's boxes and bins another way, so there the bins are gathered instead.
+CANN rounds that node's boxes and bins differently, so for CANN the bins are gathered instead.
 """
 
 import math
@@ -35,9 +35,10 @@ def _roi_pool(input: Value, boxes: Value, output_size: Any, spatial_scale: Any) 
     images, corners, _, nan_if_bad = safe_boxes(input, boxes, spatial_scale, DataType.FLOAT)
     corners = clamp(corners, *(constant(n, DataType.FLOAT) for n in (-_FARTHEST, _FARTHEST)))
 
-    # Runtimes skip NaN, and start from the lowest finite float. No float is free to stand for
-    # either, so each channel gets a marker channel that pools to minus a factor: 0 turns the
-    # infinity that replaced a NaN back into NaN, and 2 turns the lowest float into -inf.
+    # Runtimes skip NaN, and start from the lowest finite float. No float value is free to represent
+    # NaN or -inf, so each channel gets a marker channel that pools to a negated factor. A factor of
+    # 0 turns the infinity that replaced a NaN back into NaN, and 2 turns the lowest float into
+    # -inf.
     dtype = compute_dtype(input)
     values = cast(input, input.dtype, dtype)
     is_nan, is_lowest = op.IsNaN(values), op.Equal(values, constant(-math.inf, dtype))
@@ -58,7 +59,10 @@ def _roi_pool(input: Value, boxes: Value, output_size: Any, spatial_scale: Any) 
 def _gathered_maxima(
     input: Value, values: Value, images: Value, corners: Value, pooled_shape: list[int]
 ) -> Value:
-    """By a sparse table: four windows whose sides are powers of two cover any bin exactly."""
+    """Returns the maximum of each bin, from a sparse table of window maxima.
+
+    Four windows whose sides are powers of two cover any bin exactly.
+    """
     height, width = input.shape[2], input.shape[3]
     if not isinstance(height, int) or not isinstance(width, int):
         raise ValueError(
@@ -87,7 +91,10 @@ def _float(value: Any) -> Value:
 
 
 def _window_maxima(values: Value, axis: int, size: int, levels: int) -> Value:
-    """The maxima of the 1, 2, 4... pixels from each pixel on, one level after another in axis 0."""
+    """Returns the maxima of the windows of 1, 2, 4...
+
+    pixels that start at each pixel. The levels are concatenated along axis 0.
+    """
     maxima = [values]
     for level in range(levels - 1):
         later = constant(np.minimum(np.arange(size) + 2**level, size - 1))
@@ -96,7 +103,7 @@ def _window_maxima(values: Value, axis: int, size: int, levels: int) -> Value:
 
 
 def _round_half_away(values: Value) -> Value:
-    """Not by adding 0.5, which rounds 0.49999997 up."""
+    """Rounds halves away from zero. Adding 0.5 instead would round 0.49999997 up."""
     magnitude = op.Abs(values)
     below = op.Floor(magnitude)
     is_nearer = op.Less(op.Sub(magnitude, below), _float(0.5))
@@ -104,7 +111,10 @@ def _round_half_away(values: Value) -> Value:
 
 
 def _cover(first: Value, last: Value, count: int, size: int, levels: int) -> list[Value]:
-    """For the [K, count] bins of one axis: their windows' level, and where the two start."""
+    """Returns the level and the starts of the two windows that cover each bin of one axis.
+
+    Each result is [K, count].
+    """
     extent = op.Sub(op.Cast(last, to=DataType.INT64), op.Cast(first, to=DataType.INT64))
     length = op.Max(op.Cast(op.Add(extent, constant(1)), to=DataType.FLOAT), _float(1))
     step = op.Div(length, _float(count))
@@ -123,7 +133,7 @@ def _cover(first: Value, last: Value, count: int, size: int, levels: int) -> lis
 
 @translates("ascend_ops::roi_pool_with_argmax")
 def _with_argmax(input: Value, boxes: Value, output_size: Any, spatial_scale: Any) -> tuple[Value]:
-    """What roi_pool becomes after a trainable layer. Only a backward pass would read the argmax."""
+    """roi_pool calls this operator after a trainable layer. Only a backward needs the argmax."""
     return (_roi_pool(input, boxes, output_size, spatial_scale),)
 
 

@@ -40,7 +40,7 @@ def _sigmoid_focal_loss(
 
 
 def _one_hot(labels: Value, inputs: Value, dtype: DataType) -> Value:
-    """A graph cannot raise, so a bad label gives a row of NaN."""
+    """Returns one-hot rows. A graph cannot raise, so a bad label gives a row of NaN."""
     last = len(inputs.shape) - 1
     classes = op.Squeeze(shape_of(inputs, [last]), axes(0))
     labels = op.Unsqueeze(labels, axes(last))
@@ -52,7 +52,7 @@ def _one_hot(labels: Value, inputs: Value, dtype: DataType) -> Value:
 def _losses(logit: Value, positive: Value, alpha: float, gamma: float, dtype: DataType) -> Value:
     zero, one = constant(0, dtype), constant(1, dtype)
     negative, is_up = op.Sub(one, positive), op.Greater(logit, zero)
-    # Not Abs: when a loaded model is trained, both sides of 0 must agree on the branch.
+    # Avoid Abs: when a loaded model is trained, the gradient at 0 must follow the same branch.
     size = op.Where(is_up, logit, op.Sub(zero, logit))
     right, wrong = op.Where(is_up, positive, negative), op.Where(is_up, negative, positive)
     odds = op.Exp(op.Sub(zero, size))

@@ -1,4 +1,4 @@
-"""A stable sort, for which torch has no translation. Exported static detectors hold it."""
+"""A stable sort, which torch cannot translate. Exported static detectors contain one."""
 
 from ascend_ops.onnx.export._nodes import Value, op, shape_of
 from ascend_ops.onnx.export._table import translates

@@ -16,16 +16,16 @@ def _var_mean(input: Value, dim: Any, correction: float, keepdim: bool) -> tuple
     count = op.Cast(op.ReduceProd(shape_of(input, dims), keepdims=0), to=DOUBLE)
     degrees = op.Max(op.Sub(count, constant(correction, DOUBLE)), constant(0, DOUBLE))
     if input.dtype == DOUBLE:
-        # float64 has no wider type, so slices whose sums could overflow are scaled down meanwhile.
+        # float64 has no wider type, so slices whose sums could overflow are scaled down first.
         huge = op.Greater(op.ReduceMax(op.Abs(wide), axes), constant(2.0**480, DOUBLE))
         unit = op.Where(huge, constant(2.0**600, DOUBLE), constant(1, DOUBLE))
         wide = op.Div(wide, unit)
 
-    # Taken from one of the slice's own values, the deviations of a constant slice are exactly 0.
+    # Subtracting the slice's maximum makes the deviations of a constant slice exactly 0.
     shifted = op.Sub(wide, op.ReduceMax(wide, axes))
     deviation = op.Sub(shifted, op.Div(op.ReduceSum(shifted, axes), count))
     variance = op.Div(op.ReduceSum(op.Mul(deviation, deviation), axes), degrees)
-    # Not ReduceMean, whose result for an empty slice is undefined.
+    # Avoid ReduceMean, whose result for an empty slice is undefined.
     mean = op.Div(op.ReduceSum(wide, axes), count)
     if input.dtype == DOUBLE:
         variance, mean = op.Mul(op.Mul(variance, unit), unit), op.Mul(mean, unit)

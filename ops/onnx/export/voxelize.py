@@ -57,7 +57,10 @@ def _padded_voxelize(
 
 
 def _cells(points: Value, grid: Grid) -> Value:
-    """[P, 3] int64. Without Div, which a runtime may round otherwise or turn into a product."""
+    """Returns the int64 cells [P, 3].
+
+    It avoids Div, which a runtime may round differently or turn into a multiplication.
+    """
     lows, sizes, sides = (np.array(each[::-1]) for each in grid)
     edges = cell_edges(grid)
     firsts, lasts = (constant([each[end] for each in edges], FLOAT) for end in (0, -1))
@@ -75,8 +78,11 @@ def _cells(points: Value, grid: Grid) -> Value:
 def _voxels(
     points: Value, grid: Grid, max_points: int | Value, max_voxels: int | Value, is_padded: bool
 ) -> tuple[Value, Value, Value, Value]:
-    """Padded to `max_voxels` rows, or else to at most as many as there are points."""
-    # Row 0 is a new point outside the grid. It pads the results, and its run sorts first.
+    """Returns the voxels, cells, counts and the number of voxels.
+
+    There are `max_voxels` rows if `is_padded`, and otherwise no more rows than points.
+    """
+    # Row 0 is an extra point outside the grid. It pads the results, and sorts first.
     one_row, dtype, one = constant([1, 0, 0, 0]), compute_dtype(points), constant([1])
     table = op.Pad(cast(points, points.dtype, dtype), one_row)
     cells = op.Pad(_cells(points, grid), one_row, constant(-1))
@@ -86,7 +92,8 @@ def _voxels(
     keys = op.Add(op.Mul(op.Add(op.Mul(z, height), y), width), x)
     keys, order = op.TopK(keys, rows, largest=False)
 
-    # There are as many runs as rows. Those that are not needed start at the end, and are empty.
+    # A run is a group of points in one cell. There are as many runs as rows, and the unused ones
+    # start at the end and are empty.
     begins = op.Less(slice_axis(op.Concat(constant([-END]), keys, axis=0), 0, 0, -1), keys)
     starts, _ = op.TopK(op.Where(begins, _range(rows), rows), rows, largest=False)
     lengths = op.Sub(op.Gather(_append(starts, rows), op.Add(_range(rows), one)), starts)

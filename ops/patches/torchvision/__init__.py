@@ -1,4 +1,4 @@
-"""The patch of torchvision: a file an operator, each with the kernels that replace torchvision's.
+"""The patch of torchvision: one file per operator, with the kernels that replace torchvision's.
 
 The kernels are replaced in torch's dispatcher, below autograd. So it does not matter how a model
 imported the functions, and graphs that are compiled or cached stay valid with or without the patch.

@@ -15,12 +15,19 @@ Function = Callable[..., Any]
 
 
 def export_test() -> Callable[[], bool]:
-    """Traced by torch.compile, torch 2.10's own function always says True. This imports dynamo."""
+    """Returns an `is_exporting` function that is correct under torch.compile.
+
+    When torch.compile traces torch 2.10's own function, it always returns True. This call imports
+    dynamo.
+    """
     return torch.compiler.assume_constant_result(lambda: torch.compiler.is_exporting())
 
 
 def replace_function(undo: ExitStack, original: Function, ours: Function) -> None:
-    """In every module that has imported it by its name. TorchScript still compiles the original."""
+    """Replaces `original` in every module that imported it by name.
+
+    TorchScript still compiles the original.
+    """
     functools.update_wrapper(ours, original)
     vars(ours)["__prepare_scriptable__"] = lambda: original
     _rebind(original, ours)
@@ -28,14 +35,14 @@ def replace_function(undo: ExitStack, original: Function, ours: Function) -> Non
 
 
 def _rebind(old: Function, new: Function) -> None:
-    """Under another name, a program may have kept the original on purpose."""
+    """Rebinds only the function's own name, since a program may keep an alias on purpose."""
     for names in module_namespaces():
         if names.get(old.__name__) is old:
             names[old.__name__] = new
 
 
 def are_ours(*tensors: Any) -> bool:
-    """Whether they are floats that our kernels take, in a call that no trace records."""
+    """Returns whether our kernels accept these float tensors, and torch.jit is not tracing."""
     return not torch.jit.is_tracing() and all(
         isinstance(tensor, Tensor)
         and tensor.dtype in FLOATS

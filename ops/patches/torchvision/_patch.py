@@ -1,4 +1,4 @@
-"""Puts in force what the operators' files register, and takes it back."""
+"""Applies and undoes the replacements that the operators' files register."""
 
 import functools
 from collections.abc import Callable
@@ -30,7 +30,7 @@ def replaces(
 
 
 def failing_as_theirs(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    """torchvision's kernels raise RuntimeError for any bad call, so its callers catch that."""
+    """Wraps `kernel` to raise RuntimeError for a bad call, as torchvision's callers expect."""
 
     @functools.wraps(kernel)
     def run(*args: Any) -> Any:
@@ -45,8 +45,9 @@ def failing_as_theirs(kernel: Callable[..., Any]) -> Callable[..., Any]:
 def patch_torchvision() -> None:
     """Make torchvision run our version of each operator that both have, such as ``nms``.
 
-    This holds for CPU and NPU tensors, in the whole process, until :func:`unpatch_torchvision`.
-    Results are contiguous, as torchvision's are. A second call changes nothing.
+    The patch applies to CPU and NPU tensors in the whole process, until
+    :func:`unpatch_torchvision`. Results are contiguous, as torchvision's are. A second call changes
+    nothing.
 
     It imports torchvision, even one that fails to import by itself because its compiled part was
     built for another torch.
@@ -56,7 +57,7 @@ def patch_torchvision() -> None:
 
 
 def unpatch_torchvision() -> None:
-    """Undo :func:`patch_torchvision`, if it is in force."""
+    """Undo :func:`patch_torchvision`, if it is applied."""
     PATCH.undo()
 
 
@@ -64,7 +65,7 @@ def unpatch_torchvision() -> None:
 def _replace_kernels(undo: ExitStack) -> None:
     library = undo.enter_context(scoped_library("torchvision", "IMPL"))
     for name, kernel, dispatch_key in _kernels:
-        if not hasattr(torch.ops.torchvision, name):  # a later release's
+        if not hasattr(torch.ops.torchvision, name):  # only in later torchvision releases
             continue
         library.impl(name, kernel, dispatch_key, allow_override=True)
         if dispatch_key == "CPU" and not has_derivative(name):
@@ -75,14 +76,17 @@ def with_our_derivative(name: str, kernel: Callable[..., Any]) -> Callable[..., 
     def run(*args: Any) -> Any:
         if not torch.compiler.is_exporting():
             return kernel(*args)
-        with below_autograd():  # a program holds torchvision's operator, and no derivative
+        with below_autograd():  # export records torchvision's operator, without a derivative
             return getattr(torch.ops.torchvision, name)(*args)
 
     return never_trace(run)
 
 
 def has_derivative(name: str) -> bool:
-    """Older releases keep the derivatives in their compiled part."""
+    """Returns False if the operator needs a derivative and has none.
+
+    Older torchvision releases keep the derivatives in their compiled part.
+    """
     op = getattr(torch.ops.torchvision, name).default
     differentiable = hasattr(torch.ops.torchvision, f"_{name}_backward")
     return not differentiable or op.has_kernel_for_dispatch_key(torch.DispatchKey.Autograd)

@@ -1,4 +1,4 @@
-"""torchvision's MultiScaleRoIAlign, which looks up one function of its module at each call."""
+"""Patches torchvision's MultiScaleRoIAlign, through the function that it looks up at each call."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -33,7 +33,7 @@ def _instead_of(theirs: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     @functools.wraps(theirs)
     def pool(*arguments: Any) -> Tensor:
-        # Scripts, traces and exported programs are for processes that may lack our operator.
+        # Scripts, traces and exported programs may run in processes that lack our operator.
         if is_exporting() or not _is_plain(*arguments):
             return theirs(*arguments)
         return _pool(*arguments)
@@ -51,9 +51,9 @@ def _pool(
     mapper: Callable[[list[Tensor]], Tensor],
 ) -> Tensor:
     corners = torch.cat(boxes).detach()
-    wanted = mapper([corners]).float()  # which every chip clamps on its vector cores
+    wanted = mapper([corners]).float()  # every chip clamps floats on its vector cores
     levels = wanted.clamp(0, len(features) - 1)
-    # torchvision gives zeros for a box whose level it has no feature map for.
+    # torchvision returns zeros for a box whose level has no feature map.
     corners = widened(corners).masked_fill((levels != wanted)[:, None], _OFF_THE_MAP / min(scales))
     rois = torch.cat([image_column(boxes, corners.dtype), corners], dim=1)
     pooled = multi_scale_roi_align(
@@ -65,7 +65,7 @@ def _pool(
 def _is_plain(
     features: Any, boxes: Any, output_size: Any, sampling_ratio: Any, scales: Any, mapper: Any
 ) -> bool:
-    """torchvision's own code takes the rest, one level at a time."""
+    """Returns whether our operator takes this call. If not, torchvision pools level by level."""
     if mapper is None or scales is None or not 1 < len(features) == len(scales):
         return False
     first = features[0]

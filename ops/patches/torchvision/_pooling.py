@@ -1,4 +1,4 @@
-"""What roi_pool and roi_align share: taking every call that torchvision's kernels take."""
+"""Shared by roi_pool and roi_align, so that they accept every call that torchvision accepts."""
 
 import functools
 import math
@@ -13,7 +13,7 @@ from ascend_ops.library import Operator
 from ascend_ops.meta.roi import MAX_BINS, MAX_SAMPLING_RATIO
 from ascend_ops.patches.torchvision._patch import replaces
 
-_MOST_SAMPLES = math.isqrt(2**31)  # an axis, before torchvision's count of a bin's overflows
+_MOST_SAMPLES = math.isqrt(2**31)  # per axis; more overflow torchvision's count for a bin
 
 
 def exceeds_our_limits(scale: float, bins: Sequence[int], ratio: int = 0) -> bool:
@@ -24,11 +24,11 @@ def exceeds_our_limits(scale: float, bins: Sequence[int], ratio: int = 0) -> boo
 
 
 def run(operator: Operator, unlimited: bool, values: Tensor, rois: Tensor, *args: Any) -> Any:
-    """The operator's results, contiguous because torchvision's callers `view` them."""
+    """Returns the operator's results, contiguous because torchvision's callers `view` them."""
     kernel = functools.partial(_reference, operator) if unlimited else operator.op
     try:
         results = kernel(values, rois, *args)
-    except IndexError:  # torchvision drops an image index's fraction
+    except IndexError:  # torchvision truncates a fractional image index
         whole = torch.cat([rois[:, :1].trunc(), rois[:, 1:]], dim=1)
         if torch.equal(whole[:, 0], rois[:, 0]):
             raise
@@ -39,7 +39,10 @@ def run(operator: Operator, unlimited: bool, values: Tensor, rois: Tensor, *args
 
 
 def _reference(operator: Operator, values: Tensor, rois: Tensor, *args: Any) -> Any:
-    """The reference has no limits and checks no tensor. It needs float64, and so the host."""
+    """Runs the reference, which has no limits, on the host, because it needs float64.
+
+    The reference checks no tensor, so the shape rule does that first.
+    """
     meta.roi_pool(values, rois, [1, 1], [1, 1])
     on_host = [arg.cpu() if isinstance(arg, Tensor) else arg for arg in (values, rois, *args)]
     results = operator.reference(*on_host)
@@ -50,9 +53,10 @@ def _reference(operator: Operator, values: Tensor, rois: Tensor, *args: Any) -> 
 
 
 def autocast_on_npu(name: str) -> None:
-    """Autocast lowers a map and not its boxes, which torchvision's shape rules refuse.
+    """Makes the operator run in float32 under NPU autocast, as torchvision does on other devices.
 
-    torchvision mends that for each device that it knows, in this way.
+    Autocast lowers the dtype of a feature map but not of its boxes, and torchvision's shape rules
+    refuse that mix.
     """
 
     @replaces(name, ("AutocastPrivateUse1",))

@@ -1,4 +1,4 @@
-"""torchvision's ps_roi_align and ps_roi_pool, from a reference, wherever it has no kernel.
+"""torchvision's ps_roi_align and ps_roi_pool, in plain torch, for devices that have no kernel.
 
 Each bin has channels of its own. So the feature map is read as a table with a row for each image,
 bin and pixel, and a bin is a weighted sum of rows.
@@ -33,7 +33,8 @@ from ascend_ops.shared.roi_taps import (
     pair_taps,
 )
 
-# From a box's [K, 2] edges, the bins and the pixels of an axis: its taps, and their bins' divisors.
+# Takes the boxes' edges [K, 2] and the numbers of bins and pixels along one axis. Returns the taps
+# and the divisor of each bin.
 Axis = Callable[[Tensor, int, int], tuple[Taps, Tensor]]
 
 
@@ -50,7 +51,7 @@ def ps_roi_align_backward(
 
 
 def ps_roi_pool(input: Tensor, rois: Tensor, scale: float, *bins: int) -> tuple[Tensor, Tensor]:
-    """As in torchvision, it leaves out the last row and column, though its backward does not."""
+    """Skips the last row and column as torchvision does, although the backward includes them."""
     return _pool("ps_roi_pool", input, rois, scale, bins, partial(_spanned, unread=1))
 
 
@@ -59,7 +60,7 @@ def ps_roi_pool_backward(grad: Tensor, rois: Tensor, _: Tensor, scale: float, *a
 
 
 def _sampled(edges: Tensor, bins: int, size: int, ratio: int) -> tuple[Taps, Tensor]:
-    """A bin without samples is 0 / 0, as in torchvision."""
+    """The `Axis` of ps_roi_align. A bin without samples gives 0 / 0, as in torchvision."""
     taps, _ = axis_taps(edges, bins, size, ratio, aligned=True)
     return taps, divide_into_bins(edges, bins, ratio, aligned=True).samples
 
@@ -67,7 +68,7 @@ def _sampled(edges: Tensor, bins: int, size: int, ratio: int) -> tuple[Taps, Ten
 def _spanned(edges: Tensor, bins: int, size: int, unread: int) -> tuple[Taps, Tensor]:
     finite = edges.isfinite().all(1, keepdim=True)
     exact = edges.nan_to_num().clamp(-(2**29), 2**29).double()
-    first, last = (exact + 0.5 * exact.sign()).long().split(1, dim=1)  # halves away from zero
+    first, last = (exact + 0.5 * exact.sign()).long().split(1, dim=1)  # ties round away from 0
     step = (last - first).clamp(min=1).to(edges.dtype) / bins
     bounds = torch.arange(bins + 1, device="cpu") * step
     start, end = (
@@ -82,7 +83,7 @@ def _spanned(edges: Tensor, bins: int, size: int, unread: int) -> tuple[Taps, Te
 def _reads(
     op: str, like: Tensor, rois: Tensor, scale: float, size: Any, bins: Sequence[int], axis: Axis
 ) -> tuple[Iterator[Reads], Tensor]:
-    """The rows that each bin adds, and what to divide the sums by."""
+    """Returns the table rows that each bin sums, and the divisors of the sums."""
     check_dtype(op, "rois", rois, REALS)
     check_shape(op, "rois", rois, ("K", 5))
     images, channels, height, width = size
@@ -93,7 +94,7 @@ def _reads(
             f"channels, got {list(bins)}"
         )
     rois = rois.detach().cpu()
-    # torchvision drops an image index's fraction.
+    # torchvision truncates a fractional image index.
     first_planes = image_indices(op, widened(rois).trunc(), images) * per_box
     corners = corners_in_pixels(rois, (scale, scale), compute_dtype(like.dtype))
     rows, down = axis(corners[:, 1::2], bins[0], height)
@@ -145,7 +146,7 @@ _KERNELS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
 
 @PATCH.step
 def _supply_kernels(undo: ExitStack) -> None:
-    """torchvision's own CPU kernels stay, since they are faster than a reference."""
+    """Registers our kernels. torchvision's own CPU kernels stay, since they are faster."""
     library = undo.enter_context(scoped_library("torchvision", "IMPL"))
     for name, (forward, backward) in _KERNELS.items():
         for key in ("PrivateUse1", "CPU") if lacks_compiled_part() else ("PrivateUse1",):

@@ -1,6 +1,6 @@
 """Imports a torchvision whose compiled part does not load, by declaring its operators for it.
 
-That is PyPI's torchvision beside the CPU build of torch, which torch_npu needs.
+This happens with PyPI's torchvision and the CPU build of torch, which torch_npu needs.
 """
 
 import functools
@@ -18,7 +18,7 @@ _DEFORMATION = (
     " SymInt stride_w, SymInt pad_h, SymInt pad_w, SymInt dilation_h, SymInt dilation_w,"
     " SymInt groups, SymInt offset_groups, bool use_mask"
 )
-# As torchvision declares them, so that an exported program opens with or without this module.
+# These match torchvision's schemas, so that an exported program loads with or without this module.
 SCHEMAS = (
     "nms(Tensor dets, Tensor scores, float iou_threshold) -> Tensor",
     "qnms(Tensor dets, Tensor scores, float iou_threshold) -> Tensor",
@@ -54,7 +54,7 @@ def import_torchvision() -> None:
         raise ModuleNotFoundError(
             "patch_torchvision: torchvision is not installed", name="torchvision"
         )
-    # A failed import leaves submodules behind, which a second one would take for finished.
+    # A failed import leaves submodules behind, which a second import would treat as complete.
     for name in [name for name in sys.modules if name.startswith("torchvision.")]:
         del sys.modules[name]
     sys.modules["torchvision"] = package = importlib.util.module_from_spec(spec)

@@ -11,7 +11,7 @@ from ascend_ops.patches.torchvision._patch import replaces
 
 
 def _sampling(mask: Tensor, settings: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Our mask, stride, padding and dilation."""
+    """Returns the mask, stride, padding and dilation in the form that our operator takes."""
     return mask if settings[-1] else None, settings[0:2], settings[2:4], settings[4:6]
 
 
@@ -48,7 +48,7 @@ def _backward(
 
 @replaces("deform_conv2d", ("AutocastPrivateUse1",))
 def _in_float32(input: Tensor, *args: Any) -> Tensor:
-    """As torchvision does on each device that it knows."""
+    """Runs in float32 under autocast, as torchvision does on the devices that it supports."""
     wide = [widened(arg) if isinstance(arg, Tensor) else arg for arg in (input, *args)]
     with torch.autocast(input.device.type, enabled=False):
         return torch.ops.torchvision.deform_conv2d(*wide).to(input.dtype)

@@ -24,7 +24,7 @@ def _nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
 
 @PATCH.step
 def _allow_any_count(undo: ExitStack) -> None:
-    """torchvision's shape rule has a program assert that at least two boxes are kept."""
+    """Replaces torchvision's shape rule, which asserts that at least two boxes are kept."""
 
     def fake(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
         return NMS.fake(boxes, scores, None, _comparable(threshold), None)
@@ -35,7 +35,7 @@ def _allow_any_count(undo: ExitStack) -> None:
 
 @PATCH.step
 def _replace_batched_nms(undo: ExitStack) -> None:
-    """batched_nms is no operator: at each call it looks up one of two functions."""
+    """Replaces the two functions that batched_nms looks up at each call. It is not an operator."""
     from torchvision.ops import boxes
 
     by_offsets, by_loop = boxes._batched_nms_coordinate_trick, boxes._batched_nms_vanilla
@@ -50,7 +50,7 @@ def _batched_nms(original: BatchedNms, by_offsets: BatchedNms, scripted: Batched
     is_exporting = export_test()
 
     def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
-        # Scripts, traces and exported programs are for processes that may lack our operator.
+        # Scripts, traces and exported programs may run in processes that lack our operator.
         if torch.jit.is_scripting():
             if boxes.numel() > 0 and boxes.device.type in ["cpu", "npu"]:
                 return scripted(boxes, scores, idxs, iou_threshold)
@@ -58,7 +58,7 @@ def _batched_nms(original: BatchedNms, by_offsets: BatchedNms, scripted: Batched
             if not (torch.jit.is_tracing() or is_exporting()):
                 categories = idxs.to(boxes.device, None if idxs.dtype in REALS else torch.uint8)
                 return NMS.op(boxes, scores, categories, _comparable(iou_threshold))
-            if torch.onnx.is_in_onnx_export():  # which has no float64 for boxes
+            if torch.onnx.is_in_onnx_export():  # ONNX's NMS takes no float64 boxes
                 lowest = torch.cat([boxes.flatten(), boxes.new_zeros(1)]).min()
                 return by_offsets(boxes - lowest, scores, idxs, iou_threshold)
             return _by_wide_offsets(boxes, scores, idxs, iou_threshold)
@@ -68,20 +68,22 @@ def _batched_nms(original: BatchedNms, by_offsets: BatchedNms, scripted: Batched
 
 
 def _by_wide_offsets(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
-    """Our answer from one torchvision::nms, in code that TorchScript takes.
+    """Computes our result with one torchvision::nms call, in code that TorchScript accepts.
 
-    Each category moves to a place of its own. In float64, and so on the host, that rounds no box.
+    The boxes of each category are shifted to a separate region. The shift is done in float64, and
+    therefore on the host, so that no box is rounded.
     """
     corners = boxes.cpu()
     categories = idxs.cpu() if idxs.is_floating_point() else idxs.cpu().long()
     if boxes.dtype != torch.float64:
         corners = corners.float()
         if 0 < iou_threshold < 1:
-            # Our IoU is float32: it is above the threshold from half way to the next such number.
+            # Our IoU is rounded to float32, so it exceeds the threshold from halfway to the next
+            # float32 number.
             spacing = math.ldexp(1.0, math.frexp(iou_threshold)[1] - 24)
             iou_threshold = (math.floor(iou_threshold / spacing) + 0.5) * spacing
     corners = corners.double()
-    if iou_threshold < 0:  # any two boxes of a category overlap, and still no others may
+    if iou_threshold < 0:  # all boxes of a category suppress each other, but no other boxes
         corners, iou_threshold = torch.zeros_like(corners) + corners.new_ones(4).cumsum(0), 0.0
 
     rank = torch.unique(categories, return_inverse=True)[1]
@@ -94,7 +96,11 @@ def _by_wide_offsets(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold:
 
 
 def _is_plain(boxes: Tensor, scores: Tensor, idxs: Tensor) -> bool:
-    """torchvision's own code takes the rest, such as no boxes in any shape, or a lone category."""
+    """Returns whether our operator takes this call.
+
+    torchvision's own code handles the others, such as empty boxes of any shape, or a single
+    category for all boxes.
+    """
     return (
         all(isinstance(tensor, Tensor) for tensor in (boxes, scores, idxs))
         and boxes.device.type in ("cpu", "npu")
@@ -114,5 +120,5 @@ def _sizes_fit(boxes: Tensor, scores: Tensor, idxs: Tensor) -> bool:
 
 
 def _comparable(threshold: float) -> float:
-    """No IoU is above NaN."""
+    """Replaces a NaN threshold with infinity, since no IoU is above either."""
     return math.inf if threshold != threshold else threshold

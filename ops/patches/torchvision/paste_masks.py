@@ -20,9 +20,9 @@ def _replace_pasting(undo: ExitStack) -> None:
         is_plain = are_ours(masks, boxes) and masks.dim() == 4 and boxes.dim() == 2
         if not (is_plain and boxes.shape == (masks.shape[0], 4) and padding >= 0):
             return original(masks, boxes, img_shape, padding)
-        # It takes the first channel, and sizes that are tensors.
+        # torchvision uses only the first channel, and accepts sizes that are tensors.
         size = [int(side) if isinstance(side, Tensor) else side for side in img_shape]
-        if boxes.dtype.itemsize == 2:  # it grows them in 16 bits, which can move an edge
+        if boxes.dtype.itemsize == 2:  # torchvision grows them in 16 bits, which can move an edge
             masks, growth = roi_heads.expand_masks(masks, padding)
             boxes, padding = roi_heads.expand_boxes(boxes, growth), 0
         return paste_masks(masks if masks.shape[1] == 1 else masks[:, :1], boxes, size, padding)

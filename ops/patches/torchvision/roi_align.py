@@ -30,7 +30,10 @@ def _backward(grad: Tensor, rois: Tensor, scale: float, *args: Any) -> Tensor:
 
 @PATCH.step
 def _save_boxes_on_the_host(undo: ExitStack) -> None:
-    """As our roi_align does: autograd gets the host's copy, so the backward need not wait."""
+    """Gives autograd a host copy of the boxes, so that the backward need not wait.
+
+    Our own roi_align does the same.
+    """
     theirs = torch.library.get_kernel(
         torch.ops.torchvision.roi_align.default, "AutogradPrivateUse1"
     )

@@ -21,7 +21,7 @@ def _replace_loss(undo: ExitStack) -> None:
         inputs: Tensor, targets: Tensor, alpha: Any = 0.25, gamma: Any = 2, reduction: str = "none"
     ) -> Any:
         has_numbers = not isinstance(alpha, Tensor) and not isinstance(gamma, Tensor)
-        # An exported program is for processes that may lack our operator.
+        # An exported program may run in a process that lacks our operator.
         takes = are_ours(inputs, targets) and has_numbers and not is_exporting()
         loss = ours if takes and 0 <= gamma <= MAX_GAMMA else original
         return loss(inputs, targets, alpha, gamma, reduction)

@@ -31,7 +31,10 @@ def _in_float64(call: Call) -> Call:
 
 
 def _planes(row: Row, call: Call, device: Device) -> Iterator[Plane]:
-    """Everything at once; then each input and each output alone, which leaves gradients absent."""
+    """Yields a plane for all inputs and outputs, then one for each input and each output alone.
+
+    The later planes test the cases in which some gradients are absent.
+    """
     if torch.device(device).type == "cpu" and _takes_float64(row):
         call = _in_float64(call)
     inputs = row.inputs(call)
@@ -116,7 +119,7 @@ def _for_gradcheck(row: Row) -> Iterator[Call]:
 
 @mode("gradcheck", _for_gradcheck, every_kernel=True, cpu_only=True)
 def verify_gradcheck(row: Row, call: Call, device: Device) -> None:
-    """torch's own checks, which also pass absent, batched and strided gradients."""
+    """Runs torch's own checks, which also pass absent, batched and strided gradients."""
     module, tensors = row.module(call), trainable(row, call)[0].tensors
     torch.autograd.gradcheck(
         module, tensors, check_forward_ad=True, check_batched_grad=True, fast_mode=True

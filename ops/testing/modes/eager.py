@@ -28,7 +28,7 @@ def _laid_out(row: Row) -> Iterator[Call]:
 @mode("layouts", _laid_out, every_kernel=True)
 def verify_layout(row: Row, call: Call, device: Device) -> None:
     verify_shared_sample(row, call, device)
-    # The oracle may have no gradients to compare with.
+    # Compare with a contiguous call too, since the oracle may have no gradients.
     packed = call.map(Tensor.contiguous).to(device)
     assert_near(differentiate(row, call.to(device))[1], differentiate(row, packed)[1])
 
@@ -45,7 +45,7 @@ def verify_inference_mode(row: Row, sample: Call, device: Device) -> None:
 
 @mode("autocast", examples)
 def verify_autocast(row: Row, example: Call, device: Device) -> None:
-    """An operator may lower its result, but may not lose precision that its result could hold."""
+    """An operator may return a lower dtype, but must be as precise as that dtype allows."""
     call = example.to(device)
     plain, plain_grads = differentiate(row, call)
     autocast = torch.autocast(torch.device(device).type, torch.bfloat16)
@@ -63,10 +63,10 @@ def _batchable(row: Row) -> list[Call]:
 
 @mode("vmap", _batchable)
 def verify_vmap(row: Row, example: Call, device: Device) -> None:
-    """Over each float tensor alone and over all, with the batch last."""
+    """Maps over each float tensor alone and over all of them, with the batch dimension last."""
     tensors, trained = example.tensors, row.inputs(example)
     floats = [place for place, tensor in enumerate(tensors) if is_inexact(tensor)]
-    # Scaling could make an index among the boxes invalid, so those only change their order.
+    # Scaling could make the image index in a box invalid, so such tensors are only reordered.
     others = [
         0.75 * tensor if place in trained else tensor.flip(0) if tensor.dim() else tensor
         for place, tensor in enumerate(tensors)

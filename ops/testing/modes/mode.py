@@ -1,4 +1,4 @@
-"""The record of a mode."""
+"""The definition of a mode, and the registry of all modes."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ Verify = TypeVar("Verify", bound=Callable[[Row, Any, Device], None])
 
 @dataclass(frozen=True)
 class Mode:
-    calls: Callable[[Row], Iterable[Any]]  # none, if the mode does not apply to the row
+    calls: Callable[[Row], Iterable[Any]]  # empty if the mode does not apply to the row
     verify: Callable[[Row, Any, Device], None]
     every_kernel: bool  # whether it is repeated on each CPU kernel and each NPU route
     cpu_only: bool

@@ -1,8 +1,8 @@
-"""An operator as a function of two numbers, so that the oracle's differences give its derivatives.
+"""Treats an operator as a function of two numbers, to check derivatives by finite differences.
 
-The inputs move in a random plane through an example, and the outputs are folded into two random
-sums, one of them of squares. A wrong entry of any derivative then shows, on any device and in
-float32, at the price of a few calls. Only the operator runs on the device.
+The inputs move in a random plane through an example, and the outputs are reduced to two random
+sums, one of them of squares. A few calls then reveal a wrong entry of any derivative, on any device
+and in float32. Only the operator runs on the device.
 """
 
 import itertools
@@ -22,7 +22,7 @@ _TOLERANCES = {torch.float32: 2e-5, torch.float64: 1e-6}
 
 
 class Plane:
-    """Call it on `origin`, and compare with `value`, `jacobian` or `hessians`.
+    """Call a plane on `origin`, and compare with `value`, `jacobian` or `hessians`.
 
     Args:
         moved: which of the call's tensors move. The rest are constants.
@@ -65,7 +65,10 @@ class Plane:
         return bool(abs(actual - expected).max() <= self._tolerance * (abs(expected).max() + size))
 
     def _smooth_point(self) -> tuple[np.ndarray, tuple[Any, ...]]:
-        """Differences across a kink, such as a tie for a maximum, change with the step."""
+        """Returns a point where the oracle is smooth, and the finite differences there.
+
+        Across a kink, such as a tie for a maximum, the differences change with the step size.
+        """
         for attempt in range(8):
             origin = np.array([1, -0.5]) * attempt / 128
             fine, coarse = (self._differences(origin, step) for step in (_STEP, 2 * _STEP))
@@ -74,7 +77,7 @@ class Plane:
         raise AssertionError("the oracle is not smooth near this example, or not float64")
 
     def _differences(self, origin: np.ndarray, step: float) -> tuple[Any, ...]:
-        """The sums, their first and second derivatives, and the size of their terms."""
+        """Returns the sums, their first and second derivatives, and the size of their terms."""
         tensors = [_widened(tensor) for tensor in self._call.tensors]
         directions = {i: list(map(_widened, axes)) for i, axes in self._directions.items()}
         weights = {i: _widened(weights) for i, weights in self._weights.items()}
@@ -95,7 +98,7 @@ class Plane:
         return at[0, 0], first, np.moveaxis(np.array(second), -1, 0) / step**2, size
 
 
-# These two take tensors or arrays.
+# `_moved` and `_sums` take either tensors or arrays.
 
 
 def _moved(tensors: Sequence[Any], directions: dict[int, list[Any]], point: Any) -> list[Any]:
@@ -115,7 +118,10 @@ def _sums(outputs: dict[int, Any], weights: dict[int, Any]) -> list[Any]:
 
 
 def _direction(tensor: Tensor, seed: int) -> Tensor:
-    """Of the tensor's size, and in its layout, so that the sum of the two keeps that."""
+    """Returns a random direction of the tensor's scale.
+
+    It has the tensor's layout, so that the sum of the two keeps that layout.
+    """
     size = float(tensor.abs().mean()) or 1.0
     pairs = normal(*tensor.shape, 2, dtype=torch.float64, seed=seed) * size
     values = torch.view_as_complex(pairs) if tensor.is_complex() else pairs[..., 0]

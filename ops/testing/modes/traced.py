@@ -23,7 +23,7 @@ from ascend_ops.testing.verify import (
 
 
 def _fake_mode() -> Any:
-    # Not at the top: these take seconds to import, and `check` seldom needs them.
+    # These take seconds to import, and `check` seldom needs them.
     from torch._subclasses import FakeTensorMode
     from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
@@ -36,7 +36,7 @@ def _without_data(row: Row) -> list[Call | BadCall]:
 
 @mode("fake", _without_data, cpu_only=True)
 def verify_without_data(row: Row, case: Call | BadCall, device: Device) -> None:
-    """Fake results are laid out as real ones, and a bad call is refused in the same words."""
+    """Fake results must have the real layouts, and bad calls must raise the same messages."""
     fake = _fake_mode()
     if isinstance(case, Call):
         call = case.map(fake.from_tensor)
@@ -61,7 +61,7 @@ def _for_opcheck(row: Row) -> Iterator[Call]:
 
 
 def _gives_nan(row: Row, call: Call) -> bool:
-    """opcheck takes NaN for a difference."""
+    """Returns whether the oracle gives a NaN, which opcheck would report as a difference."""
     arrays = call.map(to_numpy)
     outputs = arrays_in(row.oracle(*arrays.args, **arrays.kwargs)[0])
     return any(np.isnan(output).any() for output in outputs)
@@ -69,7 +69,7 @@ def _gives_nan(row: Row, call: Call) -> bool:
 
 @mode("opcheck", _for_opcheck, cpu_only=True)
 def verify_opcheck(row: Row, call: Call, device: Device) -> None:
-    """On each operator that the call runs, those of its backward too."""
+    """Runs opcheck on each operator that the call runs, including those of its backward."""
     for op, recorded in dispatched(row, call).items():
         copy = recorded.map(lambda t: copy_to(t, device).requires_grad_(t.requires_grad))
         torch.library.opcheck(op, copy.args, copy.kwargs)
@@ -90,7 +90,7 @@ def _compiled(row: Row, backend: str) -> Row:
 
 @mode("compile", examples)
 def verify_compiled(row: Row, example: Call, device: Device) -> None:
-    """Forward and backward as one graph each, which serves other sizes too."""
+    """Checks that forward and backward compile to one graph each, which also fits other sizes."""
     compiled = _compiled(row, "aot_eager")
     _verify_like_eager(row, compiled, example.map(Tensor.clone), device)
     with torch.compiler.set_stance("fail_on_recompile"):
@@ -98,7 +98,7 @@ def verify_compiled(row: Row, example: Call, device: Device) -> None:
 
 
 def _unusual(row: Row) -> list[Call]:
-    """The first sample of each kind that tracing treats apart."""
+    """Returns the first sample of each kind that tracing treats differently."""
 
     def kinds(call: Call) -> Iterator[Any]:
         named = row.named(call)
@@ -126,7 +126,10 @@ def _unusual(row: Row) -> list[Call]:
 
 
 def _is_plain(call: Call) -> bool:
-    """Under fullgraph, torch reads a NumPy number as data, and only of some types."""
+    """Returns whether the call has no NumPy arguments.
+
+    Under fullgraph, torch treats a NumPy number as data, and supports only some types.
+    """
     args = [*call.args, *call.kwargs.values()]
     items = [item for arg in args for item in (arg if isinstance(arg, (list, tuple)) else [arg])]
     return not any(isinstance(item, (np.generic, np.ndarray)) for item in items)
@@ -144,7 +147,7 @@ def verify_inductor(row: Row, example: Call, device: Device) -> None:
 
 @mode("export", examples)
 def verify_exported(row: Row, example: Call, device: Device) -> None:
-    """A program exported at one size runs at others."""
+    """Checks that a program exported at one size also runs at another."""
     example = example.map(Tensor.clone)
     tensors = tuple(example.to(device).tensors)
     sizes = tuple([torch.export.Dim.AUTO] * tensor.dim() for tensor in tensors)

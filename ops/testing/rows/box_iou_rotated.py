@@ -16,7 +16,7 @@ from ascend_ops.testing.table import BadCall, Call, Expected, Row, name_of, norm
 
 Box = tuple[float, ...]
 
-_TIE = 2.0**-30  # within which edges coincide, as docs/rotated.md says
+_TIE = 2.0**-30  # edges closer than this coincide, as docs/rotated.md says
 
 
 @functools.lru_cache(2**16)
@@ -45,7 +45,10 @@ def _have_area(a: Box, b: Box) -> bool:
 
 
 def _area_slopes(a: Box, b: Box) -> np.ndarray:
-    """Of the shared area, by a's five numbers: what the parts of its sides that lie in b sweep."""
+    """Returns the derivatives of the shared area with respect to the five numbers of `a`.
+
+    Each is the area swept by the parts of a's sides that lie inside `b`.
+    """
     origin, slopes = complex(*a[:2]), np.zeros(5)
     walls = [(p, (q - p) / abs(q - p)) for p, q in _sides(_corners(b, origin))]
     for side, (start, end) in enumerate(_sides(_corners(a, origin))):
@@ -70,7 +73,7 @@ def _area_slopes(a: Box, b: Box) -> np.ndarray:
 
 @functools.lru_cache(2**16)
 def pair_slopes(a: Box, b: Box, mode: str) -> np.ndarray:
-    """[2, 2, 5]: the IoU's slopes by a and by b, and then how large their terms can be."""
+    """Returns [2, 2, 5]: the IoU's derivatives by `a` and `b`, then bounds on their terms."""
     radius = math.hypot(*a[2:4]) + math.hypot(*b[2:4])
     if not _have_area(a, b) or math.dist(a[:2], b[:2]) > radius / 2:
         return np.zeros((2, 2, 5))
@@ -123,19 +126,19 @@ def _oracle(
 def rotated_boxes(
     count: int, extent: float, sides: tuple[float, float] = (10, 120), seed: int = 0
 ) -> Tensor:
-    """At any angle, on a square image."""
+    """Returns random boxes at any angle, on a square image."""
     low, high = [0, 0, sides[0], sides[0], -180], [extent, extent, sides[1], sides[1], 180]
     return torch.from_numpy(np.random.default_rng(seed).uniform(low, high, (count, 5))).float()
 
 
 def near_pairs(count: int, extent: float = 1024) -> tuple[Tensor, Tensor]:
-    """Predictions and their targets, as a loss meets them."""
+    """Returns predictions and their nearby targets, as a loss would receive them."""
     targets = rotated_boxes(count, extent, sides=(20, 120))
     return targets + normal(count, 5).clamp(-3, 3) * torch.tensor([8, 8, 5, 5, 20]), targets
 
 
 def thin_boxes(count: int, aspect: float, degrees: float, seed: int = 0) -> Tensor:
-    """Along one line, so that they overlap though they are only 100 / `aspect` thick."""
+    """Returns boxes along one line, which overlap although they are only 100 / `aspect` thick."""
     along, across, turn = np.random.default_rng(seed).uniform(-1, 1, (3, count))
     centres = (40 * along + 40j * across / aspect) * np.exp(-1j * np.radians(degrees))
     sizes = np.full(count, 100), np.full(count, 100 / aspect)
@@ -201,7 +204,8 @@ def _bad_calls() -> Iterator[BadCall]:
 
 def _examples() -> Iterator[Call]:
     yield Call("7 x 3", rotated_boxes(7, 100), rotated_boxes(3, 100, seed=1))
-    # Far from parallel edges, where float32 cannot hold a second derivative, and from kinks.
+    # These boxes are far from kinks, and from parallel edges, where float32 cannot hold a second
+    # derivative.
     predicted = torch.tensor([[0, 0, 40, 30, 10], [3, -3, 36, 32, -12], [-3, 4, 28, 40, 3.0]])
     targets = torch.tensor([[6, 3, 36, 34, -15], [-3, 3, 40, 26, 11], [0, 0, 38, 30, 25.0]])
     yield Call("paired iof", predicted, targets, paired=True, mode="iof")

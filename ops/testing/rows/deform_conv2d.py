@@ -25,7 +25,7 @@ def _oracle(
     mask: np.ndarray | None = None,
     size: Any = np.positive,
 ) -> Expected:
-    """With `size=abs`, the magnitudes. Samples are [N, C, KH, KW, OH, OW]."""
+    """With `size=abs`, returns the magnitudes instead. Samples are [N, C, KH, KW, OH, OW]."""
     (images, channels, height, width), (outputs, inputs, *kernel) = input.shape, weight.shape
     plane, groups = offset.shape[2:], channels // inputs
     offset_groups = offset.shape[1] // (2 * kernel[0] * kernel[1])
@@ -33,7 +33,7 @@ def _oracle(
     coordinate = np.promote_types(input.dtype, np.float32)
 
     def along(axis: int, pixels: int) -> list[tuple[np.ndarray, ...]]:
-        """Both neighbours' pixels on a map with a border of zeros, their weights and slopes."""
+        """Returns both neighbours' pixels in the zero-padded input, their weights and slopes."""
         step, pad, gap = (np.broadcast_to(each, 2)[axis] for each in (stride, padding, dilation))
         index = np.indices((*kernel, *plane))
         regular = (index[2 + axis] * step - pad + index[axis] * gap).astype(coordinate)
@@ -93,7 +93,7 @@ def random_call(
     plain: bool = False,
     **steps: Any,
 ) -> Call:
-    """A `plain` call has neither a bias nor a mask."""
+    """Returns a random call. A `plain` call has neither a bias nor a mask."""
     weight = normal(outputs, size[1] // groups, *kernel, dtype=dtype, seed=1)
     step, pad, gap = (
         np.broadcast_to(steps.get(key, default), 2)
@@ -109,7 +109,7 @@ def random_call(
 
 
 def _changed(call: Call, name: str, place: int, change: Any) -> Call:
-    """With another tensor in the place of input, offset, weight, bias or mask."""
+    """Returns the call with `change` applied to one of input, offset, weight, bias and mask."""
     tensors = call.tensors
     tensors[place] = change(tensors[place])
     changed = call.with_tensors(tensors)

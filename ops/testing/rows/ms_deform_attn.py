@@ -1,4 +1,4 @@
-"""The row of ms_deform_attn. Its oracle weighs every pixel of a map by its distance to a sample."""
+"""The row of ms_deform_attn. Its oracle weights every pixel by its distance to a sample."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -20,7 +20,10 @@ _TWO_LEVELS = [(6, 7), (4, 5)]
 
 
 def _tent(location: np.ndarray, size: int, real: type) -> tuple[np.ndarray, np.ndarray]:
-    """[..., size]: each pixel's weight, and its slope by the location. Positions are `real`."""
+    """Returns each pixel's weight [..., size], and its derivative by the location.
+
+    Positions are computed in the type `real`.
+    """
     position = (location.astype(real) * real(size) - real(0.5)).astype(float)
     distance = np.where(np.isfinite(position), position, nan)[..., None] - np.arange(size)
     slope = 1.0 * ((distance >= -1) & (distance < 0)) - ((distance >= 0) & (distance < 1))
@@ -35,7 +38,7 @@ def _oracle(
     attention_weights: np.ndarray,
     term: Any = np.positive,
 ) -> Expected:
-    """`term` is applied to each factor."""
+    """`term` is applied to each factor, so `np.abs` gives the magnitudes."""
     real = np.float64 if value.dtype == np.float64 else np.float32
     images, _, heads, depth = value.shape
     queries = sampling_locations.shape[1]
@@ -71,7 +74,7 @@ def _oracle(
 
 
 def by_grid_sample(value: Tensor, shapes: Shapes, locations: Tensor, weights: Tensor) -> Tensor:
-    """The form that models have, as a peer for tests and benchmarks."""
+    """Computes the attention as models usually do, as a peer for tests and benchmarks."""
     images, _, heads, depth = value.shape
     maps = value.permute(0, 2, 3, 1).split([height * width for height, width in shapes], -1)
     grids = (2 * locations - 1).transpose(1, 2).flatten(0, 1)
@@ -96,7 +99,7 @@ def attention_call(
     depth: int = 8,
     points: int = 3,
 ) -> Call:
-    """Samples on each map and around it, clear of the kinks at the pixels' centres."""
+    """Returns a call that samples on and around each level, away from kinks at pixel centres."""
     rng = np.random.default_rng(0)
     size = images, queries, heads, len(shapes), points
     extents = np.array(shapes, int).reshape(-1, 1, 2)[..., ::-1]
@@ -108,7 +111,8 @@ def attention_call(
 
 def _samples() -> Iterator[Call]:
     for dtype in FLOATS:
-        # From 32 queries on, CANN has a call. 59 channels leave a remainder at every width.
+        # CANN's operator needs at least 32 queries. 59 channels leave a remainder at every vector
+        # width.
         for queries, depth in (33, 8), (3, 59):
             call = attention_call(f"{name_of(dtype)}, depth {depth}", queries=queries, depth=depth)
             yield call.with_tensors(tensor.to(dtype) for tensor in call.tensors)

@@ -1,4 +1,4 @@
-"""The row of multi_scale_roi_align. Its oracle gives each level's boxes to that of one map."""
+"""The row of multi_scale_roi_align. Its oracle runs the RoI align oracle on each level."""
 
 from collections.abc import Iterator
 from math import inf, nan
@@ -15,12 +15,16 @@ from ascend_ops.testing.rows.roi_align_rotated import rotated_oracle, turned
 from ascend_ops.testing.table import BadCall, Call, Expected, Row, name_of, normal, of_magnitudes
 
 _SCALES = (1 / 32, 1 / 64, 1 / 128)
-_RULE = {"canonical_level": 6}  # so sides of 224 and 448 are the thresholds of small feature maps
+_RULE = {"canonical_level": 6}  # with _SCALES, levels change at box sides of 224 and 448
 
 
 @np.errstate(invalid="ignore", over="ignore")
 def _levels(boxes: np.ndarray, scales: Any, side: float, level: int) -> np.ndarray:
-    """The last feature map on which a box is as large as the canonical one is on its own."""
+    """Returns each box's level.
+
+    It is the last feature map on which the box is at least as large as the canonical box is on the
+    canonical level.
+    """
     boxes = boxes.astype(np.float32)
     sides = boxes[:, 3:5] if boxes.shape[1] == 6 else boxes[:, 3:5] - boxes[:, 1:3]
     areas, levels = sides.prod(1).astype(float), np.zeros(len(boxes), int)
@@ -72,7 +76,7 @@ def _samples() -> Iterator[Call]:
         return Call(name, features, boxes, (3, 2), _SCALES, *sampling, **_RULE | options)
 
     for dtype in FLOATS:
-        features = _pyramid(37, dtype)  # which leaves a remainder at every vector width
+        features = _pyramid(37, dtype)  # 37 leaves a remainder at every vector width
         yield call(name_of(dtype), features, boxes, 2)
         yield call(f"{name_of(dtype)} rotated", list(map(_channels_last, features)), rotated)
     yield call("mixed layouts", [_channels_last(small[0]), *small[1:]], boxes, -1, True)

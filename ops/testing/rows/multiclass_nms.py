@@ -137,7 +137,7 @@ def _bad_calls() -> Iterator[BadCall]:
 
 
 def _examples() -> Iterator[Call]:
-    scores = normal(42).argsort().view(2, 7, 3) / 4  # so far apart that differences keep the order
+    scores = normal(42).argsort().view(2, 7, 3) / 4  # finite differences keep this order
     cuts = {"score_threshold": 1.1, "max_candidates": 9, "max_class_candidates": 4}
     yield Call("cut", _boxes(2, 7, extent=20), scores, 0.1, 5, **cuts)
 

@@ -73,7 +73,7 @@ def _examples() -> Iterator[Call]:
 
 def _workloads() -> Iterator[Call]:
     for count in (100, 1000, 5000):
-        # No IoU of these is so near the threshold that devices could differ.
+        # No IoU here is so near the threshold that devices could disagree.
         yield Call(f"{count} boxes", rotated_boxes(count, 1024), normal(count), 0.5)
 
 

@@ -16,7 +16,7 @@ from ascend_ops.testing.table import BadCall, Call, Expected, Row, name_of, norm
 def _pixels_and_taps(
     start: np.floating, end: np.floating, growth: float, cells: int, side: int
 ) -> tuple[slice, np.ndarray, np.ndarray]:
-    """The box's pixels along one axis, and each one's two cells and their weights."""
+    """Returns the box's pixels on one axis, with the two mask pixels and weights for each."""
     real = type(start)
     half, centre = (end - start) * real(0.5) * real(growth), (end + start) * real(0.5)
     first, last = int(centre - half), int(centre + half)
@@ -62,7 +62,7 @@ def _masks(count: int, *size: int, dtype: torch.dtype = torch.float32) -> Tensor
 
 
 def _boxes(count: int, height: int, width: int) -> Tensor:
-    """Some reach over the image's edges."""
+    """Returns random boxes, some of which cross the image's edges."""
     image = torch.tensor([width, height])
     centres, halves = (normal(count, 2, seed=seed).sigmoid() * image for seed in (1, 2))
     return torch.cat([centres - halves / 2, centres + halves / 2], 1)

@@ -24,7 +24,7 @@ from ascend_ops.testing.table import (
 
 
 def joined(boxes: Any) -> np.ndarray:
-    """Per-image lists as one array, with the images' indices."""
+    """Joins per-image lists of boxes into one array, with the image index as the first column."""
     if not isinstance(boxes, list):
         return np.asarray(boxes)
     parts = [np.insert(own.astype(float), 0, image, axis=1) for image, own in enumerate(boxes)]
@@ -82,7 +82,7 @@ def _pool_oracle(
 
 
 def _align_weights(low: Any, high: Any, bins: int, size: int, ratio: int, aligned: bool) -> Any:
-    """[bins, size]: each pixel's share of each bin. Positions have the precision of the edges."""
+    """Returns each pixel's weight in each bin, [bins, size]. Positions use the edges' dtype."""
     real = type(low)
     low, high = (low - real(0.5), high - real(0.5)) if aligned else (low, high)
     step = (high - low if aligned else max(high - low, real(1))) / real(bins)
@@ -130,7 +130,7 @@ def align_oracle(
 
 
 def random_boxes(count: int, images: int, extent: float, seed: int = 0) -> Tensor:
-    """Boxes on an image of this size: most inside, some across its edges."""
+    """Returns boxes on an image of size `extent`. Most are inside, and some cross its edges."""
     rng = np.random.default_rng(seed)
     low = rng.uniform(-0.1, 0.8, (count, 2)) * extent
     high = low + rng.uniform(0, 0.6, (count, 2)) * extent

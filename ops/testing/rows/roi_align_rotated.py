@@ -16,7 +16,7 @@ from ascend_ops.testing.table import BadCall, Call, Expected, Row, name_of, norm
 
 
 def _turn(degrees: Any) -> tuple[Any, Any]:
-    """The series that docs/operators.md gives, in the precision of the angle."""
+    """Returns cosine and sine by the series in docs/operators.md, in the angle's precision."""
     real = type(degrees)
     degrees = np.fmod(degrees, real(360))
     quarters = np.rint(degrees * real(1 / 90))
@@ -32,7 +32,7 @@ def _turn(degrees: Any) -> tuple[Any, Any]:
 
 
 def _offsets(side: Any, bins: int, ratio: int) -> np.ndarray:
-    """[bins, samples], from the box's centre."""
+    """Returns the samples' offsets [bins, samples] from the box's centre."""
     real = type(side)
     step = side / real(bins)
     samples = ratio if ratio > 0 else max(math.ceil(step), 0)
@@ -41,14 +41,14 @@ def _offsets(side: Any, bins: int, ratio: int) -> np.ndarray:
 
 
 def _shares(positions: np.ndarray, size: int) -> np.ndarray:
-    """[..., size]: each pixel's share of each position."""
+    """Returns each pixel's weight [..., size] for each position."""
     exact = positions.astype(float)[..., None]
     distance = np.abs(np.arange(size) - np.clip(exact, 0, max(size - 1, 0)))
     return np.maximum(1 - distance, 0) * ((exact >= -1) & (exact <= size))
 
 
 def _weights(box: Any, scale: Any, bins: Any, plane: Any, ratio: int, aligned: bool) -> Any:
-    """[PH, PW, H, W]."""
+    """Returns each pixel's weight in each bin, as [PH, PW, H, W]."""
     real = type(scale)
     cx, cy = box[1:3] * scale - real(aligned / 2)
     width, height = box[3:5] * scale if aligned else np.maximum(box[3:5] * scale, real(1))
@@ -93,7 +93,7 @@ def rotated_oracle(
 
 
 def turned(boxes: Tensor) -> Tensor:
-    """Upright boxes as rotated ones, at angles of up to a turn and a half either way."""
+    """Converts upright boxes to rotated ones, with angles from -540 to 540 degrees."""
     low, high = boxes[:, 1:3], boxes[:, 3:]
     degrees = (normal(len(boxes), 1) * 300).clamp(-540, 540)
     return torch.cat([boxes[:, :1], (low + high) / 2, high - low, degrees], dim=1)
@@ -112,7 +112,7 @@ def _samples() -> Iterator[Call]:
     yield Call("list of boxes", small, [boxes[:0, 1:], boxes[:, 1:]], 2, 0.2)
     yield Call("NumPy numbers", small, boxes, (np.int64(2), np.int32(3)), np.float32(0.25))
     yield Call("more bins than pixels", small, boxes[:2], (9, 18), 0.2, 1)
-    # At whole quarters, samples lie exactly on the border rule's edges.
+    # At multiples of 90 degrees, samples lie exactly on the limits of the border rule.
     quarters = torch.tensor([[0, 3, 3, 10, 10, 90.0 * n] for n in range(-2, 4)])
     yield Call("samples on the edges", small, quarters, 5, 1.0, 1, False)
     angles = torch.tensor([[1, 3, 3, 5, 2, t] for t in (45, -135, 1e-30, 1e7, -3e38)])

@@ -21,7 +21,7 @@ def _oracle(
     gamma: float = 2,
     reduction: str = "none",
 ) -> Expected:
-    """In long doubles, whose range holds every probability of the samples' logits."""
+    """Computes in long double, whose range holds the probability of every sample's logit."""
     has_labels = targets.dtype.kind == "i"
     if has_labels:
         targets = targets[..., None] == np.arange(inputs.shape[-1])
@@ -47,7 +47,7 @@ def _oracle(
 
 
 def _magnitudes(*args: Any, **kwargs: Any) -> Expected:
-    """The losses are all positive. A target's gradient is a sum of terms of the logit's size."""
+    """Returns magnitudes. Losses are positive, and a target's gradient has logit-sized terms."""
     loss, pull_back = _oracle(*args, **kwargs)
     assert pull_back
 
@@ -71,7 +71,7 @@ def _hard(*shape: int) -> Tensor:
 
 
 def _labels(classes: int, *shape: int) -> Tensor:
-    """About half are the background."""
+    """Returns random labels, of which about half are the background."""
     return (_soft(*shape) * 2 * classes).long().clamp(max=classes)
 
 

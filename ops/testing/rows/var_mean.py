@@ -36,7 +36,11 @@ def _oracle(
 
 @np.errstate(all="ignore")
 def _magnitudes(input: np.ndarray, *args: Any, **kwargs: Any) -> Expected:
-    """The variance's terms are all positive. Gradients keep torch's tolerance."""
+    """Returns the outputs' magnitudes.
+
+    The variance's terms are all positive, so it is its own magnitude. Gradients keep torch's
+    tolerance.
+    """
     variance, _ = _oracle(input, *args, **kwargs)[0]
     return [variance, _oracle(abs(input), *args, **kwargs)[0][1]], None
 

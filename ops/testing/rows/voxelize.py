@@ -56,7 +56,7 @@ def _voxel_oracle(is_padded: bool) -> Callable[..., Expected]:
 
 
 def on_edges(voxel_size: Sequence[float], bounds: Sequence[float], count: int) -> Tensor:
-    """[3 * count, 3] points within a float of a cell's edge, where a quotient's last bit counts."""
+    """Returns [3 * count, 3] points within one float of a cell's edge, where rounding matters."""
     size, (low, high) = torch.tensor(voxel_size), torch.tensor(bounds).float().view(2, 3)
     shares = torch.rand(count, 3, generator=torch.Generator().manual_seed(0))
     shares[0], shares[1] = 0, 1
@@ -134,7 +134,7 @@ def _examples(*limits: int) -> Iterator[Call]:
 
 
 def _workloads(has_limits: bool = True) -> Iterator[Call]:
-    """Clouds that thin out with distance, for small voxels and for pillars."""
+    """Yields point clouds that thin out with distance, for small voxels and for pillars."""
     bounds = (-51.2, -51.2, -5, 51.2, 51.2, 3)
     for name, count, size, limits in (
         ("voxels", 278_000, (0.1, 0.1, 0.2), (10, 120_000)),

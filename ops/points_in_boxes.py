@@ -117,4 +117,4 @@ def _on_cpu(out: Tensor, points: Tensor, boxes: Tensor, first: bool) -> None:
 def _batched(size: int, batched: set[str], points: Tensor, boxes: Tensor, first: bool) -> Tensor:
     clouds = boxes.shape[-3]
     points, boxes = (each.expand(size, -1, -1, -1).flatten(0, 1) for each in (points, boxes))
-    return POINTS_IN_BOXES.op(points, boxes, first).unflatten(0, (size, clouds))
+    return POINTS_IN_BOXES.fast_call(points, boxes, first).unflatten(0, (size, clouds))

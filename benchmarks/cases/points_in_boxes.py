@@ -1,4 +1,4 @@
-"""points_in_boxes beside its formula in plain torch. MMCV's kernel is not built for this torch."""
+"""points_in_boxes beside its formula in plain torch."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,16 +6,18 @@ from functools import partial
 
 import torch
 from interfaces import Usage
+from interfaces import Usage
 from measure import Case
 from scans import objects, one_cell, scan
 from torch import Tensor
 
 import ascend_ops
+from ascend_ops.testing import Call
 from ascend_ops.patches.mmcv import boxes3d as mmcv
 from ascend_ops.testing import Call
 
 
-def formula(points: Tensor, boxes: Tensor, first: bool) -> Tensor:
+def formula(points: Tensor, boxes: Tensor, first: bool = False) -> Tensor:
     x, y, z, length, width, height, yaw = boxes[:, None].unbind(-1)
     dx, dy, dz = (points[..., axis, None] - centre for axis, centre in enumerate((x, y, z)))
     cos, sin = yaw.cos(), yaw.sin()
@@ -80,3 +82,9 @@ def usages() -> Iterator[Usage]:
         yield Usage(
             "points_in_boxes", call, "torch", formula, mmcv=lambda run=patched: run().long()
         )
+
+
+def usages() -> Iterator[Usage]:
+    for name, count, boxes in ("small", 300, 6), ("large", 40_000, 60):
+        call = Call(name, scan(count, 3)[None], objects(boxes)[None])
+        yield Usage("points_in_boxes", call, "torch", formula)

@@ -1,5 +1,6 @@
 """sparse_conv3d beside spconv's CPU build, and in training beside gathers and products in torch."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any

@@ -53,7 +53,7 @@ void for_each_absent(const PairLists& lists, int64_t tap, int64_t taps, Body bod
   }
 }
 
-// For each tap, its panels in turn, and in each panel a row for each input channel.
+// In the order of use: by tap, by run of input channels, by panel, and by channel.
 template <class F>
 void pack_weight(F* packed, const Array& weight) {
   const int64_t taps = weight.sizes[0], inputs = weight.sizes[1], outputs = weight.sizes[2];
@@ -65,8 +65,10 @@ void pack_weight(F* packed, const Array& weight) {
       while (column + columns > width) columns /= 2;
       const int64_t real = std::min(columns, outputs - column);
       for (int64_t c = begin; c < end; ++c) {
+        const int64_t run = c - c % kRunLength, depth = std::min<int64_t>(kRunLength, inputs - run);
         for (int64_t tap = 0; tap < taps; ++tap) {
-          F* const to = packed + (tap * width + column) * inputs + c * columns;
+          F* const to =
+              packed + (tap * inputs + run) * width + column * depth + (c - run) * columns;
           store(to + columns - kLanes<F>, Vec<F>{});
           read_strided(to, weight, tap * strides[0] + c * strides[1] + column * strides[2],
                        strides[2], real);
@@ -78,12 +80,12 @@ void pack_weight(F* packed, const Array& weight) {
 
 constexpr int kGroup = 6;  // pairs that share the loads of a weight
 
-// Adds the products of input channels [channel, channel + depth) of one tap's pairs. `features`
-// points to the first of those channels, in rows that are `stride` apart.
+// Adds the products of a run of `depth` input channels, for one tap's pairs. `features` points to
+// the first of those channels, in rows that are `stride` apart.
 template <class F>
 __attribute__((noinline)) void add_tap(F* sums, int64_t width, PairLists::Pairs pairs,
                                        const F* features, int64_t stride, const F* weights,
-                                       int64_t inputs, int64_t channel, int64_t depth) {
+                                       int64_t depth) {
   const int64_t ahead = depth <= 16 ? PairLists::kAhead - kGroup : 2 * kGroup;
   for (int64_t i = 0; i < pairs.count; i += kGroup) {
     for (int64_t c = 0; c < depth; c += 64 / sizeof(F)) {
@@ -96,8 +98,8 @@ __attribute__((noinline)) void add_tap(F* sums, int64_t width, PairLists::Pairs 
       constexpr int kColumns = Vectors * kLanes<F>;
       add_outer_products<kGroup, Vectors>(
           [&](int r) ALWAYS_INLINE { return sums + pairs.rows[i + r] * width + column; },
-          [&](int r, int64_t d) ALWAYS_INLINE { return rows[r][d]; },
-          weights + column * inputs + channel * kColumns, kColumns, depth);
+          [&](int r, int64_t d) ALWAYS_INLINE { return rows[r][d]; }, weights + column * depth,
+          kColumns, depth);
     });
   }
 }
@@ -108,8 +110,7 @@ void add_tap(F* sums, int64_t width, PairLists::Pairs pairs, const Array& featur
              const F* weights, int64_t channel) {
   const int64_t inputs = features.sizes[1], depth = std::min<int64_t>(kRunLength, inputs - channel);
   if (features.dtype == Dtype::kFloat32 || features.dtype == Dtype::kFloat64)
-    return add_tap(sums, width, pairs, features.as<F>() + channel, inputs, weights, inputs, channel,
-                   depth);
+    return add_tap(sums, width, pairs, features.as<F>() + channel, inputs, weights, depth);
   constexpr int kWidened = 4 * kGroup;
   static constexpr auto kInOrder = [] {
     std::array<int32_t, kWidened + PairLists::kAhead> rows{};
@@ -121,7 +122,7 @@ void add_tap(F* sums, int64_t width, PairLists::Pairs pairs, const Array& featur
     const int64_t count = std::min<int64_t>(kWidened, pairs.count - i);
     read_rows(widened, depth, features, channel, pairs.sources + i, count, depth, kWidened);
     add_tap<F>(sums, width, {pairs.rows + i, kInOrder.data(), count}, widened, depth, weights,
-               inputs, channel, depth);
+               depth);
   }
 }
 
@@ -169,8 +170,8 @@ void convolve(const Array& out, const Array& features, const Array& table, const
           const PairLists::Pairs pairs = lists.of(tap, taps);
           for (int64_t channel = 0; pairs.count && channel < inputs; channel += kRunLength) {
             if (runs++ == kRunsPerCarry) carry_all(totals.get(), sums.get(), size), runs = 1;
-            add_tap(sums.get(), width, pairs, features, packed.get() + tap * inputs * width,
-                    channel);
+            add_tap(sums.get(), width, pairs, features,
+                    packed.get() + (tap * inputs + channel) * width, channel);
           }
           if (is_finite) continue;
           for_each_absent(lists, tap, taps, [&](int64_t row) {

@@ -22,7 +22,7 @@ _OP = "scatter_rows"
 def scatter_rows(rows: Tensor, index: Tensor, groups: SupportsIndex, reduce: str = "sum") -> Tensor:
     """Reduce the rows of each group: ``out[g] = reduce(rows[index == g])``, or 0 if there is none.
 
-    Sums are float32, or float64 for float64 rows. NaN is the greatest value, and -0 counts as 0.
+    Sums are computed in float32 or wider. NaN is the greatest value, and -0 counts as 0.
     A maximum's gradient goes to the lowest row that has it.
 
     Args:
@@ -144,7 +144,10 @@ for _operator in SCATTER_ROWS, SCATTER_ROWS_WITH_ARGMAX, SCATTER_ROWS_BACKWARD:
 
 
 def _at_argmax(rows: Tensor, argmax: Tensor) -> Tensor:
-    return with_spare(rows).gather(0, or_spare(argmax, rows.shape[0]))
+    """Not by `gather`, whose second derivative is zero under torch_npu."""
+    count, channels = rows.shape
+    places = or_spare(argmax, count) * channels + torch.arange(channels, device=rows.device)
+    return with_spare(rows).flatten().index_select(0, places.flatten()).view(places.shape)
 
 
 def _backward_of_backward(

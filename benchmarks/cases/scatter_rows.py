@@ -17,7 +17,8 @@ from ascend_ops.testing import Call
 
 def _pillars(rows: int) -> tuple[Tensor, int]:
     """Each point's pillar in a scan, and the number of pillars."""
-    cells = scans.cells_of(scans.scan(rows * 5 // 4), scans.PILLARS)[:rows]
+    grid = scans.PILLARS._replace(voxel_size=(0.16, 0.16, 8.0))
+    cells = scans.cells_of(scans.scan(rows * 5 // 4), grid)[:rows]
     pillars, index = (cells[:, 1] * 1024 + cells[:, 2]).unique(return_inverse=True)
     return index, len(pillars)
 

@@ -1,5 +1,6 @@
 """Row indices for scatter_rows and bev_pool. An index out of range selects an extra row."""
 
+import math
 from collections.abc import Collection
 from typing import Any
 
@@ -9,7 +10,10 @@ from torch import Tensor
 
 from ascend_ops.library import Operator
 from ascend_ops.library.batching import sample_by_sample
-from ascend_ops.library.nested import map_tensors
+from ascend_ops.library.nested import map_tensors, tensors_in
+from ascend_ops.meta.checks import exceeds
+
+_LARGE = 2**14  # elements of one sample
 
 
 def check_in_range(op: str, name: str, index: Tensor, limit: int, skipped: Tensor) -> None:
@@ -40,12 +44,20 @@ def with_adjacent_channels(table: Tensor) -> Tensor:
     return table if table.stride(1) == 1 else table.contiguous()
 
 
+def _is_large(arguments: dict[str, Any]) -> bool:
+    """Whether a call for each sample is quicker on the CPU than transposing the batch."""
+    tensors = tensors_in(list(arguments.values()))
+    return any(
+        tensor.is_cpu and exceeds(math.prod(tensor.shape[-2:]), _LARGE) for tensor in tensors
+    )
+
+
 def batch_as_channels(operator: Operator, tables: Collection[str]) -> None:
     """Registers a vmap rule that makes one call if only `tables`, each [rows, C], are batched."""
 
     @operator.vmap
     def rule(size: int, batched: Collection[str], **arguments: Any) -> Any:
-        if not set(batched) <= set(tables):
+        if not set(batched) <= set(tables) or _is_large(arguments):
             return sample_by_sample(operator, size, batched, arguments)
         for name in tables:
             if (table := arguments[name]) is not None:

@@ -35,16 +35,17 @@ def alike_on_any_threads(function, *leaves):
     return results[0]
 
 
-@pytest.mark.parametrize("reduce", ["mean", "max"])
+@pytest.mark.parametrize(("reduce", "channels"), [("mean", 3), ("mean", 6), ("max", 3)])
 @pytest.mark.parametrize(("index", "groups"), INDICES.values(), ids=INDICES)
-def test_scatter_rows_equals_scatter_reduce_on_any_threads(index, groups, reduce):
+def test_scatter_rows_equals_scatter_reduce_on_any_threads(index, groups, reduce, channels):
     def by_torch(rows):
-        places, how = index[index >= 0, None].long().expand(-1, 3), reduce.replace("max", "amax")
-        return rows.new_zeros(groups, 3).scatter_reduce(
+        places = index[index >= 0, None].long().expand(-1, channels)
+        how = reduce.replace("max", "amax")
+        return rows.new_zeros(groups, channels).scatter_reduce(
             0, places, rows[index >= 0], how, include_self=False
         )
 
-    rows = normal(ROWS, 3)
+    rows = normal(ROWS, channels)
     found = alike_on_any_threads(lambda x: ascend_ops.scatter_rows(x, index, groups, reduce), rows)
     torch.testing.assert_close(found, with_gradients(by_torch, rows.double()), check_dtype=False)
 
@@ -91,8 +92,8 @@ def test_scatter_rows_names_an_index_that_is_too_large(kernel):
         r"^scatter_rows: index .*3\), got 4294967296 at .* 2",
     )
     index = torch.cat([index, torch.zeros(97, dtype=torch.int64)])
-    for reduce, channels, trains in ("sum", 2, False), ("max", 0, False), ("max", 16, True):
-        rows = torch.ones(100, channels, requires_grad=trains)
+    for reduce, channels in ("sum", 2), ("sum", 6), ("max", 0), ("max", 16):
+        rows = torch.ones(100, channels, requires_grad=channels > 0)
         with use_cpu_kernel(kernel), pytest.raises(IndexError, match=said):
             ascend_ops.scatter_rows(rows, index, 3, reduce)
 

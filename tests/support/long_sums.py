@@ -149,10 +149,10 @@ def ms_deform_attn_backward_to_one_pixel(full):
 
 @case
 def scatter_rows_of_one_group(full):
-    rows = full(200_000, 1)
+    rows = full(200_000, 6)
     index = torch.zeros(len(rows), dtype=torch.int32, device=rows.device)
     yield ascend_ops.scatter_rows(rows, index, 1), len(rows)
-    yield ascend_ops.scatter_rows(rows, index, 1, "mean"), 1
+    yield ascend_ops.scatter_rows(rows[:, :1], index, 1, "mean"), 1
 
 
 @case

@@ -67,7 +67,10 @@ std::vector<Place> counting_sort(Item* sorted, int64_t count, uint64_t buckets, 
       _Pragma("GCC unroll 8") for (int j = 0; j < 8; ++j) some[j] = bucket_at(i + j);
       _Pragma("GCC unroll 8") for (int j = 0; j < 8; ++j) places[j] = place_of(some[j]);
       _Pragma("GCC unroll 8") for (int j = 0; j < 8; ++j) {
-        if (places[j]) *places[j] = item_at(i + j);
+        if (!places[j]) continue;
+        *places[j] = item_at(i + j);
+        // Many buckets are more streams than the CPU follows. The address may lie past the array.
+        __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(places[j]) + 64));
       }
     }
     for (; i < end; ++i) {

@@ -2,8 +2,42 @@
 // The gradient of scatter_rows: out[p] = grad[index[p]], over the
 // group's size for a mean, and only in the channels whose maximum p has.
 
+// Rows of a few floats, such as coordinates, take less time to add than to sort. Each thread picks
+// out the rows of its own groups, and adds them in float64.
+bool sum_narrow_rows(const Array& out, const Array& rows, Indices listed, bool mean) {
+  const int64_t groups = out.sizes[0], channels = out.sizes[1];
+  std::atomic<bool> is_valid = true;
+  parallel_ranges(groups, 1.0 * rows.numel() / groups, [&](int64_t first, int64_t end) {
+    const RowTable<float> table(rows);
+    const Indices index = listed;
+    const int64_t width = channels + 1;  // the last is the count
+    std::vector<double> totals((end - first) * width);
+    for (int64_t row = 0; row < index.size(); ++row) {
+      const int64_t group = index[row];
+      if (group < first || group >= end) {
+        if (group >= groups) return void(is_valid = false);
+        continue;
+      }
+      double* const sums = &totals[(group - first) * width];
+      for (int64_t c = 0; c < table.channels; ++c) sums[c] += table[row][c];
+      sums[table.channels] += 1;
+    }
+    for (int64_t group = first; group < end; ++group) {
+      const double* const sums = &totals[(group - first) * width];
+      const double share = mean ? 1 / std::max(sums[channels], 1.0) : 1;
+      for (int64_t c = 0; c < channels; ++c)
+        out.as<float>()[group * channels + c] = sums[c] * share;
+    }
+  });
+  return is_valid;
+}
+
 bool sum_rows(const Array& out, const std::optional<Array>& depth, const Array& rows,
               const PooledPoints& points, bool transposed, bool mean) {
+  const bool is_narrow = rows.dtype == Dtype::kFloat32 && rows.sizes[1] <= 5;
+  if (is_narrow && out.numel() && out.sizes[0] <= rows.sizes[0] && points.cell.size() &&
+      !points.feature.size())
+    return sum_narrow_rows(out, rows, points.cell, mean);
   std::atomic<bool> is_valid = true;
   const auto sum = [&]<class F>() {
     const auto runs =

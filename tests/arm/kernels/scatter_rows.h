@@ -24,6 +24,10 @@ const bool scatter_runs = add([](Dtype dtype, const std::string& name) {
   ScatterKernels::k16.spread_rows(spread, out, points.cell, Array(argmax), false);
   spread.print("scatter_rows_backward" + name);
 
+  Buffer narrow = Buffer(dtype, {400, 3}).randomize(), sums(dtype, {5, 3});
+  ScatterKernels::k16.sum_rows(sums, {}, narrow, {{}, {}, points.cell}, false, false);
+  sums.print("scatter_rows_narrow" + name);
+
   Buffer depth = Buffer(wide, {900}).randomize();
   ScatterKernels::k16.sum_rows(out, Array(depth), rows, points, false, false);
   out.print("bev_pool" + name);

@@ -6,13 +6,11 @@ from functools import partial
 
 import torch
 from interfaces import Usage
-from interfaces import Usage
 from measure import Case
 from scans import objects, one_cell, scan
 from torch import Tensor
 
 import ascend_ops
-from ascend_ops.testing import Call
 from ascend_ops.patches.mmcv import boxes3d as mmcv
 from ascend_ops.testing import Call
 
@@ -82,9 +80,3 @@ def usages() -> Iterator[Usage]:
         yield Usage(
             "points_in_boxes", call, "torch", formula, mmcv=lambda run=patched: run().long()
         )
-
-
-def usages() -> Iterator[Usage]:
-    for name, count, boxes in ("small", 300, 6), ("large", 40_000, 60):
-        call = Call(name, scan(count, 3)[None], objects(boxes)[None])
-        yield Usage("points_in_boxes", call, "torch", formula)

@@ -195,6 +195,6 @@ SPARSE_CONV3D = Row(
     differentiable=["features", "weight", "bias"],
     examples=_examples,
     workloads=_workloads,
-    magnitudes=lambda *args, **kwargs: _oracle(*args, **kwargs, size=abs),  # type: ignore[misc]
+    magnitudes=lambda *args, **kwargs: _oracle(*args, **kwargs, size=abs),
     sized_by_data=True,
 )

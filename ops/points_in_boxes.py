@@ -58,9 +58,7 @@ def fill_in_blocks(out: Tensor, points: Tensor, boxes: Tensor, first: bool) -> N
     frames = _frames(boxes.to(dtype))
     if first:
         countdown = torch.arange(count, 0, -1, dtype=torch.float32, device=out.device)
-    for clouds, rows in blocks_of_points(
-        *points.shape[:2], max(_PAIRS_AT_ONCE // max(count, 4), 1)
-    ):
+    for clouds, rows in blocks_of_points(points, max(_PAIRS_AT_ONCE // max(count, 4), 1)):
         inside = _inside(points[clouds, rows].to(dtype), frames[:, clouds])
         if first:
             best = (inside * countdown).amax(2)
@@ -86,11 +84,12 @@ def _inside(points: Tensor, frames: Tensor) -> Tensor:
     return inside
 
 
-def blocks_of_points(clouds: int, points: int, at_once: int) -> Iterator[tuple[slice, slice]]:
+def blocks_of_points(points: Tensor, at_once: int) -> Iterator[tuple[slice, slice]]:
     """Several whole clouds, or a part of one."""
-    together = max(at_once // points, 1)
+    clouds, count, _ = points.shape
+    together = max(at_once // count, 1)
     for cloud in range(0, clouds, together):
-        for row in range(0, points, at_once):
+        for row in range(0, count, at_once):
             yield slice(cloud, cloud + together), slice(row, row + at_once)
 
 

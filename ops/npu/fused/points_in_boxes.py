@@ -25,7 +25,7 @@ def _fused(out: Tensor, points: Tensor, boxes: Tensor, first: bool) -> None:
         out.fill_(-1)
         return
     at_once = _SCRATCH_BYTES // (12 + (4 if first else count))
-    for clouds, rows in blocks_of_points(*points.shape[:2], at_once):
+    for clouds, rows in blocks_of_points(points, at_once):
         block = points[clouds, rows].float().contiguous()
         size, length = block.shape[:2]
         # Both forms get both arrays, so that one compilation serves them.

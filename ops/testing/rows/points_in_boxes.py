@@ -59,7 +59,7 @@ def _scenes() -> Iterator[tuple[str, Tensor, Tensor]]:
     yield "no points", points[:, :0], boxes
     yield "no boxes", points, boxes[:, :0]
     lattice = torch.cartesian_prod(*[torch.arange(-2.0, 3)] * 3)[None]
-    sizes = [
+    sizes: list[list[float]] = [
         [4, 2, 2],
         [2, 2, 0],
         [2, 4, -0.0],

@@ -22,4 +22,4 @@ def _forward(depth: Any, *_: Any) -> Choices:
 @rule(OPS.bev_pool_depth_grad.default)
 def _depth_grad(*_: Any) -> Choices:
     splits = (WHOLE, WHOLE, WHOLE), (Partial(), BY_CHANNEL, WHOLE), (Partial(), WHOLE, BY_POINT)
-    return [([result], [tables] * 2 + [indices] * 3) for result, tables, indices in splits]
+    return [([result], [tables, tables, *[indices] * 3]) for result, tables, indices in splits]

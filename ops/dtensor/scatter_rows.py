@@ -12,7 +12,7 @@ BY_ROW, BY_CHANNEL = Shard(0), Shard(1)
 @rule(OPS.scatter_rows.default)
 def _forward(rows: Any, index: Any, groups: int, reduce: str) -> Choices:
     by_row: Choices = [([Partial()], [BY_ROW, BY_ROW])] if reduce == "sum" else []
-    return [([each], [each, WHOLE]) for each in (WHOLE, BY_CHANNEL)] + by_row
+    return [([WHOLE], [WHOLE, WHOLE]), ([BY_CHANNEL], [BY_CHANNEL, WHOLE]), *by_row]
 
 
 @rule(OPS.scatter_rows_with_argmax.default)
@@ -24,4 +24,5 @@ def _with_argmax(*_: Any) -> Choices:
 def _backward(grad: Any, index: Any, argmax: Any, reduce: str) -> Choices:
     by_row: Choices = [([BY_ROW], [WHOLE, BY_ROW])] if reduce == "sum" else []
     tables = argmax is not None
-    return [([each], [each, WHOLE, *[each] * tables]) for each in (WHOLE, BY_CHANNEL)] + by_row
+    alike: Choices = [([each], [each, WHOLE, *[each] * tables]) for each in (WHOLE, BY_CHANNEL)]
+    return alike + by_row

@@ -1,6 +1,7 @@
 """The row of scatter_rows. Its oracle takes one group at a time."""
 
 from collections.abc import Iterator
+from functools import partial
 from math import inf, nan
 from typing import Any
 
@@ -103,6 +104,6 @@ SCATTER_ROWS = Row(
     _oracle,
     exact=False,
     examples=_examples,
-    magnitudes=lambda *args, **kwargs: _oracle(*args, **kwargs, term=np.abs),
+    magnitudes=partial(_oracle, term=np.abs),
     workloads=_workloads,
 )

@@ -119,7 +119,9 @@ def join_heads(
         total = load_unpadded(target, inside)
         best, lost = dense_copy(total), tl.zeros([CHANNELS], tl.float32)
         for program in range(tl.program_id(0) + 1, last + 1):
-            head = load_unpadded(heads + program.to(tl.int64) * channels + low + channel, inside)
+            head = load_unpadded(
+                heads + tl.cast(program, tl.int64) * channels + low + channel, inside
+            )
             total, lost = _joined(total, lost, last > 0, head, False)
             best = larger(best, head)
         tl.store(target, dense_copy(best if is_max != 0 else total), inside)
@@ -149,7 +151,7 @@ def spread(
             for _ in range(once_if(has_argmax != 0)):
                 places = _fetch(argmax + low, own_keys, size, channels, width, CHANNELS)
                 tile = tl.where((places - start).to(tl.float32) == numbers[:, None], tile, 0.0)
-            target = out + start.to(tl.int64) * channels + low
+            target = out + tl.cast(start, tl.int64) * channels + low
             inside = (lane[:, None] < size) & (channel[None, :] < width)
             tl.store(target + lane[:, None] * channels + channel[None, :], dense_copy(tile), inside)
 

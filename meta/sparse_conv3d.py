@@ -146,16 +146,21 @@ def strided_shape(
     """The spatial shape of `conv3d`'s result."""
     check_window(kernel_size, stride, padding, dilation)
     check_triple("spatial_shape", spatial_shape, 1, MAX_INT32)
-    shape = []
-    for axis, size in enumerate(spatial_shape):
-        room = size + 2 * padding[axis] - dilation[axis] * (kernel_size[axis] - 1) - 1
-        if known(room < 0):
-            raise ValueError(
-                f"{OP}: spatial_shape must be as large as the kernel {list(kernel_size)}, with "
-                f"padding {list(padding)} and dilation {list(dilation)}, got {list(spatial_shape)}"
-            )
-        shape.append(room // stride[axis] + 1)
+    shape = window_counts(spatial_shape, kernel_size, stride, padding, dilation)
+    if any(known(size < 1) for size in shape):
+        raise ValueError(
+            f"{OP}: spatial_shape must be as large as the kernel {list(kernel_size)}, with "
+            f"padding {list(padding)} and dilation {list(dilation)}, got {list(spatial_shape)}"
+        )
     return shape
+
+
+def window_counts(spatial_shape: Sequence[int], *window: Sequence[int]) -> list[int]:
+    """Returns the result of `strided_shape`, without its checks."""
+    return [
+        (size + 2 * padding - dilation * (taps - 1) - 1) // stride + 1
+        for size, taps, stride, padding, dilation in zip(spatial_shape, *window, strict=True)
+    ]
 
 
 def centred_padding(

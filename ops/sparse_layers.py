@@ -21,6 +21,7 @@ from ascend_ops.sparse_conv3d import (
     SPARSE_REVERSE,
     as_sites,
     convolve,
+    live,
     strided_table,
     triple,
 )
@@ -92,15 +93,16 @@ class SparseTensor:
         rules.check_triple("spatial_shape", shape, 1, rules.MAX_INT32)
         if sites.is_cpu:  # a table of no targets, for its errors
             SPARSE_NEIGHBOURS.fast_call(sites, sites[:0], shape, batch_size, *_ONE_TAP)
-        cells = batch_size * math.prod(shape)
-        sites = sites.long() if known(cells > rules.MAX_INT32) else sites
+        sites = sites.long() if known(batch_size * math.prod(shape) > rules.MAX_INT32) else sites
+        sizes = live((batch_size, *shape))
+        cells = math.prod(sizes)
         index = torch.zeros_like(sites[:, 0])
         is_inside = torch.ones_like(index, dtype=torch.bool)
-        for at, size in zip(sites.unbind(1), (batch_size, *shape), strict=True):
-            inside = at.clamp(0, size - 1)
+        for at, size in zip(sites.unbind(1), sizes, strict=True):
+            inside = at.clamp(min=0).clamp(max=size - 1)
             index, is_inside = index * size + inside, is_inside & (inside == at)
         rows = scatter_rows(self.features, torch.where(is_inside, index, cells), cells)
-        return rows.view(batch_size, *shape, rows.shape[1]).movedim(-1, 1).contiguous()
+        return rows.view(*sizes, rows.shape[1]).movedim(-1, 1).contiguous()
 
     def __repr__(self) -> str:
         return (

@@ -373,3 +373,19 @@ def test_spconvs_weights_give_spconvs_answer(monkeypatch):
         for our_layer, their_layer in zip(ours, theirs.children(), strict=True):
             x, y = our_layer(x), their_layer(y)
             torch.testing.assert_close(x.dense(), y.dense())
+
+
+@needs_torchscript
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_a_trace_follows_the_size_of_the_grid():
+    layer = SparseConv3d(2, 3, 3, stride=2, padding=1, bias=False).requires_grad_(False)
+
+    def grid(*size):
+        return normal(*size) * (normal(*size[:1], 1, *size[2:], seed=1) > 1)
+
+    traced = torch.jit.trace(
+        lambda x: layer(SparseTensor.from_dense(x)).dense(), grid(1, 2, 4, 4, 4)
+    )
+
+    other = grid(2, 2, 9, 6, 7)
+    torch.testing.assert_close(traced(other), F.conv3d(other, layer.weight, stride=2, padding=1))

@@ -1,4 +1,4 @@
-"""PyTorch operators with one answer: on Ascend NPU and CPU, eager or compiled."""
+"""PyTorch operators whose results agree on Ascend NPU and CPU, eager or compiled."""
 
 import importlib
 from types import ModuleType
@@ -41,7 +41,7 @@ from ascend_ops.sparse_layers import (
     SparseTensor,
     SubmanifoldConv3d,
 )
-from ascend_ops.tuning import record as _record  # noqa: F401  (tells the routes what is proven)
+from ascend_ops.tuning import record as _record  # noqa: F401  (gives the routes the tuning results)
 from ascend_ops.unsqueeze import unsqueeze
 from ascend_ops.var_mean import var_mean
 from ascend_ops.voxelize import padded_voxelize, voxel_cells, voxelize
@@ -104,7 +104,7 @@ import_after("torchair._ge_concrete_graph.fx2ge_converter", f"{__name__}.torchai
 
 
 def __getattr__(name: str) -> ModuleType:
-    # These import optional or slow libraries, so they load on first use.
+    # These submodules import optional or slow libraries, so they load on first use.
     if name in ("dtensor", "testing", "torchair"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

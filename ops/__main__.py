@@ -43,7 +43,7 @@ def main() -> int:
         )
     commands.add_parser("build", help="compile the NPU launcher now, not on first use")
     commands.add_parser("run", help=_run.SUMMARY)
-    if sys.argv[1:2] == ["run"]:  # as from a debugger; plain Python does not get this far
+    if sys.argv[1:2] == ["run"]:  # reached from a debugger, but not from plain Python
         _run.run(sys.argv[2:])
     options = parser.parse_args()
     if options.command == "build":
@@ -55,7 +55,7 @@ def main() -> int:
         if unknown := [name for name in options.operators if name not in names]:
             raise ValueError(f"--operators must be among {names}, got {unknown}")
         if options.command == "tune" and options.save:
-            options.save.open("a").close()  # a bad path must not cost a long run
+            options.save.open("a").close()  # report a bad path before the long run starts
     except (ValueError, OSError) as error:
         parser.error(str(error))
     if options.command == "tune":

@@ -14,14 +14,14 @@ from ascend_ops.shared.rotated_overlap import Boxes, new_tangents, overlap, read
 from ascend_ops.shared.rotated_slopes import as_rows, slopes
 
 _OP = "box_iou_rotated"
-_PAIRS_AT_ONCE = 2**19  # each takes about 250 bytes of scratch, and twice that for its slopes
-_DIVISORS = {"iou": ("union", "union"), "iof": ("boxes", "others")}  # as each argument sees it
+_PAIRS_AT_ONCE = 2**19  # about 250 bytes of scratch memory each, or 500 for the gradient
+_DIVISORS = {"iou": ("union", "union"), "iof": ("boxes", "others")}  # for boxes1 and boxes2
 
 
 def box_iou_rotated(
     boxes1: Tensor, boxes2: Tensor, *, paired: bool = False, mode: str = "iou"
 ) -> Tensor:
-    """The area that two boxes share, over the area of their union, for every pair.
+    """Returns the intersection over union (IoU) of every pair of rotated boxes.
 
     Both arguments get gradients. A box without area, or with a value that is not finite, overlaps
     nothing.
@@ -29,12 +29,15 @@ def box_iou_rotated(
     Args:
         boxes1 (Tensor[N, 5]): rows of (centre x, centre y, width, height, degrees), of any real
             dtype. With y pointing down, as in an image, the angle is counter-clockwise.
-        boxes2 (Tensor[M, 5]): likewise.
-        paired: compare each box only with the one in its own row. M must then be N.
-        mode: ``"iof"`` divides by the area of the box from ``boxes1``, in place of the union's.
+        boxes2 (Tensor[M, 5]): boxes in the same format as ``boxes1``.
+        paired: if true, compares each box only with the box in the same row of the other tensor. M
+            must then equal N.
+        mode: ``"iou"`` divides the intersection by the area of the union. ``"iof"`` divides it by
+            the area of the box from ``boxes1``.
 
     Returns:
-        Tensor[N, M], or [N] if paired: in [0, 1]. float64 if either argument is, and else float32.
+        Tensor[N, M], or [N] if paired: values in [0, 1]. The dtype is float64 if either argument is
+        float64, and otherwise float32.
     """
     if has_proxy(boxes1, boxes2, paired, mode):
         return fx_node(box_iou_rotated, boxes1, boxes2, paired=paired, mode=mode)
@@ -80,7 +83,7 @@ def backward_reference(
 
 
 def _read(boxes1: Tensor, boxes2: Tensor, table: Tensor) -> tuple[Tensor, ...]:
-    """Both at once, which halves the launches."""
+    """Reads both sets of boxes together, which halves the number of launches."""
     fields = read_boxes(torch.cat([boxes1.to(table.dtype), boxes2.to(table.dtype)]), table)
     return fields.split([len(boxes1), len(boxes2)], 1)
 
@@ -88,7 +91,10 @@ def _read(boxes1: Tensor, boxes2: Tensor, table: Tensor) -> tuple[Tensor, ...]:
 def _blocks(
     first: Tensor, second: Tensor, paired: bool, pairs: int
 ) -> Iterator[list[tuple[Any, Boxes, Boxes]]]:
-    """For each band of rows, its blocks: their index in the result, and boxes that broadcast."""
+    """Yields a list of blocks for each band of rows.
+
+    A block is an index into the result, and two sets of boxes that broadcast.
+    """
     width = 1 if paired else min(second.shape[1], pairs)
     for rows in _slices(first.shape[1], pairs // width):
         if paired:
@@ -115,7 +121,7 @@ BOX_IOU_ROTATED = Operator(
     reference,
     refuses=_REFUSES,
 )
-# The gradient of one argument. With the two exchanged, it gives that of the other.
+# Computes the gradient of `boxes`. Swap `boxes` and `others` to get the other gradient.
 BOX_IOU_ROTATED_BACKWARD = Operator(
     "ascend_ops::box_iou_rotated_backward(Tensor grad, Tensor ious, Tensor boxes, Tensor others, "
     "bool paired, str divisor) -> Tensor",
@@ -189,7 +195,7 @@ def _jvp(
     paired: bool,
     mode: str,
 ) -> Tensor:
-    """The gradient of a paired call holds each pair's own slopes."""
+    """Computes the tangent with a paired backward call, which gives each pair's derivatives."""
     if not paired:
         changes, boxes1 = (changes[0][:, None], changes[1]), boxes1[:, None]
     shape, flat = (*ious.shape, 5), ious.flatten()
@@ -210,7 +216,7 @@ BOX_IOU_ROTATED.derivatives(
 
 @torch.library.custom_op("ascend_ops_errors::zero_or_raise", mutates_args=())
 def _zero_or_raise(grad: Tensor) -> Tensor:
-    """It stands for this operator's backward in programs that version 0.2 saved."""
+    """Serves as the backward of box_iou_rotated in programs that version 0.2 saved."""
     if grad.any():
         raise NotImplementedError(f"{_OP}: this program was saved without the derivative")
     return grad.new_zeros(())

@@ -14,14 +14,16 @@ from ascend_ops.shared.ordered_sum import ORDERED_SUM
 
 
 def complex(real: Tensor, imag: Tensor) -> Tensor:
-    """``real + imag * 1j``, keeping every bit of both parts: -0.0, infinities and NaN too.
+    """Returns ``real + imag * 1j``, keeping every bit of both parts, even -0.0, inf and NaN.
 
     Args:
-        real: float16, float32 or float64. Under autocast, 16-bit parts become float32.
-        imag: of the same dtype and device. The two broadcast as in NumPy.
+        real: the real part, in float16, float32 or float64. Under autocast, 16-bit parts become
+            float32.
+        imag: the imaginary part, with the same dtype and device. The parts broadcast as in NumPy.
 
     Returns:
-        complex32, complex64 or complex128, laid out like the first part that is not broadcast.
+        A complex32, complex64 or complex128 tensor. It has the memory layout of the first part that
+        is not broadcast.
     """
     if has_proxy(real, imag):
         return fx_node(complex, real, imag)
@@ -78,7 +80,7 @@ def _vmap(size: int, batched: set[str], **parts: Tensor) -> Any:
     rank = max(part.dim() - (name in batched) for name, part in parts.items())
 
     def aligned(name: str, part: Tensor) -> Tensor:
-        """A part without the batch broadcasts along it by itself."""
+        """Pads a batched part to the common rank. An unbatched part broadcasts as it is."""
         missing = rank + 1 - part.dim() if name in batched else 0
         return part[(slice(None), *[None] * missing)] if missing else part
 

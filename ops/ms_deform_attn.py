@@ -26,7 +26,7 @@ def ms_deform_attn(
     sampling_locations: Tensor,
     attention_weights: Tensor,
 ) -> Tensor:
-    """Multi-scale deformable attention, as in Deformable DETR, RT-DETR and Grounding DINO.
+    """Computes multi-scale deformable attention, as in Deformable DETR, RT-DETR and Grounding DINO.
 
     Each query and head gets a weighted sum of bilinear samples, taken as ``grid_sample`` does with
     zero padding and ``align_corners=False``. Positions and sums are float32, or float64 for a
@@ -34,11 +34,12 @@ def ms_deform_attn(
     in dtype, and all get gradients.
 
     Args:
-        value (Tensor[N, S, heads, depth]): the levels' maps, flattened and joined.
+        value (Tensor[N, S, heads, depth]): the feature maps of all levels, flattened and
+            concatenated.
         spatial_shapes: each level's ``(height, width)``, or an integer tensor ``[levels, 2]``,
-            which is read on the host. The areas add up to ``S``.
+            which is read on the host. The areas must add up to ``S``.
         sampling_locations (Tensor[N, queries, heads, levels, points, 2]): (x, y), with 0 and 1 at
-            the outer edges of each map.
+            the outer edges of each feature map.
         attention_weights (Tensor[N, queries, heads, levels, points]): each sample's weight.
 
     Returns:
@@ -83,11 +84,14 @@ def _read_sizes(shapes: Tensor, value: Tensor) -> list[int]:
 
 
 class _Samples(NamedTuple):
-    """One level's, as [N, queries, heads, points]. A further dimension counts their four taps."""
+    """The samples of one level, as [N, queries, heads, points].
+
+    The fields from `rows` on also cover the four taps of each sample: the pixels around it.
+    """
 
     y: Tensor
     x: Tensor
-    rows: Tensor  # of the level's [N * pixels * heads, depth], flattened
+    rows: Tensor  # flat row indices into the level's [N * pixels * heads, depth] values
     on_map: Tensor
     weights: Tensor
     values: Tensor  # [..., 4, depth]
@@ -180,7 +184,7 @@ MS_DEFORM_ATTN_BACKWARD = Operator(
 
 @contextmanager
 def computed_in(dtype: torch.dtype, results: Sequence[Tensor]) -> Iterator[list[Tensor]]:
-    """Tensors of `dtype` for a kernel to fill, whose values then go to `results`."""
+    """Yields tensors of `dtype` for a kernel to fill, then copies them into `results`."""
     stand_ins = [t if t.dtype is dtype else t.new_empty(t.shape, dtype=dtype) for t in results]
     yield stand_ins
     for result, stand_in in zip(results, stand_ins, strict=True):

@@ -32,26 +32,28 @@ def multi_scale_roi_align(
     canonical_level: SupportsIndex = 4,
     levels: Tensor | None = None,
 ) -> Tensor:
-    """:func:`roi_align` or :func:`roi_align_rotated` of each box from one of several feature maps.
+    """Applies :func:`roi_align` or :func:`roi_align_rotated` to a feature pyramid.
 
-    A box whose side, the root of its area, is ``canonical_scale`` goes to the feature map of scale
-    ``2**-canonical_level``. Each doubling moves it to the feature map of half that scale, within
-    those given. A feature map that no box uses gets a gradient of zeros.
+    Each box reads one feature map, chosen by its size: the square root of its area. A box of size
+    ``canonical_scale`` reads the feature map of scale ``2**-canonical_level``. Each doubling of the
+    size halves that scale, within the range of the given feature maps. A feature map that no box
+    uses gets a gradient of zeros.
 
     Args:
-        features (list of Tensor[N, C, H, W]): finest first. Only H and W may differ.
+        features (list of Tensor[N, C, H, W]): the feature maps, finest first. Only H and W may
+            differ.
         boxes (Tensor[K, 5] or Tensor[K, 6]): upright, as for :func:`roi_align`, or rotated, as for
             :func:`roi_align_rotated`. Or a list of N tensors without the image's index.
         output_size: bins per side, or ``(PH, PW)``; at most 4096.
         spatial_scales: for each feature map, its pixels per unit of the boxes.
         sampling_ratio: as for :func:`roi_align`.
         aligned: as for :func:`roi_align`.
-        canonical_scale: see above.
-        canonical_level: see above.
+        canonical_scale: the size of a box that is assigned to ``canonical_level``.
+        canonical_level: the pyramid level for a box of size ``canonical_scale``.
         levels (Tensor[K]): each box's index into ``features``, in place of the rule above.
 
     Returns:
-        Tensor[K, C, PH, PW]: in the boxes' order, and the dtype and memory format of
+        Tensor[K, C, PH, PW]: in the order of the boxes, with the dtype and memory format of
         ``features[0]``.
     """
     arguments = features, boxes, output_size, spatial_scales, sampling_ratio, aligned
@@ -61,7 +63,7 @@ def multi_scale_roi_align(
     features = _as_features(features)
     boxes = as_boxes(_OP, features[0], boxes, _columns_of(boxes))
     if torch.compiler.is_compiling() and is_rotated(boxes):
-        boxes = boxes.expand(-1, ROTATED)  # or ONNX's exporter keeps a dynamic size's symbol
+        boxes = boxes.expand(-1, ROTATED)  # otherwise ONNX's exporter keeps this size symbolic
     scales = _as_scales(spatial_scales)
     if levels is None:
         rules.check_scales(_OP, scales, len(features))
@@ -133,7 +135,7 @@ def _as_features(features: Any) -> list[Tensor]:
 
 
 def _columns_of(boxes: Any) -> int:
-    """Those that a list of boxes will have, once it is joined."""
+    """Returns the number of columns that a list of boxes has once it is joined."""
     first = boxes[0] if isinstance(boxes, (list, tuple)) and boxes else None
     rotated = isinstance(first, Tensor) and first.dim() == 2 and first.shape[1] == ROTATED - 1
     return ROTATED if rotated else UPRIGHT
@@ -149,7 +151,7 @@ def _as_scales(spatial_scales: Any) -> list[float]:
 
 
 def _least_areas(scales: list[float], canonical_scale: Any, canonical_level: Any) -> list[float]:
-    """The area from which a box goes to each feature map after the first."""
+    """Returns the smallest box area for each feature map after the first."""
     side = as_float(_OP, "canonical_scale", canonical_scale)
     level = as_int(_OP, "canonical_level", canonical_level)
     if not 0 < side < 2.0**64:
@@ -167,7 +169,7 @@ def _least_areas(scales: list[float], canonical_scale: Any, canonical_level: Any
 
 
 def levels_by_area(boxes: Tensor, least_areas: Tensor) -> Tensor:
-    """Areas are compared, so that no device's root or logarithm decides."""
+    """Returns each box's level. Compares areas, since sqrt and log round differently by device."""
     values = widened(boxes[:, 1:5])
     sides = values[:, 2:] if is_rotated(boxes) else values[:, 2:] - values[:, :2]
     return (sides[:, :1] * sides[:, 1:] >= least_areas).sum(1, dtype=torch.int32)
@@ -199,7 +201,7 @@ def backward_reference(
 def _by_level(
     op: str, images: int, boxes: Tensor, levels: Tensor, spatial_scales: Any, **rest: Any
 ) -> Iterator[tuple[Tensor, dict[str, Any]]]:
-    """For each level, the indices of its boxes and the arguments of their pooling."""
+    """Yields, for each level, the indices of its boxes and the arguments for RoI pooling."""
     boxes, scales = boxes.cpu(), per_level(spatial_scales, 2)
     groups = boxes_by_level(op, images, boxes, levels, len(scales))
     for members, scale in zip(groups, scales, strict=True):

@@ -24,16 +24,16 @@ from ascend_ops.shared.nms import as_more_images, passing_rows
 
 
 class Detections(NamedTuple):
-    """Each image's detections by falling score, padded to the same length M."""
+    """The detections of each image, by descending score, padded to the same length M."""
 
     boxes: Tensor  # [B, M, 4], padded with 0
     scores: Tensor  # [B, M], padded with 0
     labels: Tensor  # [B, M] indices along C, padded with -1
     indices: Tensor  # [B, M] indices along N, padded with -1
-    count: Tensor  # type: ignore[assignment]  # [B]; it hides tuple.count
+    count: Tensor  # type: ignore[assignment]  # [B]; this field hides tuple.count
 
 
-# Without a name, torch.export cannot save a program that returns it.
+# torch.export can save a program that returns Detections only if the type has a name.
 register_namedtuple(Detections, serialized_type_name="ascend_ops.Detections")
 
 
@@ -47,19 +47,29 @@ def multiclass_nms(
     max_candidates: SupportsIndex | None = None,
     max_class_candidates: SupportsIndex | None = None,
 ) -> Detections:
-    """:func:`batched_nms` by class over each image's pairs of a box and a class.
+    """Runs NMS for each image and class, and returns the best detections of each image.
 
-    Equal scores go by box and then by class. No size depends on the data. The returned boxes and
-    scores pass their gradients on as indexing does.
+    Each pair of a box and a class is a candidate, and the class is its category in
+    :func:`batched_nms`. Equal scores are ordered by box index and then by class. No result size
+    depends on the data. Gradients flow through the returned boxes and scores as they do through
+    indexing.
 
     Args:
-        boxes (Tensor[B, N, 4] or Tensor[B, N, C, 4]): (x1, y1, x2, y2), shared or by class.
-        scores (Tensor[B, N, C]): of any float dtype.
-        iou_threshold: usually between 0 and 1.
+        boxes (Tensor[B, N, 4] or Tensor[B, N, C, 4]): rows of (x1, y1, x2, y2), either shared by
+            all classes or given for each class.
+        scores (Tensor[B, N, C]): the score of each box for each class, of any float dtype.
+        iou_threshold: a candidate is dropped if its IoU with a kept box of its class is above this
+            value. It is usually between 0 and 1.
         max_output: the number of detections that each image is cut or padded to.
         score_threshold: only pairs for which ``scores > score_threshold`` take part.
-        max_class_candidates: of those, only this many of each class's best take part.
-        max_candidates: of those in turn, only this many of each image's best take part.
+        max_class_candidates: after ``score_threshold``, keeps at most this many of the best
+            candidates of each class.
+        max_candidates: after ``max_class_candidates``, keeps at most this many of the best
+            candidates of each image.
+
+    Returns:
+        A :class:`Detections` tuple of boxes, scores, labels, indices and count. Each image is
+        padded to ``max_output`` detections, and ``count`` says how many are valid.
     """
     arguments = boxes, scores, iou_threshold, max_output
     if has_proxy(*arguments, score_threshold, max_candidates, max_class_candidates):
@@ -113,7 +123,7 @@ def reference(
 def _looked_up(
     boxes: Tensor, scores: Tensor, labels: Tensor, indices: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The detections' boxes and scores."""
+    """Returns the boxes and scores of the detections."""
 
     def rows_of(table: Tensor, places: Tensor) -> Tensor:
         wide = table if table.is_floating_point() else table.long()  # gather lacks some integers
@@ -125,7 +135,10 @@ def _looked_up(
 
 
 def _places(box_dims: int, classes: int, labels: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
-    """Where each detection's box and score are in its image, counted from 1. Padding has 0."""
+    """Returns the 1-based positions of each detection's box and score in its image.
+
+    Padding has position 0.
+    """
     pairs = (indices * classes + labels + 1).clamp(min=0)
     rows = indices + 1 if box_dims == 3 else pairs
     return rows[..., None].expand(-1, -1, 4), pairs
@@ -145,7 +158,7 @@ def _backward(
     indices: Tensor,
 ) -> tuple[Tensor | None, ...]:
     def spread(grad: Tensor, places: Tensor, shape: list[int]) -> Tensor:
-        # A box that several classes keep adds up their gradients, which 16 bits would round.
+        # Several classes may keep one box. Sum their gradients in at least float32.
         wide, tail = widened(grad), grad.shape[2:]
         zeros = wide.new_zeros(shape[0], 1 + math.prod(shape[1 : len(shape) - len(tail)]), *tail)
         return zeros.scatter_add(1, places, wide)[:, 1:].reshape(shape).to(grad.dtype)
@@ -189,7 +202,7 @@ def _on_cpu(
     boxes: Tensor,
     scores: Tensor,
     iou_threshold: float,
-    max_output: int,  # naming every argument spares a tiny call the adapter
+    max_output: int,  # unused, but naming every argument avoids the cost of an adapter
     score_threshold: float | None,
     max_candidates: int | None,
     max_class_candidates: int | None,

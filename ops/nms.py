@@ -36,19 +36,20 @@ def nms(
     *,
     max_output: SupportsIndex | None = None,
 ) -> Tensor:
-    """Going down the scores, keep each box unless its IoU with a kept one is above the threshold.
+    """Performs non-maximum suppression (NMS), and returns the indices of the kept boxes.
 
-    IoU is float32, or float64 for float64 boxes. Equal scores keep their input order, and a NaN
-    score counts as the highest.
+    Boxes are visited by descending score. A box is kept unless its IoU with a kept box is above the
+    threshold. IoU is computed in float32, or in float64 for float64 boxes. Equal scores keep their
+    input order, and a NaN score counts as the highest.
 
     Args:
         boxes (Tensor[N, 4]): rows of (x1, y1, x2, y2), of any real dtype.
-        scores (Tensor[N]): of any float dtype.
-        iou_threshold: usually between 0 and 1.
-        max_output: gives only this many of the first indices. The work stops there.
+        scores (Tensor[N]): the score of each box, of any float dtype.
+        iou_threshold: the IoU above which a box is dropped, usually between 0 and 1.
+        max_output: if given, NMS stops when it has kept this many boxes.
 
     Returns:
-        The int64 indices kept, by falling score, on the device of ``boxes``.
+        The int64 indices of the kept boxes, by descending score, on the device of ``boxes``.
     """
     if has_proxy(boxes, scores, iou_threshold, max_output):
         return fx_node(nms, boxes, scores, iou_threshold, max_output=max_output)
@@ -63,10 +64,17 @@ def batched_nms(
     *,
     max_output: SupportsIndex | None = None,
 ) -> Tensor:
-    """:func:`nms` within each category: boxes with different ``idxs`` never suppress each other.
+    """Performs :func:`nms` within each category. Different categories never suppress each other.
 
     Args:
-        idxs (Tensor[N]): each box's category. Only equality matters.
+        boxes (Tensor[N, 4]): rows of (x1, y1, x2, y2), of any real dtype.
+        scores (Tensor[N]): the score of each box, of any float dtype.
+        idxs (Tensor[N]): the category of each box. Categories are only compared for equality.
+        iou_threshold: the IoU above which a box is dropped, usually between 0 and 1.
+        max_output: if given, NMS stops when it has kept this many boxes in total.
+
+    Returns:
+        The int64 indices of the kept boxes, by descending score, on the device of ``boxes``.
     """
     if has_proxy(boxes, scores, idxs, iou_threshold, max_output):
         return fx_node(batched_nms, boxes, scores, idxs, iou_threshold, max_output=max_output)
@@ -85,16 +93,20 @@ def padded_nms(
     *,
     score_threshold: SupportsFloat | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """:func:`nms`, or with ``idxs`` :func:`batched_nms`, with no size that depends on the data.
+    """Performs :func:`nms` with padded results, so that no size depends on the data.
 
     Args:
-        boxes (Tensor[N, 4] or Tensor[B, N, 4]): one image, or a batch.
-        scores (Tensor[N] or Tensor[B, N]): as ``boxes``.
-        idxs (Tensor[N] or Tensor[B, N]): a batch may share its categories.
+        boxes (Tensor[N, 4] or Tensor[B, N, 4]): rows of (x1, y1, x2, y2), for one image or a batch.
+        scores (Tensor[N] or Tensor[B, N]): the score of each box.
+        iou_threshold: the IoU above which a box is dropped, usually between 0 and 1.
+        max_output: the number of indices that each image is cut or padded to.
+        idxs (Tensor[N] or Tensor[B, N]): optional categories, as in :func:`batched_nms`. With shape
+            [N], all images of a batch share them.
         score_threshold: only boxes for which ``scores > score_threshold`` take part.
 
     Returns:
-        For each image, the first ``max_output`` indices, padded with -1 to that length, and an
+        ``(indices, count)``, both int64. For each image, ``indices`` holds the first ``max_output``
+        kept indices, padded with -1, and ``count`` says how many are valid.
         int64 count.
     """
     if has_proxy(boxes, scores, iou_threshold, max_output, idxs, score_threshold):

@@ -25,14 +25,18 @@ def nms_rotated(
     *,
     max_output: SupportsIndex | None = None,
 ) -> Tensor:
-    """:func:`nms`, or with ``idxs`` :func:`batched_nms`, by the IoU of :func:`box_iou_rotated`.
+    """Performs :func:`nms` on rotated boxes, with the IoU of :func:`box_iou_rotated`.
 
     Args:
         boxes (Tensor[N, 5]): rows of (centre x, centre y, width, height, degrees
             counter-clockwise), of any real dtype.
+        scores (Tensor[N]): the score of each box, of any float dtype.
+        iou_threshold: the IoU above which a box is dropped, usually between 0 and 1.
+        idxs (Tensor[N]): optional categories, as in :func:`batched_nms`.
+        max_output: if given, NMS stops when it has kept this many boxes.
 
     Returns:
-        The int64 indices kept, by falling score, on the device of ``boxes``.
+        The int64 indices of the kept boxes, by descending score, on the device of ``boxes``.
     """
     if has_proxy(boxes, scores, iou_threshold, idxs, max_output):
         return fx_node(nms_rotated, boxes, scores, iou_threshold, idxs, max_output=max_output)

@@ -1,4 +1,4 @@
-"""paste_masks: each small mask, resized to its box, in an image of zeros."""
+"""paste_masks: resize each mask to its box, and paste it into an image of zeros."""
 
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, SupportsIndex
@@ -33,10 +33,10 @@ def paste_masks(
     the image gives zeros, and one that is not finite gives NaN. Only ``masks`` gets a gradient.
 
     Args:
-        masks (Tensor[N, 1, M, M]): of a float dtype.
+        masks (Tensor[N, 1, M, M]): one mask for each box, of a float dtype.
         boxes (Tensor[N, 4]): (x1, y1, x2, y2) in pixels, of any real dtype.
-        image_size: ``(H, W)``.
-        padding: the width of a border of zeros round each mask. Its box grows in proportion.
+        image_size: the ``(H, W)`` of the image.
+        padding: the width of a border of zeros around each mask. The box grows in proportion.
 
     Returns:
         Tensor[N, 1, H, W]: contiguous, in the dtype of ``masks``.
@@ -51,19 +51,20 @@ def paste_masks(
 
 
 def growth(mask_width: int, padding: int) -> float:
-    """Of a box, along both axes."""
+    """Returns the factor by which the padding enlarges a box, along both axes."""
     return (mask_width + 2 * padding) / mask_width
 
 
 class _Taps(NamedTuple):
-    """The two cells of a padded mask between which each pixel lies along one axis, as [N, pixels].
+    """The two mask pixels between which each image pixel lies along one axis, as [N, pixels].
 
-    Cells are counted through all masks. Each has one more at its end, for pixels outside the box.
+    Indices run through all the padded masks. Each mask has one extra pixel at its end, which the
+    image pixels outside the box read.
     """
 
     low: Tensor
     high: Tensor
-    share: Tensor  # of the high cell
+    share: Tensor  # the weight of `high`
 
 
 def _taps(
@@ -73,7 +74,10 @@ def _taps(
     padding: int,
     dtype: torch.dtype,
 ) -> tuple[_Taps, _Taps, Tensor]:
-    """Along y and along x; and [N, 1], 0 for a finite box and otherwise NaN."""
+    """Returns the taps along y, the taps along x, and a marker of finite boxes.
+
+    The marker is [N, 1]: 0 for a finite box, and otherwise NaN.
+    """
     boxes = widened(boxes)
     nan_or_zero = (boxes - boxes).sum(1, keepdim=True)
     boxes = torch.where(nan_or_zero == 0, boxes.clamp(-FARTHEST, FARTHEST), -FARTHEST)
@@ -103,7 +107,7 @@ def _taps(
 def blend_rows(
     table: Tensor, low: Tensor, high: Tensor, share: Tensor, out: Tensor | None = None
 ) -> Tensor:
-    """A row for each tap. Whole rows are gathered, which every device does well."""
+    """Returns one interpolated row for each tap. Gathering whole rows is fast on every device."""
     share = share.reshape(-1, 1)
     values = torch.index_select(table, 0, low.flatten(), out=out).mul_(1 - share)
     return values.addcmul_(table.index_select(0, high.flatten()), share)
@@ -112,7 +116,7 @@ def blend_rows(
 def resized_across(
     masks: Tensor, boxes: Tensor, image_size: Sequence[int], padding: int
 ) -> tuple[Tensor, _Taps]:
-    """All padded masks' rows at the image's width, and the taps that make its rows from those."""
+    """Returns the rows of all padded masks, resized to the image's width, and the taps along y."""
     dtype = compute_dtype(masks.dtype)
     down, across, nan_or_zero = _taps(boxes, masks.shape[2:], image_size, padding, dtype)
     padded = F.pad(masks[:, 0].to(dtype), (padding, padding + 1) * 2) + nan_or_zero[..., None]
@@ -121,7 +125,7 @@ def resized_across(
 
 
 def _collected(pixels: Tensor, taps: _Taps, cells: int) -> Tensor:
-    """[N, pixels, K] to [N, cells, K]: the transpose of `blend_rows`."""
+    """Sums [N, pixels, K] into [N, cells, K]. This is the transpose of `blend_rows`."""
     count, _, depth = pixels.shape
     sums = pixels.new_zeros(count * cells, depth, dtype=sum_dtype(pixels))
     for cell, share in (taps.low, 1 - taps.share), (taps.high, taps.share):
@@ -180,14 +184,14 @@ def _backward_on_cpu(out: Tensor, grad: Tensor, boxes: Tensor, padding: int) -> 
     cpu.kernels.paste_masks_backward(cpu.width, out, grad, widened(boxes), padding)
 
 
-# Both are linear, and each is the other's transpose.
+# The forward and the backward are linear, and each is the transpose of the other.
 PASTE_MASKS.derivatives(
     ["masks"],
     save=lambda _, masks: {"mask_size": masks.shape[2:]},
     backward=lambda grad, boxes, mask_size, padding: PASTE_MASKS_BACKWARD.fast_call(
         grad, boxes, mask_size, padding
     ),
-    # A box that is not finite gives a constant.
+    # A box that is not finite gives a constant NaN, so its tangent is 0.
     jvp=lambda tangent, _, boxes, image_size, padding: _paste_finite(
         tangent, boxes, image_size, padding
     ),
@@ -205,7 +209,7 @@ PASTE_MASKS_BACKWARD.derivatives(
 
 
 def _paste_finite(masks: Tensor, boxes: Tensor, image_size: Sequence[int], padding: int) -> Tensor:
-    """With zeros for a box that is not finite."""
+    """Pastes the masks, but gives zeros instead of NaN for a box that is not finite."""
     boxes = widened(boxes.detach())
     boxes = torch.where((boxes - boxes).sum(1, keepdim=True) == 0, boxes, -FARTHEST)
     return PASTE_MASKS.op(masks, boxes, image_size, padding)

@@ -29,15 +29,18 @@ _cached_shape = functools.lru_cache(64)(meta.reshape_shape)
 
 
 def reshape(input: Tensor, shape: Integers | Tensor, *, allowzero: bool = True) -> Tensor:
-    """The elements of ``input`` in another shape: a view if its strides allow, else one copy.
+    """Returns ``input`` in another shape: a view if its strides allow, and otherwise one copy.
 
     Args:
-        input: any dtype and strides.
-        shape: a sequence of sizes or a 1-D integer tensor, with at most one -1 to infer.
-            Under ``torch.compile``, new values in a tensor do not recompile. So a tensor gives a
-            view only if every shape would: if one stride walks the whole input.
-        allowzero: whether a 0 is a size, as in torch. If not, it stands for the input's size at
-            that position, as in ONNX by default.
+        input: a tensor of any dtype and strides.
+        shape: a sequence of sizes or a 1-D integer tensor, with at most one -1 to infer. Under
+            ``torch.compile``, new values in a tensor cause no recompilation. So with a tensor, the
+            result is a view only if ``input`` can be flattened without a copy.
+        allowzero: if true, a 0 in ``shape`` means size 0, as in torch. If false, it means the
+            input's size at that position, as in ONNX by default.
+
+    Returns:
+        A tensor with the elements of ``input``, in the same row-major order.
     """
     if has_proxy(input, shape, allowzero):
         return fx_node(reshape, input, shape, allowzero=allowzero)
@@ -62,7 +65,10 @@ def reshape(input: Tensor, shape: Integers | Tensor, *, allowzero: bool = True) 
 
 
 def _traced(input: Tensor, shape: Any, allowzero: bool) -> Tensor:
-    """torch.jit.trace gives sizes as 0-d tensors, and follows them only into ATen's operators."""
+    """Reshapes under torch.jit.trace.
+
+    The tracer gives sizes as 0-d tensors, and follows them only into ATen's operators.
+    """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", torch.jit.TracerWarning)
         if isinstance(shape, Tensor) and shape.dim():

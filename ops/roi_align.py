@@ -27,19 +27,22 @@ def roi_align(
     sampling_ratio: SupportsIndex = -1,
     aligned: bool = False,
 ) -> Tensor:
-    """Divide each box into bins and average bilinear samples in each, as torchvision does.
+    """Divides each box into bins and averages bilinear samples in each bin, as torchvision does.
 
-    Geometry and sums are float32, or float64 for a float64 input. Samples off the map count as 0
-    and cost nothing. A coordinate that is not finite gives NaN. Boxes get no gradient.
+    Coordinates and sums are computed in float32, or in float64 for a float64 input. Samples outside
+    the feature map count as 0 and take no time. A coordinate that is not finite gives NaN. Boxes
+    get no gradient.
 
     Args:
-        input (Tensor[N, C, H, W]): float16, bfloat16, float32 or float64, with any strides.
+        input (Tensor[N, C, H, W]): the feature maps, in float16, bfloat16, float32 or float64, with
+            any strides.
         boxes (Tensor[K, 5]): rows of (image index, x1, y1, x2, y2), or a list of N tensors
             ``[L, 4]``. Any real dtype; on the CPU or on the device of ``input``.
         output_size: bins per side, or ``(PH, PW)``; at most 4096.
-        spatial_scale: map pixels per unit of the boxes, or ``(height, width)``.
-        sampling_ratio: samples per bin and axis, at most 256. If not positive, the bin's length in
-            pixels, rounded up.
+        spatial_scale: the factor from box coordinates to feature map pixels. It is one number, or a
+            pair for ``(height, width)``.
+        sampling_ratio: samples per bin along each axis, at most 256. If it is not positive, the
+            bin's length in pixels is used, rounded up.
         aligned: whether to shift the boxes by half a pixel, so that pixel ``i`` covers
             ``[i, i + 1)``. If not, boxes are also made at least one pixel wide and high.
 

@@ -1,4 +1,4 @@
-"""roi_align_rotated: roi_align of boxes that are turned about their centres."""
+"""roi_align_rotated: roi_align for boxes that are rotated about their centres."""
 
 from typing import Any, SupportsFloat, SupportsIndex
 
@@ -25,21 +25,22 @@ def roi_align_rotated(
     sampling_ratio: SupportsIndex = -1,
     aligned: bool = True,
 ) -> Tensor:
-    """:func:`roi_align` of rotated boxes, as in Detectron2.
+    """Applies :func:`roi_align` to rotated boxes, as Detectron2 does.
 
     A sample that lies (u, v) from a box's centre, along its width and its height, is read at
     ``x = cx + u cos t + v sin t`` and ``y = cy - u sin t + v cos t``. A value that is not finite
     gives NaN for its box. Boxes get no gradient.
 
     Args:
-        input (Tensor[N, C, H, W]): float16, bfloat16, float32 or float64, with any strides.
+        input (Tensor[N, C, H, W]): the feature maps, in float16, bfloat16, float32 or float64, with
+            any strides.
         boxes (Tensor[K, 6]): rows of (image index, centre x, centre y, width, height, degrees), or
             a list of N tensors ``[L, 5]``. With y pointing down, the angle is counter-clockwise.
             Any real dtype; on the CPU or on the device of ``input``.
         output_size: bins per side, or ``(PH, PW)``; at most 4096.
-        spatial_scale: map pixels per unit of the boxes.
-        sampling_ratio: samples per bin and axis, at most 256. If not positive, the bin's length in
-            pixels, rounded up.
+        spatial_scale: the factor from box coordinates to feature map pixels.
+        sampling_ratio: samples per bin along each axis, at most 256. If it is not positive, the
+            bin's length in pixels is used, rounded up.
         aligned: whether to shift the boxes by half a pixel, so that pixel ``i`` covers
             ``[i, i + 1)``. If not, boxes are also made at least one pixel wide and high.
 

@@ -37,18 +37,20 @@ from ascend_ops.shared.roi_taps import (
 def roi_pool(
     input: Tensor, boxes: Boxes, output_size: Integers, spatial_scale: Numbers = 1.0
 ) -> Tensor:
-    """Divide each box into bins and take each bin's maximum, as ONNX's ``MaxRoiPool``.
+    """Divides each box into bins and returns each bin's maximum, as ONNX's ``MaxRoiPool`` does.
 
-    Corners are scaled and rounded to whole pixels in float32, halves away from zero. An empty bin
-    gives 0. NaN in a bin, or a coordinate that is not finite, gives NaN. The gradient goes to the
-    first maximum in row-major order; boxes get none.
+    Corners are scaled in float32 and rounded to whole pixels, with halves rounded away from zero.
+    An empty bin gives 0. NaN in a bin, or a coordinate that is not finite, gives NaN. The gradient
+    goes to the first maximum in row-major order. Boxes get no gradient.
 
     Args:
-        input (Tensor[N, C, H, W]): float16, bfloat16, float32 or float64, with any strides.
+        input (Tensor[N, C, H, W]): the feature maps, in float16, bfloat16, float32 or float64, with
+            any strides.
         boxes (Tensor[K, 5]): rows of (image index, x1, y1, x2, y2), or a list of N tensors
             ``[L, 4]``. Any real dtype; on the CPU or on the device of ``input``.
         output_size: bins per side, or ``(PH, PW)``; at most 4096.
-        spatial_scale: map pixels per unit of the boxes, or ``(height, width)``.
+        spatial_scale: the factor from box coordinates to feature map pixels. It is one number, or a
+            pair for ``(height, width)``.
 
     Returns:
         Tensor[K, C, PH, PW]: in the dtype and memory format of ``input``.
@@ -78,7 +80,7 @@ class RoIPool(torch.nn.Module):
 def reference(
     input: Tensor, boxes: Tensor, output_size: Sequence[int], spatial_scale: Sequence[float]
 ) -> tuple[Tensor, Tensor]:
-    """The maxima, and the pixel of each."""
+    """Returns the maximum of each bin, and the index of its pixel."""
     bins, scale = output_size, spatial_scale
     images, corners = image_indices("roi_pool", boxes, len(input)), boxes.cpu().float()
     finite = finite_boxes(corners, torch.float32)
@@ -123,7 +125,7 @@ def _taps(edges: Tensor, finite: Tensor, scale: float, bins: int, size: int) -> 
 
 
 def _flat_index(boxes: Tensor, argmax: Tensor, input_size: Sequence[int]) -> Tensor:
-    """Each maximum's position in the flattened map; one past its end for an empty bin."""
+    """Returns each maximum's index in the flattened input, or one past the end for an empty bin."""
     _, channels, height, width = input_size
     images = boxes[:, 0].to(argmax.device).long()
     planes = images[:, None] * channels + torch.arange(channels, device=argmax.device)
@@ -205,11 +207,11 @@ def _backward_on_cpu(out: Tensor, grad: Tensor, boxes: Tensor, argmax: Tensor, *
 def bin_spans(
     boxes: Tensor, input_size: Sequence[int], bins: Sequence[int], scale: Sequence[float]
 ) -> tuple[Tensor, Tensor]:
-    """The CPU kernel's geometry for CPU `boxes`, whose image indices it checks.
+    """Computes the bins as the CPU kernel does, and checks the image indices of the CPU `boxes`.
 
     Returns:
         int32 [K, PH, 2] and [K, PW, 2]: the first pixel and the end of each bin row and bin column.
-        All are empty for a box that is not finite.
+        All spans are empty for a box that is not finite.
     """
     images, _, height, width = input_size
     spans = boxes.new_empty(len(boxes), sum(bins), 2, dtype=torch.int32)
@@ -217,7 +219,7 @@ def bin_spans(
     return spans[:, : bins[0]], spans[:, bins[0] :]
 
 
-# Given the argmax, pooling is linear: `_select` one way and roi_pool_backward the other.
+# Given the argmax, RoI pooling is linear: it is `_select`, and roi_pool_backward is its transpose.
 
 
 def _backward(

@@ -15,10 +15,10 @@ from ascend_ops.meta.checks import known
 from ascend_ops.shared.ordered_sum import ORDERED_SUM
 
 _OP = "sigmoid_focal_loss"
-HEADROOM = 2.0**20  # for two terms of a huge logit's size, whose difference may be finite
-_WORTH_A_CALL = 4096  # logits, from which vmap sums each sample by itself
-_FEW_SAMPLES = 8  # whose calls cost less than the steps of one ordered sum
-_LINEAR_FROM = 40  # softplus(x) is x from here on, in float64 too
+HEADROOM = 2.0**20  # scales down two huge terms, whose difference may still be finite
+_WORTH_A_CALL = 4096  # from this many logits per sample, vmap makes a call for each sample
+_FEW_SAMPLES = 8  # this many separate calls cost less than one ordered sum
+_LINEAR_FROM = 40  # from here on, softplus(x) equals x even in float64
 
 
 def sigmoid_focal_loss(
@@ -28,17 +28,20 @@ def sigmoid_focal_loss(
     gamma: SupportsFloat = 2,
     reduction: str = "none",
 ) -> Tensor:
-    """RetinaNet's loss, ``alpha_t * (1 - p_t) ** gamma`` times the binary cross-entropy.
+    """Returns RetinaNet's loss: ``alpha_t * (1 - p_t) ** gamma`` times the binary cross-entropy.
 
-    It is torchvision's function, but values and gradients stay right at saturated logits.
+    This is the same function as torchvision's, but its values and gradients stay accurate for
+    saturated logits.
 
     Args:
         inputs: logits of a float dtype, in any shape.
-        targets: floats in the same shape, with 1 for a positive and 0 for a negative; they get a
-            gradient too. Or int64 labels ``[...]`` for logits ``[..., C]``, each a class or ``C``
-            for the background. Any other label is an ``IndexError`` on the CPU, and NaN elsewhere.
-        alpha: the weight of positives, from 0 to 1; negatives get the rest. -1 weights neither.
-        gamma: 0 or more.
+        targets: either floats in the shape of ``inputs``, or int64 labels. Floats are 1 for a
+            positive and 0 for a negative, and get a gradient too. Labels have shape ``[...]`` for
+            logits ``[..., C]``, and each is a class index, or ``C`` for the background. Any other
+            label raises ``IndexError`` on the CPU, and gives NaN on other devices.
+        alpha: the weight of positives, from 0 to 1. Negatives get ``1 - alpha``. Pass -1 for no
+            weighting.
+        gamma: the exponent that lowers the loss of easy examples. It must be 0 or more.
         reduction: ``"none"``, or the ``"sum"`` or ``"mean"`` over all logits.
 
     Returns:
@@ -54,12 +57,12 @@ def sigmoid_focal_loss(
 
 
 def class_weights(alpha: float) -> tuple[float, float]:
-    """Of a negative, and of a positive."""
+    """Returns the weight of a negative and the weight of a positive."""
     return (1.0, 1.0) if alpha < 0 else (1 - alpha, alpha)
 
 
 def check_labels(inputs: Tensor, targets: Tensor) -> None:
-    """Only on the CPU, where it costs no wait."""
+    """Raises for a label out of range, but only on the CPU, where the check needs no wait."""
     if targets.is_floating_point() or not targets.is_cpu:
         return
     classes = inputs.shape[-1]
@@ -71,15 +74,16 @@ def check_labels(inputs: Tensor, targets: Tensor) -> None:
 
 
 class _Terms(NamedTuple):
-    """Each logit is turned so that its target is nearer 0 than 1.
+    """The terms of the loss. Logits whose target is above 0.5 are negated.
 
-    No small probability is then a difference from 1, and one sigmoid and one softplus suffice.
+    The target of a negated logit becomes 1 - target. So no small probability is computed by
+    subtraction from 1, and one sigmoid and one softplus are enough.
     """
 
     finite: Tensor  # the logit, clamped
-    sign: Tensor  # -1 where it is turned; NaN for a bad label
+    sign: Tensor  # -1 where the logit is negated; NaN for a bad label
     logit: Tensor
-    target: Tensor | None  # None for labels, where it is 0
+    target: Tensor | None  # None for labels, whose target is always 0
     spread: Tensor | None  # 1 - 2 * target
     p: Tensor
     miss: Tensor  # 1 - p_t
@@ -117,7 +121,7 @@ def _terms(inputs: Tensor, targets: Tensor, alpha: float) -> _Terms:
 def losses(inputs: Tensor, targets: Tensor, alpha: float, gamma: float) -> Tensor:
     terms = _terms(inputs, targets, alpha)
     loss = terms.weight * terms.miss**gamma * terms.entropy
-    # Only an infinite logit differs from its finite stand-in, and only a wrong one has a loss.
+    # Only an infinite logit differs from its clamped value. If it is wrong, its loss is infinite.
     return loss.masked_fill_((terms.finite != inputs) & (loss > 1), math.inf)
 
 
@@ -140,7 +144,7 @@ def gradient(
     of_targets: bool,
 ) -> Tensor:
     _, sign, logit, target, spread, p, miss, entropy, weight = _terms(inputs, targets, alpha)
-    if gamma < 2:  # this slope or the next has a negative power of it
+    if gamma < 2:  # the first or second derivative has a negative power of `miss`
         least = torch.finfo(miss.dtype).tiny ** 0.5
         miss = miss.masked_fill(miss.abs() < least, least)
     power = miss if gamma == 2 else miss ** (gamma - 1)
@@ -199,13 +203,16 @@ SIGMOID_FOCAL_LOSS.reuses_memory = SIGMOID_FOCAL_LOSS_BACKWARD.reuses_memory = T
 
 
 def unexpanded(grad: Tensor) -> Tensor:
-    """0-d if it repeats one value, as the gradient of a later sum does."""
+    """Returns `grad` as a 0-d tensor if it broadcasts one value, as the gradient of a sum does."""
     repeats = grad.dim() and grad.numel() and not any(grad.stride())
     return grad.as_strided((), ()) if repeats else grad
 
 
 def _for_cpu(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    """The kernels compute in `dtype`, and convert only between 16 bits and float32."""
+    """Prepares a tensor for a kernel that computes in `dtype`.
+
+    The kernels themselves convert only between 16-bit floats and float32.
+    """
     own = tensor.dtype
     fits = own is dtype or not own.is_floating_point or compute_dtype(own) is dtype
     return (tensor if fits else tensor.to(dtype)).contiguous()
@@ -260,7 +267,7 @@ def _backward(
 
 
 def _reduced(values: Tensor, reduction: str, kept: int = 0) -> Tensor:
-    """Over all but the first `kept` dimensions, in an order that no thread count changes."""
+    """Reduces all but the first `kept` dimensions, in the same order for any thread count."""
     if reduction == "none":
         return values
     count = math.prod(values.shape[kept:])
@@ -292,7 +299,7 @@ SIGMOID_FOCAL_LOSS.derivatives(["inputs", "targets"], backward=_backward, jvp=_j
 def _in_float32(
     inputs: Tensor, targets: Tensor, alpha: float, gamma: float, reduction: str
 ) -> Tensor:
-    """As torch's own losses: a sum overflows float16."""
+    """Computes in at least float32, as torch's losses do, because a sum can overflow float16."""
     inputs = widened(inputs) if inputs.is_floating_point() else inputs
     return SIGMOID_FOCAL_LOSS.op(inputs, targets, alpha, gamma, reduction)
 

@@ -21,19 +21,21 @@ def soft_nms(
     sigma: SupportsFloat = 0.5,
     min_score: SupportsFloat = 1e-3,
 ) -> tuple[Tensor, Tensor]:
-    """Take the best box left, multiply the others' scores, and drop those below ``min_score``.
+    """Performs Soft-NMS, which lowers the scores of overlapping boxes.
 
-    That repeats until no box is left. The lowest index wins a tie. The arithmetic is float32, or
-    float64 if either tensor is. The results carry no gradient.
+    Each step takes the best remaining box, multiplies the other scores by a factor, and drops the
+    boxes below ``min_score``. The steps repeat until no box is left. The lowest index wins a tie.
+    The arithmetic is float32, or float64 if either tensor is float64. The results have no gradient.
 
     Args:
         boxes (Tensor[N, 4]): rows of (x1, y1, x2, y2), of any real dtype.
-        scores (Tensor[N]): of any float dtype.
-        iou_threshold: the least IoU that the linear method acts on.
+        scores (Tensor[N]): the score of each box, of any float dtype.
+        iou_threshold: the smallest IoU at which the linear method lowers a score.
         method: ``"linear"`` multiplies by ``1 - IoU``, and ``"gaussian"`` by
             ``exp(-IoU**2 / sigma)``.
-        sigma: the larger, the less the Gaussian method lowers a score.
-        min_score: the first box is taken even if its score is below this.
+        sigma: the width of the Gaussian. A larger value lowers scores less.
+        min_score: a box is dropped when its score is below this value. The first box is always
+            taken.
 
     Returns:
         The int64 indices in the order taken, and their final scores in the dtype of ``scores``.
@@ -78,7 +80,7 @@ def reference(
     left, scores = torch.arange(len(boxes), device=boxes.device), scores.clone()
     order = [left[:0]]
     while len(left) > 0:
-        taken = left[scores[left].argmax()]  # the first of the highest, and NaN before all
+        taken = left[scores[left].argmax()]  # the first maximum; NaN is the highest
         order.append(taken[None])
         left = left[(left != taken) & ~(scores[left] < floor)]
         before = scores[left]
@@ -89,10 +91,13 @@ def reference(
 
 
 def _power_of_two(exponent: Tensor) -> Tensor:
-    """For exponents up to 0. A library's last bit differs by machine, and could reorder boxes."""
+    """Returns 2**exponent for exponents up to 0, with the same bits on every machine.
+
+    The last bit of a library's result differs between machines, and could reorder boxes.
+    """
     is_double = exponent.dtype is torch.float64
     degree, bias, fraction_bits = (13, 1023, 52) if is_double else (7, 127, 23)
-    exponent = exponent.clamp(min=-bias)  # whose power is built as 0
+    exponent = exponent.clamp(min=-bias)  # the power of -bias comes out as 0 below
     whole = exponent.round()
     taylor = [1.0]
     for power in range(1, degree + 1):

@@ -12,11 +12,14 @@ from ascend_ops.library.shortcut import can_skip_dispatcher
 
 
 def unsqueeze(input: Tensor, axes: Integers) -> Tensor:
-    """A view with a dimension of size 1 at each of ``axes``, as ``numpy.expand_dims``.
+    """Inserts a dimension of size 1 at each of ``axes``, as ``numpy.expand_dims`` does.
 
     Args:
-        input: any dtype and strides.
-        axes: distinct positions in the **output**, in any order; negative ones count from its end.
+        input: a tensor of any dtype and strides.
+        axes: distinct positions in the **output**, in any order. Negative ones count from its end.
+
+    Returns:
+        A view of ``input``.
     """
     if has_proxy(input, axes):
         return fx_node(unsqueeze, input, axes)

@@ -26,15 +26,16 @@ def var_mean(
     correction: SupportsFloat = 1,
     keepdim: bool = False,
 ) -> Moments:
-    """``sum((x - mean) ** 2) / max(N - correction, 0)`` and the mean, over ``dim``.
+    """Returns the variance and the mean of ``input`` over ``dim``.
 
-    On the CPU, sums are float64 and each result is rounded once. Constant input has variance
-    exactly 0. A slice that is empty, or holds NaN or an infinity, has variance NaN.
+    The variance of N elements is ``sum((x - mean) ** 2) / max(N - correction, 0)``. On the CPU,
+    sums are float64 and each result is rounded once. Constant input has variance exactly 0. A slice
+    that is empty, or holds NaN or an infinity, has variance NaN.
 
     Args:
         input: float16, bfloat16, float32 or float64, with any strides.
         dim: distinct dimensions to reduce. ``None`` or an empty sequence means all.
-        correction: 0 or more, and may be fractional.
+        correction: the number that is subtracted from N. It is 0 or more, and may be fractional.
         keepdim: whether the reduced dimensions stay, with size 1.
 
     Returns:
@@ -82,7 +83,7 @@ VAR_MEAN = Operator(
 def _on_cpu(
     out: Moments, input: Tensor, dim: Sequence[int], correction: float, keepdim: bool
 ) -> None:
-    # Naming every argument, `keepdim` too, spares a tiny call the adapter.
+    # `keepdim` is unused, but naming every argument avoids the cost of an adapter.
     dims = _cached_dims(input.dim(), tuple(dim))
     cpu.kernels.var_mean(cpu.width, *out, input, dims, correction)
 
@@ -92,18 +93,18 @@ def _count(input: Tensor, dims: Sequence[int]) -> int:
 
 
 def _mean(input: Tensor, dims: Sequence[int]) -> Tensor:
-    # Not torch's, whose last bits depend on the thread count.
+    # torch.mean is avoided because its last bits depend on the thread count.
     return VAR_MEAN.fast_call(input, list(dims), 0.0, True)[1]
 
 
 def _centered(input: Tensor, mean: Tensor, dims: Sequence[int]) -> Tensor:
-    """`input` less its mean. The given mean is rounded, so it serves only as a first guess."""
+    """Returns `input` minus its mean. The given `mean` is rounded, so it is only a first guess."""
     near = widened(input) - _broadcastable(mean.detach(), input, dims)
     return near - _mean(near, dims)
 
 
 def _broadcastable(reduced: Tensor, input: Tensor, dims: Sequence[int]) -> Tensor:
-    """`reduced` widened, in a shape that broadcasts against `input`."""
+    """Returns `reduced` in at least float32, in a shape that broadcasts against `input`."""
     return widened(reduced.reshape([1 if d in dims else n for d, n in enumerate(input.shape)]))
 
 
@@ -146,7 +147,10 @@ def _backward(
     dim: Sequence[int],
     correction: float,
 ) -> Tensor:
-    """One operator only for the fused route. Tracers and subclasses know the parts already."""
+    """Calls the backward operator only if it may take the fused route.
+
+    Otherwise it calls the reference, whose operators tracers and tensor subclasses already support.
+    """
     is_eager = not torch.compiler.is_compiling() and type(input) in (Tensor, torch.nn.Parameter)
     has_kernel = is_eager and input.device.type == "npu" and grads[0] is not None
     arguments = input, mean, grads[0], grads[1], dim, correction
@@ -185,7 +189,10 @@ def _vmap(
 
 
 def _folded(input: Tensor, dim: Sequence[int], correction: float, keepdim: bool) -> Any:
-    """The derivatives are made of stock operators, which on the NPU stop at rank 8."""
+    """Reduces `input` as a matrix.
+
+    The derivatives use stock operators, which support at most 8 dimensions on the NPU.
+    """
     shape = meta.var_mean(input, dim, correction, keepdim)[0].shape
     matrix = as_matrix(input, meta.reduced_dims(input.dim(), dim))
     return tuple(

@@ -1,4 +1,4 @@
-"""What an operator is made with: ours, and yours. See docs/your-own-operator.md."""
+"""The tools for defining an operator, ours or your own. See docs/your-own-operator.md."""
 
 from ascend_ops.library.aclnn import Aclnn
 from ascend_ops.library.arguments import as_bool, as_float, as_int, as_ints, check_tensor

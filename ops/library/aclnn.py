@@ -1,4 +1,4 @@
-"""Any aclnn call from Python, on torch_npu's stream and task queue."""
+"""Makes any aclnn call from Python, on torch_npu's stream and task queue."""
 
 import functools
 import re
@@ -10,7 +10,7 @@ import torch
 
 from ascend_ops.library import aclnn_kinds, launcher
 
-# With the two that every call ends in, what csrc/npu/abi.h has room for.
+# csrc/npu/abi.h has room for this many, plus the two arguments that end every call.
 _MOST_ARGUMENTS = 126
 
 
@@ -30,7 +30,7 @@ class Aclnn:
     Kind                      In C                 In Python
     ========================  ===================  ==========================================
     ``Tensor``                ``aclTensor*``       a tensor on the NPU, with any strides
-    ``Tensor[]``              ``aclTensorList*``   a list of them; an empty one is passed null
+    ``Tensor[]``              ``aclTensorList*``   a list of tensors; null if it is empty
     ``Scalar``                ``aclScalar*``       a bool, int, float or complex
     ``Scalar[]``              ``aclScalarList*``   a list of them
     ``int[]``                 ``aclIntArray*``     a list of integers, or a shape
@@ -48,8 +48,9 @@ class Aclnn:
     labelled ND unless its kind names a format, as in ``Tensor(NCHW) x`` or ``Tensor(NCL)[]? xs``:
     NC, NCL, NCHW, NHWC, HWCN, NCDHW or NDHWC. That is a label only, and moves no data.
 
-    The caller allocates the outputs. All tensors are on one NPU, in no private format. Make the
-    call inside an operator's route, which sees to that, and to autograd and ``torch.compile``.
+    The caller allocates the outputs. All tensors must be on one NPU, and none may have a private
+    format. Make the call inside an operator's route. The operator then ensures that, and handles
+    autograd and ``torch.compile``.
     """
 
     def __init__(self, name: str, arguments: str) -> None:
@@ -64,7 +65,7 @@ class Aclnn:
         return f"<Aclnn {self.name}({', '.join(self._names)})>"
 
     def __call__(self, /, *values: Any, **named: Any) -> None:
-        """Check the arguments, given in order or by name, and launch the call."""
+        """Checks the arguments, given in order or by name, and launches the call."""
         if named or len(values) != len(self._parameters):
             values = self._in_order(values, named)
         accepted = []
@@ -80,7 +81,7 @@ class Aclnn:
         launch(*accepted)
 
     def unavailable(self) -> str | None:
-        """Why the call cannot run here, or None. The first use builds the launcher."""
+        """Returns why the call cannot run here, or None. The first use builds the launcher."""
         return launch if isinstance(launch := self._launch, str) else None
 
     @property
@@ -97,7 +98,7 @@ class Aclnn:
 
     @functools.cached_property
     def _launch(self) -> Callable[..., None] | str:
-        """The operator that makes the call, or why there is none."""
+        """The operator that makes the call, or a string that says why the call is unavailable."""
         if reason := launcher.load():
             return reason
         names, kinds, formats = zip(*self._parameters, strict=True)

@@ -136,7 +136,7 @@ _KINDS = {
 
 
 def parse(call: str, arguments: str) -> Sequence[Parameter]:
-    """Read "Tensor x, double eps, ...", or raise a ValueError that names `call`."""
+    """Parses "Tensor x, double eps, ...", or raises a ValueError that names `call`."""
     parameters = [_parse_one(call, text.strip()) for text in arguments.split(",")]
     names = [parameter.name for parameter in parameters]
     if repeated := {name for name in names if names.count(name) > 1}:

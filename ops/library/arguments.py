@@ -1,4 +1,4 @@
-"""Brings Python, NumPy and symbolic arguments into the form that a schema takes."""
+"""Converts Python, NumPy and symbolic arguments to the types that a schema takes."""
 
 from collections.abc import Sequence
 from numbers import Real
@@ -35,7 +35,7 @@ def is_sequence(value: Any) -> bool:
 
 
 def traces_numpy(values: Any) -> bool:
-    """Whether torch.compile meets NumPy numbers here, which it sees as data."""
+    """Returns whether torch.compile is tracing NumPy numbers, which it treats as tensor data."""
     return is_dynamo_compiling() and (
         isinstance(values, np.ndarray)
         or (is_sequence(values) and any(isinstance(value, np.ndarray) for value in values))
@@ -60,7 +60,7 @@ def _specialized(number: Any) -> Any:
 
 
 def as_int(op: str, name: str, value: Any, symbolic: bool = False) -> Any:
-    """`symbolic` is for a size, whose value a trace need not know."""
+    """Returns `value` as an integer. Set `symbolic` for a size that a trace need not know."""
     if type(value) is not int:
         value = _unboxed(value, symbolic)
         if isinstance(value, bool) or not isinstance(value, (int, torch.SymInt)):
@@ -71,14 +71,14 @@ def as_int(op: str, name: str, value: Any, symbolic: bool = False) -> Any:
 
 
 def as_ints(op: str, name: str, values: Any, symbolic: bool = False) -> list[Any]:
-    """One integer counts as a sequence of one."""
+    """Returns `values` as a list of integers. A single integer gives a list of one."""
     if type(values) is int or not is_sequence(values):
         return [as_int(op, name, values, symbolic)]
     return [as_int(op, name, value, symbolic) for value in values]
 
 
 def read_ints(tensor: Tensor) -> list[Any]:
-    """The values of a 1-D integer tensor, in a way that no tracer takes for constants."""
+    """Returns the values of a 1-D integer tensor, without letting a tracer make them constants."""
     if torch.compiler.is_compiling() or can_skip_dispatcher(tensor):
         return tensor.tolist()
     return [traced_number(n) if torch.jit.is_tracing() else n.item() for n in tensor.unbind()]

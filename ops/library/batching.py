@@ -1,4 +1,4 @@
-"""vmap, by the operator's own rule, by the reference, or one sample at a time."""
+"""Implements vmap with the operator's own rule, with its reference, or one sample at a time."""
 
 from collections.abc import Callable, Collection
 from typing import Any
@@ -14,7 +14,7 @@ from ascend_ops.library.signature import Call
 
 
 class Batching:
-    """See `Operator.vmap`. `detach` cuts off from autograd the tensors that get no gradient."""
+    """Implements `Operator.vmap`. `detach` detaches the tensors that get no gradient."""
 
     def __init__(
         self,
@@ -28,10 +28,10 @@ class Batching:
         self._unhandled = signature.unhandled_argument_finder(
             signature.names_taken_by(rule, 2) if rule else []
         )
-        self._last_valid: Any = None  # the shapes, dtypes and settings of a call that the rule took
+        self._last_valid: Any = None  # shapes, dtypes and settings of the last validated call
 
     def run(self, call: Call) -> Any:
-        """The kernel of the dispatcher's key for vmap."""
+        """Runs a call as the kernel for the dispatcher's vmap key."""
         vmap, operator = private.innermost_transform(), self._operator
         level, size = vmap.level(), vmap.batch_size()
         with private.without_vmap():
@@ -39,7 +39,7 @@ class Batching:
             if not batched:  # only an outer vmap has a batch here
                 return operator.dispatch(*call)
             arguments = operator.signature.named(call)
-            sample = _sample_results(operator, batched, arguments)  # errors speak of one sample
+            sample = _sample_results(operator, batched, arguments)  # so errors describe one sample
             if self._rule and not self._unhandled(call):
                 results = self._rule(size, batched, *call)
             else:
@@ -50,7 +50,7 @@ class Batching:
         return _wrapped(results, level)
 
     def run_directly(self, call: Call) -> Any:
-        """`run` without the dispatcher, or None unless the rule can take the call.
+        """Does what `run` does without the dispatcher. Returns None if the rule cannot be used.
 
         As torch does for an `autograd.Function`, it leaves the vmap while the rule runs.
         """
@@ -77,7 +77,7 @@ class Batching:
         return _wrapped(results, level)
 
     def _unwrapped(self, call: Call, level: int, size: int) -> tuple[set[str], Call]:
-        """The names of the arguments that have a batch, and the call with each batch first."""
+        """Returns the names of the batched arguments, and the call with batch dimensions first."""
         signature, batched, values = self._operator.signature, set(), list(call)
         for position in signature.tensor_positions:
             value = call[position]
@@ -102,7 +102,7 @@ def _wrapped(results: Any, level: int) -> Any:
 def sample_by_sample(
     operator: Definition, size: int, batched: Collection[str], arguments: dict[str, Any]
 ) -> Any:
-    """The operator's results for each sample, stacked."""
+    """Calls the operator on each sample, and stacks the results."""
     if size == 0:
         like = tensors_in(list(arguments.values()))[0]
         sample = _sample_results(operator, batched, arguments)
@@ -123,7 +123,10 @@ def sample_by_sample(
 
 
 def run_in_older_vmap(operator: Definition, call: Call) -> Any:
-    """`is_grads_batched` and `vectorize=True` use it, and its own loop refuses lists of tensors."""
+    """Runs a call under the legacy vmap, which `is_grads_batched` and `vectorize=True` use.
+
+    That vmap's own fallback loop rejects lists of tensors.
+    """
     level, size = private.older_vmap_level(tensors_in(call))
     samples = map_tensors(lambda tensor: private.without_older_vmap(tensor, level, size), call)
     signature = operator.signature
@@ -170,5 +173,5 @@ def _by_reference(
     mapped = tensors_in([value for name, value in arguments.items() if name in batched])
     with private.with_vmap():
         values = zip(torch.vmap(run)(mapped), tensors_in(sample), strict=True)
-    # Copies, because results are new tensors and a reference may give back its input.
+    # Copy, because results must be new tensors and a reference may return its input.
     return replace_tensors(sample, (value.to(out.dtype, copy=True) for value, out in values))

@@ -1,7 +1,7 @@
-"""Gives large CPU results the memory of earlier ones, which spares their page faults.
+"""Reuses the memory of earlier results for large CPU results, which avoids page faults.
 
-The blocks are kept in C++, beneath the storage. So nothing here holds a result or a lock, and a
-block comes back only when torch frees it.
+The memory blocks are cached in C++, below the storage. So this module holds no result and no lock,
+and a block returns to the cache only when torch frees it.
 """
 
 from typing import Any
@@ -19,7 +19,7 @@ _KNOWS_THIS_TORCH = torch.__version__ < "2.15.0.dev0"
 
 
 def reuse_memory(results: Any) -> None:
-    """Moves dense results, whose kernel has yet to write all of them, into memory that is kept."""
+    """Moves large dense results into cached memory. The kernel must then write every element."""
     for result in (results,) if type(results) is Tensor else tensors_in(results):
         if _SMALLEST <= result.nbytes <= _LARGEST and _KNOWS_THIS_TORCH:
             storage: Any = UntypedStorage(result.nbytes, allocator=_C.result_allocator())
@@ -28,5 +28,5 @@ def reuse_memory(results: Any) -> None:
 
 
 def empty_cache() -> None:
-    """Lets go of the memory that is kept from large CPU results: at most 256 MiB."""
+    """Frees the memory that is cached from large CPU results, which is at most 256 MiB."""
     _C.empty_cache()

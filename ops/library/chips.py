@@ -24,7 +24,7 @@ CHIPS = (
 
 @functools.cache
 def chip_named(soc: str) -> Chip:
-    """A chip that is newer than this table gets the routes that name no chips."""
+    """Returns the chip of a SoC name. An unknown chip gets only the routes that name no chips."""
     known = (chip for chip in CHIPS if re.fullmatch(chip.soc_pattern, soc))
     return next(known, Chip(soc.removeprefix("Ascend"), re.escape(soc), bfloat16=True))
 
@@ -33,7 +33,7 @@ def chip_named(soc: str) -> Chip:
 def soc_name() -> str:
     import torch_npu
 
-    # Without an index it would start the device, which a forked child then cannot use.
+    # Without an index, the call would initialize the device, which a forked child then cannot use.
     return str(torch_npu.npu.get_device_name(0))
 
 

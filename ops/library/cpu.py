@@ -12,7 +12,10 @@ _ERRORS = {kind.__name__: kind for kind in (IndexError, MemoryError, ValueError)
 
 
 class _Kernels(private.Builtins):
-    """Each raises the type that its error's message names; see csrc/cpu/bindings/errors.h."""
+    """The C++ kernels. Each raises the exception type that its error message names.
+
+    See csrc/cpu/bindings/errors.h.
+    """
 
     def __getattr__(self, name: str) -> Any:
         builtin = super().__getattr__(name)
@@ -35,7 +38,7 @@ kernels = _Kernels("ascend_ops_cpu")
 _NARROWEST = 16
 _BASELINE = {"x86_64": "sse2", "aarch64": "neon", "arm64": "neon"}.get(platform.machine(), "simd")
 
-# Bytes per vector, for all that this CPU can run. Width 0 stands for the plain-ATen reference.
+# Bytes per vector, for each kernel that this CPU can run. Width 0 means the plain-ATen reference.
 WIDTHS = {"reference": 0} | {
     name: size
     for name, size in ((_BASELINE, _NARROWEST), ("avx2", 32), ("avx512", 64))
@@ -50,7 +53,7 @@ def kernel_name() -> str:
 
 
 def run_interruptibly(kernel: Callable[..., Any], *arguments: Any) -> Any:
-    """For a kernel that runs signal handlers: raises what they did, such as KeyboardInterrupt."""
+    """Runs a kernel that calls signal handlers, and raises their error, like KeyboardInterrupt."""
     try:
         return kernel(width or _NARROWEST, *arguments)  # ONNX's suppression has no reference
     except RuntimeError as error:
@@ -61,7 +64,7 @@ def run_interruptibly(kernel: Callable[..., Any], *arguments: Any) -> Any:
 
 @contextmanager
 def use_cpu_kernel(name: str) -> Iterator[None]:
-    """Run CPU tensors, in all threads, through another of `CPU_KERNELS` than the widest."""
+    """Selects one of `CPU_KERNELS` by name for all threads, instead of the widest one."""
     global width
     if name not in WIDTHS:
         raise ValueError(f"use_cpu_kernel: name must be one of {list(WIDTHS)}, got {name!r}")

@@ -11,7 +11,11 @@ def import_after(library: str, module: str) -> None:
 
 
 def import_due() -> None:
-    """Called for fake tensors and subclasses, which such a library runs an operator on first."""
+    """Imports each deferred module whose library has been imported.
+
+    This is called for fake tensors and tensor subclasses, because those libraries first run an
+    operator on such tensors.
+    """
     for library, module in _deferred:
         if library in sys.modules and module not in sys.modules:
             importlib.import_module(module)

@@ -38,23 +38,23 @@ class Definition:
         return f"<Operator {self.op.name()}>"
 
     def dispatch(self, *call: Any) -> Any:
-        """`op`, with every argument by position."""
+        """Calls `op`, given every argument by position."""
         args, kwargs = self.signature.split(call)
         return self.op(*args, **kwargs)
 
     def fast_call(self, *args: Any, **kwargs: Any) -> Any:
-        """`op`. An `Operator` skips the dispatcher here where it can."""
+        """Calls `op`. `Operator` overrides this to skip the dispatcher where it can."""
         return self.op(*args, **kwargs)
 
     def fill_from_reference(self, out: Any, *call: Any) -> None:
-        """Copies, so that strides and dtypes are the rule's on every device."""
+        """Copies the reference's results into `out`, which has the rule's strides and dtypes."""
         for target, value in zip(tensors_in(out), self.reference_like(out, call), strict=True):
             if self.has_data_dependent_size:
                 target.resize_(value.shape)
             target.copy_(value)
 
     def reference_like(self, out: Any, call: Call) -> list[Tensor]:
-        """The reference's results, which must have the shapes of those in `out`."""
+        """Returns the reference's results, and raises if they do not fit the tensors in `out`."""
         with private.without_autocast():
             results = self.reference(*call)
         values = tensors_in(list(results) if isinstance(results, tuple) else results)

@@ -37,13 +37,13 @@ def needs_derivative(value: Any) -> bool:
 
 
 def _has_tangent(tensor: Tensor) -> bool:
-    # Compiled code enters a dual level unknown to forward_ad, so only the tensor can tell.
+    # Compiled code enters a dual level that forward_ad does not know about, so ask the tensor.
     return tensor.layout is torch.strided and private.unpack_dual(tensor, _LEVEL)[1] is not None
 
 
 @dataclass(slots=True)
 class _Recording:
-    """What the node needs. It is no list or tuple, in which autograd would look for tensors."""
+    """The data for the autograd node. It is not a tuple, since autograd would search that."""
 
     derivatives: "Derivatives"
     call: Call
@@ -53,7 +53,7 @@ class _Recording:
 
 
 class Derivatives:
-    """See `Operator.derivatives`."""
+    """Implements `Operator.derivatives`."""
 
     def __init__(
         self,
@@ -102,13 +102,13 @@ class Derivatives:
         )
 
     def record(self, call: Call, results: Any, is_plain: bool) -> Any:
-        """Ties `results`, computed below autograd, to the arguments."""
+        """Connects `results`, which were computed below autograd, to the arguments' graph."""
         given = self._inputs(call)
         inputs = tensors_in(given)
         if is_plain:
             outputs = self._node.apply(_Recording(self, call, given, results, None), *inputs)
         else:
-            # The node only records. Inside it derivatives are off, for the outer transforms too.
+            # The node only records: inside it, derivatives are off even for outer transforms.
             tangents = self._tangents(call, results) if any(map(_has_tangent, inputs)) else None
             recording = _Recording(self, call, given, results, tangents)
             with private.enable_single_level_autograd_function():
@@ -122,7 +122,10 @@ class Derivatives:
 
     @functools.cached_property
     def _node(self) -> Any:
-        """A class for each operator, since `grad_fn` and profiles show its name."""
+        """The autograd node class. Each operator has its own, as `grad_fn` shows the name.
+
+        Profiles show the name too.
+        """
         return type(self._operator.name.title().replace("_", ""), (_Node,), {})
 
     def _with_inputs(self, call: Call, tensors: Sequence[Tensor]) -> Call:
@@ -141,7 +144,7 @@ class Derivatives:
         return list(map(_tangent_like, tensors_in(results), values))
 
     def _saved(self, call: Call, results: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        """What the backward names: the call's settings, and the values that may hold tensors."""
+        """Returns what the backward takes: the settings, and values that may hold tensors."""
         settings = {name: call[at] for name, at in self._saved_settings}
         others = {name: call[at] for name, at in self._saved_tensors}
         if self._save:
@@ -154,7 +157,7 @@ class Derivatives:
         return settings, others
 
     def _backward_by_reference(self, grads: Any, /, needs_grad: Any, **arguments: Any) -> Any:
-        """Runs the reference anew, so that the forward pays nothing and saves only arguments."""
+        """Recomputes the reference, so the forward does no extra work and saves only arguments."""
         call = tuple(arguments[name] for name in self._operator.signature.names)
         inputs = tensors_in(self._inputs(call))
         needed = [

@@ -1,7 +1,8 @@
-"""Keeps a number that `torch.jit.trace` computes from tensors, such as a size, from being frozen.
+"""Stops `torch.jit.trace` from freezing a number that comes from a tensor, such as a size.
 
 The tracer gives such a number as a 0-d tensor, and follows it only into ATen's operators and into
-scripts. So it travels with its tensor, and the operator is called from a script that reads it anew.
+scripts. So the number carries its tensor along, and the operator is called from a script that reads
+the tensor on every run.
 """
 
 import functools
@@ -53,7 +54,7 @@ def _as_tensor(value: Any) -> Tensor:
 
 @functools.cache
 def _script(op: private.OpOverload, traced: tuple[bool, ...]) -> Any:
-    """Its text comes from the schema alone."""
+    """Returns a TorchScript function that calls `op`. Its source comes from the schema alone."""
     schema = private.schema_of(op)
     parameters, arguments = [], []
     for index, (argument, as_tensor) in enumerate(zip(schema.arguments, traced, strict=True)):

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 _PLACEHOLDER = object()
-# Most values are of these types, and isinstance is slow to say that one is no tensor.
+# Most values have these types, and isinstance is slow when a value is not a tensor.
 _SETTINGS = frozenset([int, float, bool, str, type(None)])
 
 
@@ -37,12 +37,12 @@ def map_tensors(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 def without_tensors(value: Any) -> Any:
-    """`value` with a placeholder for each tensor, so that it keeps none alive."""
+    """Returns `value` with a placeholder for each tensor, so that it keeps no tensor alive."""
     return _PLACEHOLDER if type(value) is Tensor else map_tensors(lambda _: _PLACEHOLDER, value)
 
 
 def replace_tensors(template: Any, items: Iterable[Any]) -> Any:
-    """`template` with `items` in place of its tensors or placeholders."""
+    """Returns `template` with `items` in place of its tensors or placeholders."""
     if template is _PLACEHOLDER or type(template) is Tensor:
         return next(iter(items))
     remaining = iter(items)
@@ -50,7 +50,10 @@ def replace_tensors(template: Any, items: Iterable[Any]) -> Any:
 
 
 def values_at_tensors(template: Any, value: Any) -> list[Any]:
-    """What `value` holds where `template` has a tensor or placeholder. None stands for all."""
+    """Returns the items of `value` at the places where `template` has a tensor or placeholder.
+
+    None in place of a list stands for a list of None.
+    """
     if type(template) not in (list, tuple):
         return [value] if template is _PLACEHOLDER or isinstance(template, Tensor) else []
     found = []

@@ -18,35 +18,39 @@ from ascend_ops.library.routes import Route
 from ascend_ops.library.shortcut import Shortcut, kept_apart, speed
 from ascend_ops.library.signature import Call
 
-# Every operator so far, by its name with the namespace.
+# Every operator defined so far, by its name including the namespace.
 OPERATORS: dict[str, "Operator"] = {}
 
-# Each is called as `hook(operator, kernel, out, call)` just before a kernel fills `out`. `kernel`
-# is the name of a vector width, "reference" or a route's name. Tests poison and count with them.
+# A hook is called as `hook(operator, kernel, out, call)` just before a kernel fills `out`. `kernel`
+# is the name of a vector width, "reference" or a route's name.
+# Tests use hooks to fill `out` with garbage and to count calls.
 KERNEL_HOOKS: list[Callable[["Operator", str, Any, Call], None]] = []
 
 
 class Operator(Definition):
     """An operator whose results are new tensors, on every device and in every mode.
 
-    Each function given here or to a method gets those arguments of the schema that it names. A
-    kernel, derivative or vmap rule that does not name an argument with a default serves only the
-    calls that leave it at that default, so appending one breaks nothing.
+    Each function that you pass here or to a method receives the schema arguments that it names as
+    parameters. If a kernel, derivative or vmap rule does not name an argument that has a default,
+    it is used only for calls that leave the argument at its default. So it is safe to append an
+    argument to the schema.
 
     Args:
         schema: as for `torch.library`, with a namespace: ``"mine::f(Tensor x) -> Tensor"``.
         rule: validates the arguments and allocates the results. It reads no data.
         reference: computes the results in plain ATen. It may leave them in a wider dtype.
-        fake: stands in for `rule` while tracing, if a result's size depends on the data.
-        known_as: the public functions that it serves, if they have other names.
-        refuses: where it does not run, and why. A key is a bridge's name, or a dtype of the first
-            tensor that no route takes, as in "npu float64". The errors give the reason.
+        fake: replaces `rule` while tracing. Give it if a result's size depends on the data.
+        known_as: the names of the public functions that call the operator, if they differ from its
+            own.
+        refuses: maps each place where the operator does not run to the reason, which errors quote.
+            A key is a bridge's name, or a dtype of the first tensor that no route takes, as in
+            "npu float64".
 
     Attributes:
         op: the `torch.ops` overload.
         routes: its ways to run on the NPU, in the order in which they are tried.
-        reuses_memory: set it if the CPU kernel writes every element of dense results. Large ones
-            then take the memory of earlier ones, until `ascend_ops.empty_cache()`.
+        reuses_memory: set this if the CPU kernel writes every element of dense results. Large
+            results then reuse the memory of earlier ones. `ascend_ops.empty_cache()` frees it.
     """
 
     def __init__(
@@ -109,16 +113,18 @@ class Operator(Definition):
     ) -> Callable[[Function], Function]:
         """Decorates `kernel(out, ...)`, a way to fill the results on the NPU.
 
-        Routes are tried in the order given. "fused" comes first, but only where `python -m
-        ascend_ops tune` found it right and faster. The reference comes last, as
-        "stock", until a "stock" or "host" route is given. No kernel sees a private format.
+        Routes are tried in the order of registration. "fused" comes first, but only where
+        `python -m ascend_ops tune` found it correct and faster. The reference comes last, under the
+        name "stock", unless a "stock" or "host" route is registered. No kernel receives a tensor in
+        a private format.
 
         Args:
-            name: what `ascend_ops.npu.use_route` calls it.
-            chips: the names of the chips that have it; by default all.
-            dtypes: those of the first tensor that it takes; by default all that the chip has.
-            uses: an aclnn call without which it cannot run.
-            declines: says why it cannot take a call, or gives None. It reads no data.
+            name: the route's name, as `ascend_ops.npu.use_route` takes it.
+            chips: the names of the chips that support the route; by default all.
+            dtypes: the supported dtypes of the first tensor; by default all that the chip has.
+            uses: an aclnn call that the route needs.
+            declines: a function that returns why the route cannot take a call, or None. It must not
+                read tensor data.
         """
 
         def register(kernel: Function) -> Function:
@@ -136,17 +142,19 @@ class Operator(Definition):
         jvp: Callable[..., Any] | None = None,
         save: Callable[..., dict[str, Any]] | None = None,
     ) -> None:
-        """Says which tensors have derivatives, and gives faster ones than the reference's.
+        """Declares which tensors have derivatives, and optionally how to compute them faster.
 
-        Both are made of differentiable operators, so that they have derivatives too. Where there
-        is one result, or one name in `of`, a value stands in place of each tuple below.
+        By default, derivatives come from the reference. `backward` and `jvp` must use
+        differentiable operators, so that higher derivatives work. If there is only one result, or
+        one name in `of`, a single value replaces the corresponding tuple below.
 
         Args:
-            of: the names of those tensors. The others get no gradient.
-            backward: `(grads, ...)` gives a gradient for each of them. An unused result's grad is
-                None. Only what it names is saved; it may also name `needs_grad`, a bool for each.
-            jvp: `(tangents, results, ...)` gives a tangent, or None, for each result.
-            save: `(results, ...)` gives further values that `backward` may name.
+            of: the names of the differentiable tensors. The others get no gradient.
+            backward: `(grads, ...)` returns a gradient for each name in `of`. The grad of an unused
+                result is None. Only the arguments that `backward` names are saved. It may also name
+                `needs_grad`, which holds a bool for each name in `of`.
+            jvp: `(tangents, results, ...)` returns a tangent, or None, for each result.
+            save: `(results, ...)` returns a dict of more values that `backward` may name.
         """
         self._derivatives = Derivatives(self, of, backward, jvp, save)
 
@@ -158,15 +166,19 @@ class Operator(Definition):
         self._substitutes.append((adapt("when", when), adapt("the substitute", substitute)))
 
     def vmap(self, rule: Function) -> Function:
-        """Decorates `rule(size, batched, ...)`, which gives results with the batch first.
+        """Decorates `rule(size, batched, ...)`, which returns results with the batch first.
 
-        `batched` is the set of the names of the arguments that have a batch dimension, their first.
+        `size` is the batch size. `batched` is the set of the names of the batched arguments, whose
+        first dimension is the batch.
         """
         self._vmap = batching.Batching(self, self._detached, rule)
         return rule
 
     def autocast(self, rule: Function) -> Function:
-        """Decorates what runs under autocast, with autocast off. By default nothing is cast."""
+        """Decorates the function to call under autocast.
+
+        It runs with autocast off. By default, nothing is cast.
+        """
         adapted = self.signature.adapt("the autocast rule", rule)
 
         def run(*call: Any) -> Any:
@@ -178,9 +190,10 @@ class Operator(Definition):
         return rule
 
     def fast_call(self, *args: Any, **kwargs: Any) -> Any:
-        """`op`, past the dispatcher where that has nothing to do.
+        """Calls `op`, and skips the dispatcher where the dispatcher has nothing to do.
 
-        For a public function, which has brought each argument into its schema's type.
+        The caller, usually a public function, must first convert each argument to its type in the
+        schema.
         """
         if is_compiling():
             return self.op(*args, **kwargs)
@@ -199,12 +212,12 @@ class Operator(Definition):
         return out
 
     def choose_route(self, call: Call) -> Route:
-        """The route that this call takes now on this machine's NPU."""
+        """Returns the route that this call would take now on this machine's NPU."""
         return routes.choose(self, self.routes, call)
 
     @private.never_trace
     def _run_directly(self, args: Call, kwargs: dict[str, Any]) -> Any:
-        """The results, or None if the call needs the dispatcher."""
+        """Returns the results, or None if the call needs the dispatcher."""
         is_complete = not kwargs and len(args) == self._complete_length
         if (call := args if is_complete else self.signature.checked(args, kwargs)) is None:
             return None
@@ -234,7 +247,10 @@ class Operator(Definition):
         return out
 
     def _differentiate(self, call: Call, run: Callable[[], Any], is_plain: bool = False) -> Any:
-        """`run` gives the results below autograd. A plain call has no tangent and no transform."""
+        """Calls `run`, which computes the results below autograd, and records any derivatives.
+
+        `is_plain` means that the call has no tangent and no transform.
+        """
         derivatives = self._derivatives.for_call(call)
         is_needed = requires_grad if is_plain else needs_derivative
         for position in derivatives.positions:
@@ -259,7 +275,7 @@ class Operator(Definition):
             hook(self, kernel, out, call)
 
     def _detached(self, call: Call) -> Call:
-        """`call`, cut off from autograd in the tensors that get no gradient."""
+        """Returns `call` with the tensors that get no gradient detached."""
         return self._derivatives.for_call(call).detach_others(call)
 
     def _run_reference(self, *call: Any) -> Any:
@@ -280,7 +296,7 @@ class Operator(Definition):
             try:
                 routes.run(route, out, call)
                 return out
-            except routes.Declined:  # it may have written to `out`, so the next gets new results
+            except routes.Declined:  # the route may have written to `out`, so allocate again
                 remaining = [other for other in remaining if other is not route]
 
     def _implement(self, dispatch_key: str, kernel: Callable[..., Any]) -> None:
@@ -290,7 +306,7 @@ class Operator(Definition):
         implement(self.op, run, dispatch_key)
 
     def _autograd_kernel(self) -> Callable[..., Any]:
-        """As ATen's operators have one, so that transforms take a level at a time.
+        """Returns a kernel for the Autograd key. As in ATen, transforms then run level by level.
 
         `torch.library.register_autograd` does not work under `torch.func`, and in forward mode it
         silently gives zero.
@@ -299,7 +315,7 @@ class Operator(Definition):
 
         def run_below(keyset: private.KeySet, call: Call) -> Any:
             with private.below_autograd():
-                if speed and keyset.raw_repr() == speed.PLAIN_CPU:  # spares a second dispatch
+                if speed and keyset.raw_repr() == speed.PLAIN_CPU:  # avoids a second dispatch
                     return self._run_planned_on_cpu(*call)
                 args, kwargs = self.signature.split(call)
                 return self.op.redispatch(keyset & private.AFTER_AUTOGRAD, *args, **kwargs)

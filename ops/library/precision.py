@@ -11,12 +11,15 @@ def compute_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 def widened(tensor: Tensor) -> Tensor:
-    """float64 as it is, and anything else as float32."""
+    """Returns a float64 tensor unchanged, and any other tensor as float32."""
     return tensor if tensor.dtype in _WIDE else tensor.float()
 
 
 def rounded_once(value: Tensor, dtype: torch.dtype) -> Tensor:
-    """A float64 `value` in `dtype`. torch reaches 16 bits through float32, which rounds twice."""
+    """Rounds a float64 `value` to `dtype` once.
+
+    torch converts to 16 bits through float32, which rounds twice.
+    """
     if dtype.itemsize > 2:
         return value.to(dtype)
     # Of the two neighbouring float32 values, the odd one cannot be mistaken for a tie.

@@ -1,6 +1,6 @@
 """The private torch names that dispatch needs, in one place to check at each torch release.
 
-Those that serve only speed are in private_speed.py.
+The names that are needed only for speed are in private_speed.py.
 """
 
 import contextlib
@@ -26,14 +26,14 @@ register_namedtuple = _register_namedtuple
 scoped_library = torch.library._scoped_library
 unpack_dual = torch._unpack_dual
 without_autocast = torch._C._DisableAutocast
-# These two take a tensor and a level of vmap; the second has the batch's dimension between them.
+# Both take a tensor and a vmap level. wrap_batched takes the batch dimension between the two.
 unwrap_batched = torch._C._functorch._unwrap_batched
 wrap_batched = torch._C._functorch._add_batch_dim
 _set_excluded = torch._C._SetExcludeDispatchKeyGuard
 
 
 def never_trace(function: Function) -> Function:
-    """torch.compiler.disable, but if it can be, free at each call and without that import."""
+    """Works like torch.compiler.disable, but avoids its cost per call and its import if it can."""
     try:
         frames = importlib.import_module("torch._C._dynamo.eval_frame")
         skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
@@ -48,7 +48,7 @@ def schema_of(op: OpOverload) -> torch.FunctionSchema:
 
 
 class Builtins:
-    """A namespace's operators, if it can be without the Python that `torch.ops` wraps them in."""
+    """The operators of a namespace, without the Python wrapper of `torch.ops` where possible."""
 
     def __init__(self, namespace: str) -> None:
         self._packets = getattr(torch.ops, namespace)
@@ -59,19 +59,25 @@ class Builtins:
 
 
 def script_function(name: str, graph: torch.Graph) -> Any:
-    """A saved trace finds a function that it calls only if that has a qualified name."""
+    """Returns `graph` as a function with a qualified name, which a saved trace needs to find it."""
     return torch._C._create_function_from_graph(f"__torch__.{name}", graph)
 
 
 def override_fake(library: torch.library.Library, name: str, fake: Callable[..., Any]) -> None:
-    """`register_fake`, which refuses every module but the one that a C++ operator names."""
+    """Replaces a fake kernel.
+
+    `register_fake` cannot, because it accepts only the module that a C++ operator names.
+    """
     holder = torch._library.simple_registry.singleton.find(name).fake_impl
     handle = holder.register(fake, fake.__module__, lib=library, allow_override=True)
     library._registration_handles.append(handle)
 
 
 def has_npu_kernel(op: OpOverload) -> bool:
-    """Whether torch_npu has one of its own. TorchScript's overloads are not in the dispatcher."""
+    """Returns whether torch_npu has a kernel for `op`.
+
+    TorchScript's overloads are not in the dispatcher, so they have none.
+    """
     try:
         return op.has_kernel_for_dispatch_key(torch.DispatchKey.PrivateUse1)
     except RuntimeError:
@@ -79,12 +85,18 @@ def has_npu_kernel(op: OpOverload) -> bool:
 
 
 def innermost_transform() -> Any:
-    """It has `level()` and `lower()`, which leaves it for a while. A vmap has `batch_size()`."""
+    """Returns the innermost torch.func transform.
+
+    It has `level()`, and `lower()` to leave it temporarily. A vmap also has `batch_size()`.
+    """
     return retrieve_current_functorch_interpreter()
 
 
 def older_vmap_level(tensors: Sequence[torch.Tensor]) -> tuple[int, int]:
-    """The innermost level of the vmap behind `is_grads_batched` among these, and its size."""
+    """Returns the innermost level of the legacy vmap among `tensors`, and its batch size.
+
+    `is_grads_batched` uses the legacy vmap.
+    """
     batched = list(filter(torch._C._functorch.is_legacy_batchedtensor, tensors))
     # A tensor without the level is expanded to the size given.
     sizes = ((n, len(without_older_vmap(t, n, 0))) for n in range(63, -1, -1) for t in batched)
@@ -100,23 +112,26 @@ def with_older_vmap(tensor: torch.Tensor, level: int) -> torch.Tensor:
 
 
 def with_vmap() -> Any:
-    """Lets a vmap rule use vmap, which is off around it."""
+    """Turns vmap on inside a vmap rule, where it is normally off."""
     return _set_excluded(torch.DispatchKey.FuncTorchBatched, False)
 
 
 def without_vmap() -> Any:
-    """Hands calls on to the transforms around the innermost vmap, from within its kernel."""
+    """Inside the innermost vmap's kernel, passes calls on to the outer transforms."""
     return _set_excluded(torch.DispatchKey.FuncTorchBatched, True)
 
 
 def without_versions() -> Any:
-    """Keeps a write from counting as a change to the tensor."""
+    """Stops in-place writes from increasing a tensor's version counter."""
     return _set_excluded(torch.DispatchKey.ADInplaceOrView, True)
 
 
 @contextlib.contextmanager
 def without_saved_tensor_hooks() -> Iterator[None]:
-    """torch.func refuses to run under those of checkpointing and `save_on_cpu`."""
+    """Suspends saved-tensor hooks, because torch.func refuses to run under them.
+
+    Checkpointing and `save_on_cpu` install such hooks.
+    """
     autograd = torch._C._autograd
     stack = []
     while hooks := autograd._top_saved_tensors_default_hooks(True):
@@ -133,13 +148,13 @@ _STEALS_REFERENCES = torch.__version__ < "2.12"
 
 
 def thread_value(key: str) -> Any:
-    """A value of this thread, which autograd hands on to the threads that run its backward."""
+    """Returns a thread-local value. Autograd passes such values on to its backward threads."""
     return torch._C._get_obj_in_tls(key) if torch._C._is_key_in_tls(key) else None
 
 
 def set_thread_value(key: str, value: str | None) -> None:
     if _STEALS_REFERENCES:
-        # torch 2.10 takes over a reference that it was only lent, and would free a live object.
+        # torch 2.10 steals a borrowed reference, and would later free a live object.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
     torch._C._stash_obj_in_tls(key, value)
 

@@ -1,6 +1,7 @@
-"""The private torch names that serve only speed.
+"""The private torch names that are needed only for speed.
 
-Importing this looks each of them up. If one is missing that fails, and the fast paths are off.
+Importing this module looks up each name. If one is missing, the import fails and the fast paths are
+turned off.
 """
 
 import functools
@@ -14,13 +15,13 @@ from torch.overrides import has_torch_function_unary
 
 empty_on_cpu = guards._empty_strided_cpu  # type: ignore[attr-defined]  # half of torch.empty's time
 _TensorGuards: Any = guards.TensorGuards
-passes = _TensorGuards.check  # of a guard and a tensor
+passes = _TensorGuards.check  # takes a guard and a tensor
 _keys_of_tensor = torch._C._dispatch_keys
 _keys_of_thread = torch._C._dispatch_tls_local_include_set
 _is_excluded = torch._C._dispatch_tls_is_dispatch_key_excluded
 _count_dispatch_modes = torch._C._len_torch_dispatch_stack
 _is_profiling = torch._C._autograd._profiler_enabled
-_ = forward_ad._current_level  # read anew at each call
+_ = forward_ad._current_level  # only checks that the name exists; each call reads it again
 
 
 def _keys(*names: str) -> int:
@@ -28,9 +29,9 @@ def _keys(*names: str) -> int:
     return int(functools.reduce(torch._C.DispatchKeySet.__or__, sets).raw_repr())
 
 
-# What reaches the Autograd key from ordinary CPU tensors: no subclass, mode or transform.
+# The keys that reach Autograd from ordinary CPU tensors, with no subclass, mode or transform.
 PLAIN_CPU = _keys("CPU", "AutogradCPU")
-# The second of each is inference mode's.
+# In each pair below, the second key set is the one under inference mode.
 _PLAIN_TENSOR = (
     _keys("CPU", "AutocastCPU", "AutogradCPU", "ADInplaceOrView"),
     _keys("CPU", "AutocastCPU"),
@@ -42,7 +43,10 @@ _AUTOGRAD = torch.DispatchKey.AutogradFunctionality
 
 
 def are_plain_on_cpu(tensors: Sequence[torch.Tensor]) -> bool:
-    """Dense CPU tensors, with no wrapper or lazy negation, and with no key of a mode on."""
+    """Returns whether all are dense CPU tensors without a wrapper or lazy negation.
+
+    It is also false while a mode's dispatch key or autocast is on.
+    """
     for tensor in tensors:
         if _keys_of_tensor(tensor).raw_repr() not in _PLAIN_TENSOR:
             return False
@@ -50,7 +54,7 @@ def are_plain_on_cpu(tensors: Sequence[torch.Tensor]) -> bool:
 
 
 def autograd_sees(tensors: Sequence[torch.Tensor]) -> bool:
-    """Whether one requires a gradient, and we are not in a kernel that runs below autograd."""
+    """Returns whether a tensor requires a gradient, and the caller is not below autograd."""
     for tensor in tensors:
         if tensor.requires_grad:
             return not _is_excluded(_AUTOGRAD)
@@ -58,17 +62,20 @@ def autograd_sees(tensors: Sequence[torch.Tensor]) -> bool:
 
 
 def no_mode_is_on() -> bool:
-    """Autocast aside. Transforms and tracers add a key to the thread."""
+    """Returns whether no mode is on, ignoring autocast.
+
+    Transforms and tracers count as modes, since they add a dispatch key to the thread.
+    """
     return _keys_of_thread().raw_repr() in _NO_MODE and not has_keyless_mode()
 
 
 def only_transforms_are_on() -> bool:
-    """Whether we are in a function that torch.func transforms, and not in a kernel below it."""
+    """Returns whether the caller is under a torch.func transform, and not in a kernel below it."""
     return _keys_of_thread().raw_repr() in _ONLY_TRANSFORMS and not has_keyless_mode()
 
 
 def has_keyless_mode() -> bool:
-    """Whether a mode is on that `guard_for` does not see. It ignores the keys of Python's modes."""
+    """Returns whether a mode is on that a guard misses. Guards ignore the keys of Python modes."""
     return (
         _count_dispatch_modes() > 0
         or has_torch_function_unary(None)  # only a mode makes that true
@@ -78,10 +85,12 @@ def has_keyless_mode() -> bool:
 
 
 def guard_for(tensor: torch.Tensor, any_size: bool = False) -> Any:
-    """For `passes`, which tests the type, layout, dtype and `requires_grad`, and the thread's keys.
+    """Returns a guard for `passes`, which compares another tensor with `tensor`.
 
-    With `any_size`, only the rank counts of the layout. The test aborts the process on a tensor
-    without sizes, so read its shape first. One guard for several tensors would fail if two are one.
+    The guard checks the type, layout, dtype, `requires_grad` and the thread's dispatch keys. With
+    `any_size`, it checks the rank instead of the sizes and strides. The check aborts the process on
+    a tensor without sizes, so read the shape first. Each tensor needs its own guard, because a
+    shared guard fails if the same tensor is passed twice.
     """
     free = [[None] * tensor.dim()] if any_size else None
     return _TensorGuards(tensor, dynamic_dims_sizes=free, dynamic_dims_strides=free)

@@ -15,12 +15,15 @@ VIEWS: list[str] = []
 
 @functools.cache
 def library_of(namespace: str) -> torch.library.Library:
-    """Cached, because a library takes its operators with it when it dies."""
+    """Returns a namespace's library. It is cached, because freeing it unregisters its operators."""
     return torch.library.Library(namespace, "FRAGMENT")
 
 
 def define(schema: str) -> OpOverload:
-    """Saved programs hold the schema, so it can only grow by arguments with defaults."""
+    """Defines an operator and returns its overload.
+
+    Saved programs hold the schema, so a schema may change only by gaining arguments with defaults.
+    """
     parsed = parse_schema(schema)
     namespace, _, name = parsed.name.rpartition("::")
     if not namespace:
@@ -32,12 +35,15 @@ def define(schema: str) -> OpOverload:
 def implement(
     op: OpOverload, kernel: Callable[..., Any], dispatch_key: str, with_keyset: bool = False
 ) -> None:
-    kernel = never_trace(kernel)  # or after a graph break it would count as user code
+    kernel = never_trace(kernel)  # otherwise Dynamo would trace it after a graph break
     library_of(op.namespace).impl(op, kernel, dispatch_key, with_keyset=with_keyset)
 
 
 def define_view(schema: str, body: Callable[..., Tensor]) -> OpOverload:
-    """An operator that may alias its input. `body` is ATen calls, which bring every mode along."""
+    """Defines an operator that may alias its input.
+
+    `body` consists of ATen calls, so every mode already supports it.
+    """
     op = define(schema)
     # Functionalization and vmap refuse an aliasing custom operator unless told to decompose it.
     for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition", "Functionalize"):

@@ -23,7 +23,7 @@ _ND = 2
 
 
 class Requirement(Protocol):
-    """What a route cannot run without: an `Aclnn`, or a compiler of kernels."""
+    """Something that a route needs in order to run: an `Aclnn`, or a kernel compiler."""
 
     name: str
 
@@ -31,21 +31,24 @@ class Requirement(Protocol):
 
 
 class Declined(Exception):
-    """A kernel found, once under way, that it cannot take the call. The next route gets it."""
+    """Raised by a running kernel that cannot take the call. The next route is then tried."""
 
 
 class Proof(NamedTuple):
-    """Where a fused route was found right and faster. Both take the operator's full name."""
+    """Tests of whether a fused route was found correct and faster.
+
+    Both take the operator's full name.
+    """
 
     for_call: Callable[[str, Call], bool]
     for_some_call: Callable[[str], bool]
 
 
-fused_proof = Proof(lambda *_: False, lambda _: False)  # whoever keeps a record replaces it
+fused_proof = Proof(lambda *_: False, lambda _: False)  # ascend_ops.tuning replaces this
 
 
 def why_ruled_out(operator: str, route: str) -> str | None:
-    """Why a route is known to be wrong here. Whoever keeps a record replaces this too."""
+    """Returns why a route is known to be wrong here, or None. ascend_ops.tuning replaces this."""
     return None
 
 
@@ -65,7 +68,7 @@ class Route:
         return self.chips is None or chip.name in self.chips
 
     def why_not_dtype(self, chip: Chip, dtype: torch.dtype) -> str | None:
-        """Why no call in `dtype` can take this route on `chip`."""
+        """Returns why no call in `dtype` can take this route on `chip`, or None."""
         name = str(dtype).removeprefix("torch.")
         if reason := self.refuses.get(f"npu {name}"):
             return reason
@@ -78,14 +81,14 @@ class Route:
         return None
 
     def why_not_call(self, call: Call) -> str | None:
-        """Why this call cannot take it here."""
+        """Returns why this call cannot take the route on this machine, or None."""
         dtype = tensors_in(call)[0].dtype
         return (
             self.why_not_dtype(current_chip(), dtype) or self.declines(call) or self.unavailable()
         )
 
     def unavailable(self) -> str | None:
-        """Why no call can take it in this installation."""
+        """Returns why the route cannot run in this installation, or None."""
         return self.uses.unavailable() if self.uses else None
 
 
@@ -123,7 +126,7 @@ def make_route(
 
 
 def with_route(routes: Sequence[Route], new: Route, by_reference: Route) -> list[Route]:
-    """`routes` with a new one, which replaces any of its name."""
+    """Returns `routes` with `new` added. It replaces any route of the same name."""
     given = [route for route in routes if route is not by_reference and route.name != new.name]
     given.insert(0 if new.name == "fused" else len(given), new)
     is_complete = any(route.name in ("stock", "host") for route in given)
@@ -131,9 +134,10 @@ def with_route(routes: Sequence[Route], new: Route, by_reference: Route) -> list
 
 
 def use_route(name: str) -> contextlib.AbstractContextManager[None]:
-    """Prefer the routes of this name in this thread, and in the backward of what runs meanwhile.
+    """Returns a context in which this thread prefers the routes called `name`.
 
-    A call that such a route cannot take goes its usual way.
+    The preference also applies to the backward of calls made in the context. A call that no such
+    route can take uses its usual route.
     """
     if name not in _names:
         raise ValueError(f"use_route: name must be one of {sorted(_names)}, got {name!r}")
@@ -156,17 +160,17 @@ def preferred() -> str | None:
 
 
 def may_be_fused(operator: Definition) -> bool:
-    """Whether any call of it might take the fused route now. This looks at no size."""
+    """Returns whether any call of `operator` might take the fused route now, whatever its sizes."""
     wanted = preferred()
     return wanted == "fused" or (wanted is None and fused_proof.for_some_call(operator.op.name()))
 
 
 def choose(operator: Definition, routes: Sequence[Route], call: Call) -> Route:
-    """The preferred route if it can take the call, or else the first that can."""
+    """Returns the preferred route if it can take the call, and otherwise the first that can."""
     wanted = preferred()
     reasons = {}
     for route in sorted(routes, key=lambda route: route.name != wanted):
-        # We can neither time a card nor see it miscompile, so a fused route needs proof.
+        # A fused route may be slow or miscompiled on this card, so tuning must approve it first.
         needs_proof = route.name == "fused" and wanted != "fused"
         if needs_proof and not fused_proof.for_call(operator.op.name(), call):
             continue
@@ -178,7 +182,7 @@ def choose(operator: Definition, routes: Sequence[Route], call: Call) -> Route:
 
 
 def drop_private_formats(out: Any) -> None:
-    for tensor in filter(_has_private_format, tensors_in(out)):  # empty_like hands a format on
+    for tensor in filter(_has_private_format, tensors_in(out)):  # empty_like keeps the format
         plain: Any = tensor.new_empty_strided(tensor.shape, tensor.stride())
         tensor.set_(plain)
 

@@ -1,4 +1,4 @@
-"""Knows a call on ordinary CPU tensors, for which neither the dispatcher nor the rule need run."""
+"""Recognizes calls on ordinary CPU tensors, which can skip the dispatcher and the shape rule."""
 
 import importlib
 from collections.abc import Callable
@@ -24,25 +24,25 @@ except (ImportError, AttributeError):  # this torch lacks a name, so every call 
 _PLAIN_TYPES = Tensor, torch.nn.Parameter
 _MOST_SHAPES = 128
 _PATIENCE = 16  # runs of the rule on the same shapes, before a kind of call is remembered
-_MOST_KINDS = 8  # of call with the same shapes, which are tried in turn
-_DESCRIPTIONS = int, tuple, torch.dtype, torch.device, torch.layout  # of a tensor
+_MOST_KINDS = 8  # kinds of call kept for the same shapes; they are tried in turn
+_DESCRIPTIONS = int, tuple, torch.dtype, torch.device, torch.layout  # types of tensor metadata
 
 Shapes = tuple[Any, ...]
-# Whether autograd would see a tensor that requires a gradient, and what allocates the results.
+# Whether autograd would see a tensor that requires a gradient, and a function to allocate results.
 Plan = tuple[bool, Callable[[Call], Any]]
 
 
 def can_skip_dispatcher(tensor: Tensor) -> bool:
-    """Whether the dispatcher would do nothing for a view of `tensor` but call its body."""
+    """Returns whether a view operator on `tensor` can call its body without the dispatcher."""
     if is_compiling() or speed is None:
         return False
     return type(tensor) in _PLAIN_TYPES and speed.no_mode_is_on()
 
 
 def shapes_of(values: Any, tensors: list[Tensor]) -> Shapes | None:
-    """The shapes of tensor arguments, which are added to `tensors`.
+    """Returns the shapes of tensor arguments, and appends the tensors to `tensors`.
 
-    It is None for a subclass, a nested tensor, or anything that the dispatcher has to convert.
+    Returns None for a subclass, a nested tensor, or anything that the dispatcher has to convert.
     """
     shapes: list[Any] = []
     for value in values:
@@ -71,7 +71,7 @@ class _Kind(NamedTuple):
 
 
 class _Watch(TorchFunctionMode):
-    """Finds out whether a rule only allocates. It may also set values, as `zeros` does."""
+    """Detects whether a rule only allocates, or also sets values as `zeros` does."""
 
     allocates = does_more = False
 
@@ -85,10 +85,10 @@ class _Watch(TorchFunctionMode):
 
 
 class Shortcut:
-    """Lays results out as the rule laid out those of an earlier call of the same kind.
+    """Allocates results with the layout that the rule chose for an earlier call of the same kind.
 
     Remembering a kind costs several runs of the rule, and a detector's number of boxes changes with
-    every image. So a kind is remembered only when its shapes have come often.
+    every image. So a kind is remembered only when its shapes have occurred often.
     """
 
     def __init__(self, definition: Definition) -> None:
@@ -98,11 +98,11 @@ class Shortcut:
         self._returns_list = [isinstance(out.type, torch.ListType) for out in returns]
         self._kinds: dict[Shapes, tuple[_Kind, ...]] = {}
         self._misses: dict[Shapes, int] = {}
-        # A guard is quicker than the questions about a tensor of a new size that it answers.
+        # For a tensor of a new size, checking a guard is faster than checking each property again.
         self._last_plain: tuple[list[Any], bool] = [], False
 
     def plan(self, call: Call) -> Plan | None:
-        """None if a mode, a device or a subclass needs the dispatcher."""
+        """Returns a plan, or None if a mode, a device or a subclass needs the dispatcher."""
         tensors: list[Tensor] = []
         if speed.has_keyless_mode() or not (shapes := shapes_of(self._tensors_of(call), tensors)):
             return None
@@ -131,7 +131,10 @@ class Shortcut:
         return requires_grad, partial(self._remember, shapes, guards, requires_grad)
 
     def _allocate_by_rule(self, call: Call) -> Any:
-        """As the dispatcher gives them: several results in a tuple, and a Tensor[] in a list."""
+        """Returns the rule's results as the dispatcher would.
+
+        Several results come in a tuple, and a Tensor[] comes as a list.
+        """
         out, are_lists = self._rule(*call), self._returns_list
         if len(are_lists) == 1:
             return list(out) if are_lists[0] else out
@@ -153,7 +156,7 @@ class Shortcut:
 
 
 def kept_apart(values: Call) -> Call:
-    """With copies of the lists, which the caller could change."""
+    """Returns `values` with each list copied, because the caller could change it later."""
     return tuple([value[:] if type(value) is list else value for value in values])
 
 

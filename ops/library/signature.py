@@ -37,13 +37,13 @@ class Signature:
         self.settings_of = (lambda call: tuple(map(repr, others(call)))) if has_scalar else others
 
     def complete(self, args: Call, kwargs: dict[str, Any]) -> Call:
-        """The dispatcher leaves out the arguments that have their defaults."""
+        """Returns the full call. The dispatcher omits the arguments that equal their defaults."""
         if not kwargs:
             return args + self._default_call[len(args) :]
         return (*args, *map((self.defaults | kwargs).get, self.names[len(args) :]))
 
     def checked(self, args: Call, kwargs: dict[str, Any]) -> Call | None:
-        """`complete`, or None unless these give each argument once or leave it at its default."""
+        """Works like `complete`, but returns None for a missing, repeated or unknown argument."""
         arrange = self._arranger(len(args), *kwargs)
         return arrange and arrange((*args, *kwargs.values(), *self._default_call))
 
@@ -55,7 +55,7 @@ class Signature:
         return items_at([sources.index(name) for name in self.names])
 
     def split(self, call: Call) -> tuple[Call, dict[str, Any]]:
-        """The positional and the keyword-only arguments."""
+        """Returns the positional arguments and the keyword-only arguments."""
         if self.positional == len(call):
             return call, {}
         keywords = zip(self.names[self.positional :], call[self.positional :], strict=True)
@@ -65,7 +65,7 @@ class Signature:
         return dict(zip(self.names, call, strict=True))
 
     def names_taken_by(self, function: Callable[..., Any], leading: int = 0) -> list[str]:
-        """The names that `function` takes after its `leading` parameters."""
+        """Returns the names that `function` takes after its `leading` parameters."""
         parameters = _parameters(function)[leading:]
         names = [p.name for p in parameters if p.name in self.names or _is_required(p)]
         if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters):
@@ -73,13 +73,13 @@ class Signature:
         return names
 
     def adapt(self, role: str, function: Callable[..., Any], leading: int = 0) -> Any:
-        """`function` as one of `(*leading, *call)`."""
+        """Wraps `function` so that it can be called with `(*leading, *call)`."""
         wanted = self.names_taken_by(function, leading)
         self.check_names(role, wanted)
         parameters = _parameters(function)[leading:]
         positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         if positional == list(self.names):
-            return function  # so that a tiny call pays nothing
+            return function  # no wrapper, so a small call has no extra cost
         positions = [leading + self.names.index(name) for name in wanted]
         with_leading = items_at([*range(leading), *positions])
         places = list(zip(wanted, positions, strict=True))
@@ -106,7 +106,7 @@ class Signature:
             )
 
     def unhandled_argument_finder(self, known: Collection[str]) -> Callable[[Call], str | None]:
-        """A test for an argument that is not `known` and that a call moves off its default.
+        """Returns a function that finds an argument that is not `known` and not at its default.
 
         A kernel written before that argument was appended would give a wrong answer for it.
         """
@@ -126,14 +126,14 @@ class Signature:
 
 
 def items_at(positions: Sequence[int]) -> Callable[[Call], Call]:
-    """`itemgetter`, but it gives a tuple for any number of positions."""
+    """Works like `itemgetter`, but the getter returns a tuple for any number of positions."""
     if len(positions) > 1:
         return itemgetter(*positions)
     return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
 def _parameters(function: Callable[..., Any]) -> list[_Parameter]:
-    if inspect.isbuiltin(function):  # torch's own have no signature
+    if inspect.isbuiltin(function):  # torch's built-in functions have no signature
         return [_Parameter("args", _Parameter.VAR_POSITIONAL)]
     return list(inspect.signature(function).parameters.values())
 

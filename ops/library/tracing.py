@@ -1,4 +1,4 @@
-"""Lets `torch.fx.symbolic_trace` record a public function whole.
+"""Lets `torch.fx.symbolic_trace` record a public function as one node.
 
 Its proxies do not say whether they are tensors, lists or numbers, so they cannot be checked.
 """
@@ -21,5 +21,5 @@ def has_proxy(*values: Any) -> bool:
 
 
 def fx_node(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """A proxy for the call."""
+    """Records the call in the FX graph, and returns its proxy."""
     return Proxy.__torch_function__(function, (), args, kwargs)

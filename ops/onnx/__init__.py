@@ -1,9 +1,9 @@
-"""ONNX in both directions. Needs the ``onnx`` extra."""
+"""Loads ONNX models and exports to ONNX. Needs the ``onnx`` extra."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-# A saved program may name their operators.
+# These modules define operators that a saved program may use.
 from ascend_ops.onnx import recurrence as recurrence
 from ascend_ops.onnx import suppression as suppression
 
@@ -18,7 +18,7 @@ _HOMES = {"OnnxModule": "module", "load": "loader", "translations": "export"}
 
 
 def __getattr__(name: str) -> Any:
-    # Each direction imports its own code and library, on first use.
+    # Loading and exporting each import their own code and libraries, on first use.
     if name in _HOMES:
         return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -11,16 +11,19 @@ Schema = Any  # onnx's stubs for OpSchema leave out its functions
 
 _FLOAT = helper.make_tensor_type_proto(TensorProto.FLOAT, None)
 
-# A node type of our own, which makes a 16-bit float into float32. It goes by the dtype that
-# arrives, which autocast and .half() change.
+# A node type of our own, which makes a 16-bit float into float32. It checks the dtype at run
+# time, because autocast and .half() change it.
 WIDEN = "ascend_ops::Widen"
 
-# These only move values, or round once, so they lose nothing in 16 bits.
+# These node types only move values, or round once, so they lose nothing in 16 bits.
 _NEVER_WIDENED = {"CenterCropPad", "DepthToSpace", "GroupedMatMul", "PRelu", "SpaceToDepth"}
 
 
 def _defining_schema(node: onnx.NodeProto, opset: int) -> Schema | None:
-    """ONNX often gave a type its definition later on. From opset 7, that serves the earlier too."""
+    """Returns the first schema from `opset` on that defines the node by other nodes, or None.
+
+    ONNX often added a definition in a later opset. It also holds for earlier opsets, back to 7.
+    """
     if node.domain or opset < 7 or not onnx.defs.has(node.op_type, min(opset, 2**31 - 1)):
         return None
     later = range(opset, onnx.defs.onnx_opset_version() + 1)
@@ -33,7 +36,9 @@ def is_defined(node: onnx.NodeProto, opset: int) -> bool:
 
 
 def widening(node: onnx.NodeProto, opset: int) -> tuple[list[int], dict[int, int]]:
-    """In 16 bits, every step of a definition would round, and its squares and sums overflow.
+    """Chooses the inputs and outputs for which a definition computes in float32.
+
+    In 16 bits, every step of a definition would round, and its squares and sums could overflow.
 
     Returns:
         The positions of the inputs to widen; and for each output to narrow again, the position
@@ -66,7 +71,7 @@ def _widened(declared: onnx.TypeProto) -> onnx.TypeProto:
 def definition(
     node: onnx.NodeProto, opset: int, known: Mapping[str, onnx.TypeProto]
 ) -> onnx.ModelProto:
-    """A model that computes what ``node`` does, from its widened inputs, in the same order."""
+    """Returns a model that computes ``node`` from its widened inputs, given in the same order."""
     schema = _defining_schema(node, opset)
     assert schema is not None
     inputs = [name and f"in{i}" for i, name in enumerate(node.input)]

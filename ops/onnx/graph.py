@@ -1,4 +1,4 @@
-"""Brings a model's nodes, the branches of its Ifs and ONNX's definitions into one set of names."""
+"""Merges a model's nodes, If branches and expanded ONNX definitions into one namespace."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,7 +24,7 @@ class Node:
     proto: onnx.NodeProto
     opset: int
     origin: str  # for messages: the node whose definition holds this one, if any
-    # An If's "then" and "else". Each ends in Identity nodes that give the If's outputs.
+    # The "then" and "else" branches of an If. Each ends in Identity nodes that give its outputs.
     branches: tuple[tuple["Node", ...], ...] = ()
 
     @property
@@ -48,12 +48,12 @@ class _Scope:
 
 
 class Graph:
-    """Nodes whose type is in ``converted`` stay. Others are expanded, where ONNX defines them."""
+    """A model's nodes. Types not in ``converted`` are expanded, if ONNX has a definition."""
 
     def __init__(self, file: ModelFile, converted: Collection[str], valid: bool) -> None:
         self._converted, self._valid = converted, valid
         self.initializers = dict(file.initializers)
-        self.constants = dict(file.initializers)  # and the values of Constant nodes
+        self.constants = dict(file.initializers)  # also holds the values of Constant nodes
         self.defined: set[str] = set()  # the constants that come from ONNX's definitions
         self._taken = {value.name for value in file.inputs} | set(file.initializers)
         self._taken |= {name for node in file.nodes for name in node.output}
@@ -79,7 +79,7 @@ class Graph:
                 yield replace(node, branches=bodies)
             elif node.kind in self._converted or not is_defined(proto, node.opset):
                 yield node
-            elif self._valid:  # else the checker's error is raised
+            elif self._valid:  # otherwise load() raises the checker's error
                 yield from self._expand(node, definition(given, node.opset, scope.types()))
 
     def _expand(self, node: Node, body: onnx.ModelProto) -> Iterator[Node]:
@@ -126,7 +126,7 @@ class Graph:
         return (*inside, *(Node(proto, 1, outer.origin) for proto in identities))
 
     def _unused(self, name: str) -> str:
-        """Two branches, or two uses of a definition, may each have a value of this name."""
+        """Returns a unique name. Two branches, or two uses of a definition, may repeat a name."""
         unique = name
         while unique in self._taken:
             self._repeats += 1

@@ -1,4 +1,4 @@
-"""Small values, such as shapes, that stay in Python and never visit the device."""
+"""Small values, such as shapes, that stay in Python and are never put on the device."""
 
 import math
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ Value = Tensor | HostValue
 
 
 def is_index_dtype(dtype: torch.dtype) -> bool:
-    """Whether Python's integers can do this dtype's arithmetic. Booleans are 0 and 1."""
+    """Returns whether Python integers can do this dtype's arithmetic. Booleans are 0 and 1."""
     return dtype in (torch.int64, torch.int32, torch.bool)
 
 
@@ -46,7 +46,7 @@ def as_tensor(value: Value, device: torch.device) -> Tensor:
 
 
 def fits_on_host(shape: Sequence[Any]) -> bool:
-    """Whether a shape is constant and small enough for a HostValue."""
+    """Returns whether a shape is constant and small enough for a HostValue."""
     return (
         all(has_static_value(n) and 0 <= n <= MAX_ITEMS for n in shape)
         and math.prod(shape) <= MAX_ITEMS
@@ -58,7 +58,7 @@ def as_given(value: Value) -> Value:
 
 
 def as_list(value: Value) -> list[Any]:
-    """Free for shapes and constants; anything that depends on tensor data has to be read."""
+    """Returns the elements as a list. This is free for a HostValue, but reads a tensor's data."""
     if isinstance(value, HostValue):
         return list(value.items)
     if value.is_floating_point():  # torch.compile has tolist() for integers only
@@ -71,7 +71,7 @@ def as_list_or_tensor(value: Value) -> list[Any] | Tensor:
 
 
 def as_number(value: Value) -> Any:
-    """The only element, or None for an empty tensor, which ONNX treats as an absent input."""
+    """Returns the only element, or None for an empty tensor, which in ONNX is an absent input."""
     items = as_list(value)
     if len(items) > 1:
         raise ValueError(f"onnx: expected a single number, got shape {list(value.shape)}")

@@ -1,8 +1,8 @@
 """Runs a loaded graph, one step per node.
 
-It interprets a list instead of generating Python, so no text from the file is ever run.
-``torch.compile`` and ``torch.export`` unroll the loop. Nothing here is pickled: it is built anew
-from the records.
+This module interprets a list of steps instead of generating Python, so no text from the file is
+ever executed. ``torch.compile`` and ``torch.export`` unroll the loop. The interpreter is not
+pickled: it is rebuilt from the data in ``records.py``.
 """
 
 import copy
@@ -48,7 +48,7 @@ class Interpreter:
             raise TypeError(f"onnx: the graph takes the inputs {names}, got {len(inputs)} inputs")
         for position, value in enumerate(inputs):
             self._inputs[position].check(value)
-            # A graph with no weights follows its inputs.
+            # A graph without weights runs on the device of its inputs.
             if isinstance(value, Tensor) and not value.is_cpu and device.type == "cpu":
                 device = value.device
 
@@ -76,7 +76,7 @@ class _GraphInput:
             return
         if not isinstance(value, Tensor):
             raise TypeError(f"onnx: input {self.name!r} must be a tensor, got {type(value)}")
-        # Any float will do for a float, so that autocast, .half() and .double() work.
+        # Accept any float dtype for a float input, so autocast, .half() and .double() work.
         if value.dtype != self.dtype and not (
             value.dtype.is_floating_point and self.dtype.is_floating_point
         ):
@@ -99,7 +99,7 @@ class _GraphInput:
 class _Operand:
     def __init__(self, record: records.Operand, read: Callable[[Value], Any] | None = None) -> None:
         self.source, self.from_host = _as_literal(record["source"]), record["from_host"]
-        self.read = read  # for a setting
+        self.read = read  # reads a setting, such as an axis, on the host
 
     def fetch(self, slots: list[Any]) -> Any:
         source = self.source
@@ -121,7 +121,7 @@ class _NodeStep:
         self.only_output = self.outputs[0] if len(self.outputs) == 1 else None
         custom = node["converter"]
         self.convert = CONVERTERS[node["node_type"]] if custom is None else custom
-        # Tried first, while the inputs are integers.
+        # The size converter is tried first, if all the inputs are integers on the host.
         self.convert_sizes = SIZE_CONVERTERS[node["node_type"]] if node["symbolic"] else None
 
         signature, operands = Signature(self.convert), []
@@ -170,7 +170,7 @@ class _NodeStep:
         return self.convert(*inputs, **keywords)
 
     def _settle(self) -> _Settled:
-        """The inputs that never change, the slots or operands of the others, and the keywords."""
+        """Returns the constant inputs, the slots or operands of the others, and the keywords."""
         constants, varying = [], []
         for position, operand in enumerate(self.operands):
             in_slot = isinstance(operand.source, int)
@@ -211,7 +211,7 @@ class _IfStep:
             if guard_or_false(truth == 0):
                 return _run(self.else_branch, slots, device)
 
-        # While tracing, only the data can tell, so the graph holds both branches.
+        # The condition depends on data, so the traced graph must hold both branches.
         def results(steps: tuple[_NodeStep | _IfStep, ...]) -> tuple[Tensor, ...]:
             own = list(slots)
             _run(steps, own, device)
@@ -233,7 +233,7 @@ def _steps(steps: list[records.Step]) -> tuple[_NodeStep | _IfStep, ...]:
 
 
 def _overwriting(steps: tuple[Any, ...], recorded: list[records.Step]) -> tuple[Any, ...]:
-    """`steps`, of which some write over their inputs. It is empty if none can."""
+    """Returns a copy of `steps` in which some overwrite their inputs, or () if none can."""
     changed, found = list(steps), overwriters(recorded)
     for index, overwrite in found.items():
         changed[index] = step = copy.copy(steps[index])

@@ -1,7 +1,8 @@
 """Keeps the file's floats constant under ``torch.compile(dynamic=True)``.
 
-Dynamo makes each float that it finds on a module into a graph input, read with ``.item()``, and
-then compiles again for those that cannot be one. It leaves text alone, and ``repr`` is exact.
+Dynamo turns each float that it finds on a module into a graph input, read with ``.item()``. It then
+recompiles for each float that has to be a constant. Dynamo leaves strings alone, so floats are
+stored as their ``repr``, which is exact.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The importer's entry point: read, check, plan."""
+"""The importer's entry point, which reads a model, checks it and builds a module."""
 
 import os
 from collections.abc import Mapping
@@ -18,15 +18,15 @@ def load(
     model: str | os.PathLike[str] | onnx.ModelProto,
     converters: Mapping[str, Converter] | None = None,
 ) -> OnnxModule:
-    """Load an ONNX model as a module that trains, moves between devices and compiles.
+    """Loads an ONNX model as a module that can be trained, moved between devices and compiled.
 
     Args:
-        model: a file, whose external data is read from its folder, or a ``ModelProto``.
-        converters: functions for further node types, by ``"Type"`` or ``"domain::Type"``.
+        model: a file path or a ``ModelProto``. A file's external data is read from its folder.
+        converters: functions for more node types, keyed by ``"Type"`` or ``"domain::Type"``.
             Each takes the node's inputs as tensors, by position, and its attributes by name.
 
     Returns:
-        A module that takes the graph's inputs in order, and gives a tensor, or a tuple of them
+        A module that takes the graph's inputs in order, and returns a tensor, or a tuple of tensors
         if the graph has several outputs.
 
     Raises:
@@ -50,7 +50,7 @@ def load(
         for name, proto in graph.constants.items()
         if (value := file.host_value(proto)) is not None
     }
-    # Before the checker's verdict, since the checker stops at the first node it does not know.
+    # Report unsupported nodes first, since the checker stops at the first node it does not know.
     require_support(file, graph, CONVERTERS | custom, host_constants)
     if checker_error is not None:
         raise ValueError(f"onnx.load: the model is not valid ONNX: {checker_error}")

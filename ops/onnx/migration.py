@@ -8,7 +8,7 @@ from typing import Any
 
 from ascend_ops.onnx import records
 
-# Those pickles name our private classes and functions. These are the ones that have gone since.
+# Those pickles refer to our private classes and functions. These names have since been removed.
 _FORMER_NAMES = {
     "host": ["Host"],
     "literals": ["_Float"],
@@ -22,7 +22,7 @@ _FROM_DEFINITION = re.compile(r"__\d+(_\d+)?$")
 
 
 class _Former:
-    """Stands in for any of the former names. As a class, it receives the pickled fields."""
+    """Replaces any removed name. Unpickling stores the old object's fields on an instance."""
 
 
 def define_former_names() -> None:
@@ -32,7 +32,7 @@ def define_former_names() -> None:
 
 
 def upgrade_module_state(state: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of a pickled module's state, with a program of today's version."""
+    """Returns a copy of a pickled module's state, with its program in the current version."""
     state = dict(state)
     if "program" not in state:
         state["program"] = records.Program(
@@ -43,7 +43,7 @@ def upgrade_module_state(state: Mapping[str, Any]) -> dict[str, Any]:
             ],
             steps=list(map(_step, state.pop("_steps"))),
             outputs=[
-                # Release 0.1 did not work out which outputs need a copy.
+                # Release 0.1 did not record which outputs need a copy.
                 records.GraphOutput(
                     operand=_operand(each), may_alias_weight=getattr(each, "borrowed", True)
                 )
@@ -112,16 +112,18 @@ def _value(old: Any) -> Any:
 
 
 def upgrade_state_dict(state_dict: dict[str, Any], prefix: str, keys: Mapping[str, str]) -> None:
-    """Release 0.2 saved the constants of ONNX's definitions too, and numbered them with the rest.
+    """Upgrades a state dict from release 0.2 in place.
 
-    This drops those and renumbers the others, in place. ``keys`` gives today's key for each name.
+    Release 0.2 also saved the constants of ONNX's definitions, and numbered them with the other
+    tensors. This function drops those constants and renumbers the other tensors. ``keys`` maps each
+    ONNX name to its current key.
     """
     pattern = re.compile(re.escape(prefix) + r"t(\d+)_(\w*)")
     matches = sorted(filter(None, map(pattern.fullmatch, state_dict)), key=lambda m: int(m[1]))
     if {match[0] for match in matches} <= {prefix + key for key in keys.values()}:
         return
 
-    # The number that tells a repeated name apart counted the definitions' names as well.
+    # In 0.2, the suffix that makes a repeated name unique also counted the definitions' names.
     unique, repeated = defaultdict(list), defaultdict(list)
     for name, key in keys.items():
         stem = key.partition("_")[2]
@@ -135,7 +137,7 @@ def upgrade_state_dict(state_dict: dict[str, Any], prefix: str, keys: Mapping[st
         if candidates := unique[stem] or repeated[_without_number(stem)]:
             renamed[prefix + candidates.pop(0)] = state_dict[match[0]]
         elif not _FROM_DEFINITION.search(stem):
-            return  # it is another model's, which torch reports
+            return  # the state dict is for another model, which torch will report
     for match in matches:
         del state_dict[match[0]]
     state_dict.update(renamed)

@@ -29,12 +29,12 @@ class OnnxModule(torch.nn.Module):
             if isinstance(tensor, torch.nn.Parameter):
                 self.register_parameter(self._attributes[name], tensor)
             else:
-                # ONNX's definitions change between its releases, and a state dict must not.
+                # ONNX's definitions change between releases, so their constants are not saved.
                 self.register_buffer(self._attributes[name], tensor, persistent=name in stored)
         self.register_buffer("_device_marker", torch.empty(0), persistent=False)
 
     def initializer(self, name: str) -> Tensor:
-        """The parameter or buffer that the file calls ``name``."""
+        """Returns the parameter or buffer that the file calls ``name``."""
         if name not in self._attributes:
             raise KeyError(f"onnx: the module holds no tensor named {name!r}")
         return getattr(self, self._attributes[name])
@@ -72,7 +72,7 @@ class OnnxModule(torch.nn.Module):
 
 
 def _identifier(index: int, name: str) -> str:
-    """A name that is unique, safe in generated code, and still recognisable in a state dict."""
+    """Returns a name that is unique, safe in generated code, and recognisable in a state dict."""
     return f"t{index}_" + "".join(c if c.isascii() and c.isalnum() else "_" for c in name[:80])
 
 

@@ -17,7 +17,7 @@ from ascend_ops.onnx.signature import Converter
 
 _SMALLEST = 1 << 16  # bytes
 
-# By node type and number of inputs. For floats of one dtype, they do what the converters do.
+# Keyed by node type and number of inputs. For floats of one dtype, these match the converters.
 _WITH_OUT: dict[tuple[str, int], Callable[..., Tensor]] = {
     ("Abs", 1): torch.abs,
     ("Add", 2): torch.add,
@@ -34,12 +34,12 @@ _WITH_OUT: dict[tuple[str, int], Callable[..., Tensor]] = {
     ("Sub", 2): torch.sub,
     ("Where", 3): torch.where,
 }
-# No result of these shares memory with an input either.
+# More node types whose result never shares memory with an input.
 _ALSO_COPY = {"Conv", "Equal", "Gather", "Greater", "Less", "MatMul", "Shape"}
 
 
 def may_overwrite(values: list[Any]) -> bool:
-    """Whether a run on these inputs and weights is eager, on the CPU, and without derivatives."""
+    """Returns whether a run on these values is eager, on the CPU, and without derivatives."""
     tensors, has_autograd = tensors_in(values), torch.is_grad_enabled()
     for tensor in tensors:
         if type(tensor) not in (Tensor, torch.nn.Parameter) or not tensor.is_cpu:
@@ -51,10 +51,13 @@ def may_overwrite(values: list[Any]) -> bool:
 
 
 def overwriters(steps: Sequence[records.Step]) -> dict[int, Callable[..., Any]]:
-    """For the index of each step that may do so, a function of its converter and its inputs."""
+    """Maps the index of each step that may overwrite an input to a function that does so.
+
+    The function takes the step's converter and its inputs.
+    """
     everywhere = list(_with_branches(steps))
     if any(step["action"].get("converter") for step in everywhere):
-        return {}  # a converter of the user's may keep a tensor, or bring in a gradient
+        return {}  # a user's converter may keep a tensor, or introduce a gradient
     unshared = {step["outputs"][0] for step in steps if _copies(step)}
     unshared -= {slot for step in everywhere if not _copies(step) for slot in _sources(step)}
     found: dict[int, Callable[..., Any]] = {}

@@ -1,4 +1,7 @@
-"""Lays a checked graph out as steps: which values stay on the host, and which tensors train."""
+"""Turns a checked graph into steps.
+
+Decides which values stay on the host, and which are weights.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
@@ -73,7 +76,7 @@ class Plan:
 
         # An If's output is in each of these sets if either branch puts it there.
         self._host_computable = set(host_constants)  # from shapes and constants, without data
-        self._shape_dependent: set[str] = set()  # those of them that depend on a shape
+        self._shape_dependent: set[str] = set()  # the host-computable values that depend on a shape
         self._may_alias_weight = set(graph.constants)
         for node in self._nodes:
             if not node.gives_tensors or self._may_alias_weight.intersection(node.proto.input[:1]):
@@ -124,7 +127,10 @@ class Plan:
     def _steps(
         self, nodes: Sequence[_Node], slots: Mapping[str, int], seen: set[int]
     ) -> list[records.Step]:
-        """Backwards, so that the first sight of a slot is its last use. Adds to ``seen``."""
+        """Returns the steps for ``nodes``, and adds the slots that they use to ``seen``.
+
+        Nodes are visited backwards, so the first visit to a slot is its last use.
+        """
         steps = []
         for node in reversed(nodes):
             operands = self._operands(node, slots)
@@ -171,7 +177,7 @@ class Plan:
         return wanted and node.converts_sizes
 
     def _inlines(self, node: _Node, position: int) -> bool:
-        """Whether the node takes this input as a Python constant instead of a stored tensor."""
+        """Returns whether the node takes this input as a Python constant, not a stored tensor."""
         constant = self._host_constants.get(node.proto.input[position])
         return constant is not None and (
             self._on_host(node)
@@ -222,7 +228,7 @@ def _graph_input(value: onnx.ValueInfoProto) -> records.GraphInput:
     if not value.type.HasField("tensor_type"):
         return records.GraphInput(name=value.name, dtype=None, shape=None)
     declared = value.type.tensor_type
-    # Old exporters write 0 or -1 for a free size.
+    # Old exporters write 0 or -1 for a dynamic size.
     shape = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in declared.shape.dim)
     return records.GraphInput(
         name=value.name,

@@ -58,7 +58,7 @@ class ModelFile:
         return {entry.domain: entry.version for entry in self._structure.opset_import}
 
     def check(self) -> str | None:
-        """The checker's error, if it has one."""
+        """Returns the checker's error message, or None if the model is valid."""
         try:
             onnx.checker.check_model(self._structure)
         except ValidationError as error:
@@ -66,7 +66,7 @@ class ModelFile:
         return None
 
     def inline_functions(self, keep: Collection[str]) -> None:
-        """Replace calls of the model's own functions by their bodies, except those in ``keep``."""
+        """Replaces calls of the model's own functions by their bodies, except those in ``keep``."""
         functions = [(function.domain, function.name) for function in self._structure.functions]
         if functions:
             kept = [function for function in functions if qualified_type(*function) in keep]
@@ -75,7 +75,7 @@ class ModelFile:
             )
 
     def typed_structure(self) -> onnx.ModelProto:
-        """The nodes, and every type that the file declares."""
+        """Returns a model with the nodes and every type that the file declares."""
         model = onnx.ModelProto()
         model.CopyFrom(self._structure)
         weights = [
@@ -89,13 +89,13 @@ class ModelFile:
 
     def tensor(self, proto: TensorProto) -> torch.Tensor:
         array = self._array(proto)
-        # By way of bytes, because torch does not know NumPy's bfloat16 and float8.
+        # Copy as bytes, because torch does not know NumPy's bfloat16 and float8.
         tensor = torch.empty(array.shape, dtype=TORCH_DTYPES[proto.data_type], device="cpu")
         tensor.view(-1).view(torch.uint8).numpy()[:] = array.reshape(-1).view(np.uint8)
         return tensor
 
     def host_value(self, proto: TensorProto) -> HostValue | None:
-        """The tensor as Python numbers, if it is small enough to be a setting."""
+        """Returns the tensor as Python numbers, or None if it is too large for a setting."""
         small = proto.data_type in TORCH_DTYPES and math.prod(proto.dims) <= MAX_ITEMS
         return HostValue.of(self.tensor(proto)) if small else None
 
@@ -117,7 +117,7 @@ class ModelFile:
             ) from error
 
     def _without_weights(self, model: onnx.ModelProto) -> onnx.ModelProto:
-        """A copy for the checker, which would otherwise duplicate the weights and stop at 2 GB.
+        """Returns a copy without weights. The checker would duplicate them, and stops at 2 GB.
 
         Only names are declared, as the checker refuses the unknown ranks that runtimes accept.
         """
@@ -149,14 +149,14 @@ class ModelFile:
 
 
 def _attributes(nodes: Iterable[onnx.NodeProto]) -> Iterator[AttributeProto]:
-    """Those of the nodes in subgraphs too."""
+    """Yields the attributes of `nodes`, and of the nodes in their subgraphs."""
     for attribute in (attribute for node in nodes for attribute in node.attribute):
         yield attribute
         yield from _attributes(attribute.g.node)
 
 
 def infer_types(model: onnx.ModelProto) -> dict[str, onnx.TypeProto]:
-    """Of the values for which ONNX can tell."""
+    """Returns the type of each value for which ONNX can infer one."""
     graph = onnx.shape_inference.infer_shapes(model).graph
     graphs = [graph, *(attribute.g for attribute in _attributes(graph.node))]
     types = {v.name: v.type for g in graphs for v in (*g.output, *g.value_info, *g.input)}
@@ -170,7 +170,7 @@ def qualified_type(domain: str, op_type: str) -> str:
 
 
 def attribute_value(attribute: AttributeProto) -> Any:
-    """An attribute as Python values: lists become tuples and bytes become text."""
+    """Returns an attribute as Python values: lists become tuples and bytes become text."""
 
     def plain(value: Any) -> Any:
         return value.decode(errors="replace") if isinstance(value, bytes) else value

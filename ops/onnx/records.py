@@ -22,20 +22,20 @@ class Constant(TypedDict):
 
 class Operand(TypedDict):
     source: int | Constant | None  # a slot, a constant, or None for an absent input
-    from_host: bool  # it may have to be made into a tensor, or moved
+    from_host: bool  # the value may need conversion to a tensor, or a move to the device
 
 
 class Node(TypedDict):
     node_type: str
     attributes: dict[str, Any]
     opset: int | None  # None in old pickles, for the types whose meaning never changed
-    converter: Callable[..., Any] | None  # the user's own
-    symbolic: bool  # it works on sizes, as Python integers if it can
-    on_host: bool  # it computes a setting from shapes and constants alone
+    converter: Callable[..., Any] | None  # the user's converter, or None for a built-in one
+    symbolic: bool  # the node works on sizes, as Python integers if possible
+    on_host: bool  # the node computes a setting from shapes and constants alone
 
 
 class If(TypedDict):
-    """The step's one operand is the condition. Both branches end by filling its outputs."""
+    """An If node. The step's only operand is the condition. Each branch fills the outputs."""
 
     then_branch: list["Step"]
     else_branch: list["Step"]
@@ -52,12 +52,12 @@ class Step(TypedDict):
 class GraphInput(TypedDict):
     name: str
     dtype: torch.dtype | None  # None for a sequence or an optional, which are passed on as given
-    shape: tuple[int | None, ...] | None  # None stands for a free size or an unknown rank
+    shape: tuple[int | None, ...] | None  # None stands for a dynamic size or an unknown rank
 
 
 class GraphOutput(TypedDict):
     operand: Operand
-    may_alias_weight: bool  # then it is copied
+    may_alias_weight: bool  # if true, the output is copied
 
 
 class Program(TypedDict):

@@ -15,7 +15,7 @@ NAME = "ascend_ops_onnx::recurrence"
 
 class Activation(NamedTuple):
     function: Callable[[Tensor, float, float], Tensor]
-    alpha: float | None = None  # the default, or None if it takes no alpha
+    alpha: float | None = None  # the default, or None if the activation takes no alpha
     beta: float | None = None
 
 
@@ -47,7 +47,7 @@ class Layer(NamedTuple):
     peepholes: Tensor | None
     node_type: str
     direction: str
-    activations: Sequence[str]  # of each direction in turn
+    activations: Sequence[str]  # those of the first direction, then of the second
     alphas: Sequence[float]  # one for each activation, as are the betas
     betas: Sequence[float]
     clip: float | None
@@ -55,7 +55,7 @@ class Layer(NamedTuple):
     input_forget: bool
 
     def activate(self, which: int, x: Tensor, clipped: bool = True) -> Tensor:
-        """ONNX's f, g or h, of [directions, batch, n] values."""
+        """Applies ONNX's activation f, g or h (`which` is 0, 1 or 2) to [directions, batch, n]."""
         if clipped and self.clip is not None:
             x = x.clamp(-self.clip, self.clip)
         places = range(which, len(self.activations), len(self.activations) // len(x))
@@ -68,7 +68,7 @@ class Layer(NamedTuple):
         return results[0] if len(results) == 1 else torch.cat(results)
 
     def in_running_order(self, values: Tensor) -> Tensor:
-        """Flips time in the reverse direction of [steps, directions, ...] values, or back."""
+        """Flips the time axis of [steps, directions, ...] values, in the reverse direction only."""
         if self.direction == "bidirectional":
             return torch.stack([values[:, 0], values[:, 1].flip(0)], dim=1)
         return values.flip(0) if self.direction == "reverse" else values
@@ -112,7 +112,10 @@ _CELLS: dict[str, Callable[..., State]] = {"RNN": _rnn_cell, "GRU": _gru_cell, "
 
 
 def run(*arguments: Any) -> list[Tensor]:
-    """Y, Y_h and an LSTM's Y_c, of a `Layer`'s fields. 16-bit floats are computed in float32."""
+    """Returns Y, Y_h and an LSTM's Y_c.
+
+    The arguments are the fields of a `Layer`. 16-bit floats are computed in float32.
+    """
     dtype = arguments[0].dtype
     wide = torch.promote_types(dtype, torch.float32)
     layer = Layer._make(a.to(wide) if _is_float(a) else a for a in arguments)
@@ -152,7 +155,7 @@ def _is_float(value: Any) -> bool:
 
 
 def _valid_steps(layer: Layer) -> Tensor | None:
-    """[steps, 1, batch, 1]: whether a step lies within its sequence. None if all do."""
+    """Returns a [steps, 1, batch, 1] mask of the steps within each sequence, or None if all are."""
     if layer.sequence_lens is None:
         return None
     steps, lengths = len(layer.x), layer.sequence_lens.tolist()
@@ -174,7 +177,10 @@ def _fake(*arguments: Any) -> list[Tensor]:
 
 
 def _gradients(grads: list[Tensor], *arguments: Any) -> list[Tensor]:
-    """Of each float tensor in turn. It runs the loop again, so the forward keeps no step."""
+    """Returns the gradient of each float tensor.
+
+    It reruns the loop, so the forward saves no intermediate values.
+    """
 
     def of_floats(*floats: Tensor) -> list[Tensor]:
         given = iter(floats)

@@ -30,7 +30,7 @@ class HostInput:
 
 @dataclass(frozen=True)
 class NoGradient:
-    """Marks a tensor input that training leaves alone."""
+    """Marks a tensor input that gets no gradient."""
 
 
 @dataclass(frozen=True)

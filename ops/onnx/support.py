@@ -107,7 +107,7 @@ def _node_problems(
 
 
 def output_count(node: onnx.NodeProto) -> int:
-    """How many outputs the node has, not counting trailing ones that it leaves unnamed."""
+    """Returns the number of the node's outputs, not counting trailing unnamed ones."""
     return max((index + 1 for index, name in enumerate(node.output) if name), default=0)
 
 
@@ -116,7 +116,7 @@ def _kind(code: Any) -> str:
 
 
 def _schema(node: onnx.NodeProto, opset: int) -> onnx.defs.OpSchema | None:
-    """None for a custom node, whose converter alone decides what it accepts."""
+    """Returns ONNX's schema, or None for a custom node, whose converter decides what it accepts."""
     key = node.op_type, min(opset, 2**31 - 1), node.domain
     return onnx.defs.get_schema(*key) if onnx.defs.has(*key) else None
 

@@ -1,7 +1,7 @@
 """ONNX's NonMaxSuppression as one operator, which loaded modules call.
 
-It loops over images, and over sizes that depend on the data. As an operator, those loops stay out
-of compiled graphs, which then serve any number of images and classes.
+The node loops over images, and over sizes that depend on the data. Inside an operator, these loops
+stay out of compiled graphs, so one graph works for any number of images and classes.
 """
 
 from typing import SupportsFloat, SupportsInt
@@ -34,7 +34,7 @@ def select(
     score_threshold: SupportsFloat | None,
     center_point_box: int,
 ) -> Tensor:
-    """Rows of (image, class, box): by image, then by class, then by falling score."""
+    """Returns rows of (image, class, box), by image, then by class, then by descending score."""
     min_score = None if score_threshold is None else float(score_threshold)
     threshold = float(iou_threshold)
     check_threshold("NonMaxSuppression", "iou_threshold", threshold)

@@ -1,4 +1,4 @@
-"""Activations whose definitions in ONNX cancel near 0 or in a tail, or have NaN gradients."""
+"""Activations whose ONNX definitions lose precision near 0 or in a tail, or give NaN gradients."""
 
 import math
 from typing import Annotated, Literal
@@ -35,7 +35,10 @@ def celu(
 
 
 def gelu(x: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
-    """Not torch's, which cancels to 0 in the negative tail, and which torch_npu approximates."""
+    """Computes GELU.
+
+    torch's version cancels to 0 in the negative tail, and torch_npu approximates it.
+    """
     wide = widen(x)
     if approximate == "none":
         probability = 0.5 * torch.erfc(wide * -math.sqrt(0.5))
@@ -46,7 +49,7 @@ def gelu(x: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
 
 
 def softplus(x: Tensor) -> Tensor:
-    return F.softplus(x, threshold=40)  # torch's 20 is too low for float64
+    return F.softplus(x, threshold=40)  # torch's default of 20 is too low for float64
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -13,7 +13,7 @@ def normalize_axis(node: str, axis: int, rank: int) -> int:
 
 
 def squeezed_axes(shape: Sequence[Any], axes: Sequence[int] | None) -> list[int]:
-    """The axes that Squeeze removes."""
+    """Returns the axes that Squeeze removes."""
     if not axes:
         return [axis for axis, size in enumerate(shape) if size == 1]
     wrapped = sorted({normalize_axis("Squeeze", axis, len(shape)) for axis in axes})
@@ -29,7 +29,7 @@ def slices(
     axes: Sequence[int] | None,
     steps: Sequence[int] | None,
 ) -> list[tuple[int, int, int, int]]:
-    """(axis, start, end, step) for each axis that Slice cuts."""
+    """Returns (axis, start, end, step) for each axis that Slice cuts."""
     axes = (
         list(range(len(starts)))
         if axes is None

@@ -39,7 +39,7 @@ def _convert(x: Tensor, dtype: torch.dtype, saturate: int, round_mode: str, opse
             x = x.masked_fill(x.isinf(), math.nan)
         x = x.clamp(-largest, largest)
     elif dtype == torch.float8_e4m3fn:
-        # torch saturates this type alone. 464 is halfway from its largest value to the next.
+        # torch saturates only this dtype. 464 is half a step above its largest value.
         x = x.masked_fill(x.abs() > 464, math.nan)
     return x.to(dtype)
 

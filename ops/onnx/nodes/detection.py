@@ -1,4 +1,4 @@
-"""MaxRoiPool, RoiAlign and NonMaxSuppression, on this package's operators."""
+"""MaxRoiPool, RoiAlign and NonMaxSuppression, implemented with this package's operators."""
 
 import math
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ def roi_align(
     spatial_scale: Scale = 1.0,
     opset: int,
 ) -> Tensor:
-    # Opset 16 brought the attribute, with a default that differs from the earlier behaviour.
+    # Opset 16 added the attribute, with a default that differs from the earlier behaviour.
     aligned = opset >= 16 and coordinate_transformation_mode == "half_pixel"
     dtype = torch.promote_types(rois.dtype, torch.float32)  # 16 bits would round image indices
     boxes = torch.cat([batch_indices[:, None].to(dtype), rois.to(dtype)], dim=1)

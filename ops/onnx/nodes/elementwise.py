@@ -26,7 +26,7 @@ def _unary(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
 
 def _arithmetic(function: Binary, *inputs: Tensor) -> Tensor:
-    if len(inputs) == 2 and inputs[0].is_floating_point():  # as most are
+    if len(inputs) == 2 and inputs[0].is_floating_point():  # the common case
         return function(*inputs)
     return from_signed(reduce(function, [to_signed(x) for x in inputs]), inputs[0].dtype)
 
@@ -65,7 +65,7 @@ def sum_(*inputs: Tensor) -> Tensor:
 
 
 def mean(*inputs: Tensor) -> Tensor:
-    # Divided by a power of two, the terms round no differently, and their sum cannot overflow.
+    # Dividing the terms by a power of two changes no rounding, and their sum cannot overflow.
     unit = 2 ** (len(inputs) - 1).bit_length()
     terms = [widen(x) for x in inputs]
     plain = reduce(torch.add, terms) / len(inputs)
@@ -74,7 +74,10 @@ def mean(*inputs: Tensor) -> Tensor:
 
 
 def power(base: Tensor, exponent: Tensor) -> Tensor:
-    """The dtypes may differ. torch would round an integer to float32, or a scalar to 16 bits."""
+    """Computes Pow, whose inputs may differ in dtype.
+
+    torch alone would round an integer to float32, or a scalar to 16 bits.
+    """
     if not base.is_floating_point():
         return _integer_power(base, exponent).to(base.dtype)
     if exponent.dtype == base.dtype:
@@ -93,7 +96,7 @@ def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
         return torch.pow(base.long(), exponent.long())
     real = exponent.double()
     is_whole = (real == real.floor()) & (real >= 0) & (real < 2.0**63)
-    exact = torch.pow(base.long(), real.where(is_whole, 0).long())  # also past 2^53
+    exact = torch.pow(base.long(), real.where(is_whole, 0).long())  # exact even above 2^53
     return exact.where(is_whole, torch.pow(base.double(), real).long())
 
 
@@ -112,7 +115,7 @@ def erf(x: Tensor) -> Tensor:
 
 
 def clip(x: Tensor, min: OptionalNoGradTensor = None, max: OptionalNoGradTensor = None) -> Tensor:
-    """Before opset 11 the limits are numbers, which may lie beyond a 16-bit range."""
+    """Computes Clip. Before opset 11 the limits are floats, which may not fit in 16 bits."""
     if min is None and max is None:
         return x
     if isinstance(min, float) or isinstance(max, float):

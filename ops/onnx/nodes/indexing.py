@@ -38,7 +38,7 @@ def gather(data: Tensor, indices: NoGradTensor, *, axis: int = 0) -> Tensor:
 
 
 def _fails_at_once(data: Tensor, indices: Tensor) -> bool:
-    """Whether a bad index raises in this very call, so that a quicker operator can be tried."""
+    """Returns whether a bad index raises immediately, so that a faster operator can be tried."""
     return can_skip_dispatcher(data) and data.is_cpu and type(indices) is Tensor and indices.is_cpu
 
 
@@ -78,7 +78,7 @@ def scatter_nd(
 ) -> Tensor:
     depth = indices.shape[-1]
     count, width = math.prod(data.shape[:depth]), math.prod(data.shape[depth:])
-    # Looked up, not multiplied out, so that an index past one axis cannot land in the next row.
+    # Look up the row numbers. With arithmetic, an index out of range could land in the next row.
     numbers = torch.arange(count, device=data.device).reshape(data.shape[:depth])
     rows = gather_nd(numbers, indices) if depth else numbers.expand(indices.shape[:-1])
     rows = rows.reshape(-1, 1).expand(-1, width)
@@ -90,7 +90,7 @@ def _scatter(data: Tensor, axis: int, indices: Tensor, updates: Tensor, reductio
     target, updates = (
         to_signed(data),
         to_signed(updates.to(data.dtype)),
-    )  # they differ under autocast
+    )  # the dtypes differ under autocast
     if reduction == "none":
         return from_signed(target.scatter(axis, indices, updates), data.dtype)
     result = target.scatter_reduce(axis, indices, updates, _REDUCTIONS[reduction])
@@ -120,7 +120,7 @@ def non_zero(x: NoGradTensor) -> Tensor:
 def top_k(
     x: Tensor, k: Number, *, axis: int = -1, largest: Flag = 1, sorted: Flag = 1
 ) -> tuple[Tensor, Tensor]:
-    """Sorts, because ONNX gives ties to the lower index and torch.topk does not."""
+    """Computes TopK by a stable sort. ONNX gives ties to the lower index; torch.topk does not."""
     values, indices = to_sortable(x).sort(dim=axis, descending=bool(largest), stable=True)
     return from_sortable(values.narrow(axis, 0, k), x.dtype), indices.narrow(axis, 0, k)
 

@@ -43,7 +43,7 @@ def gemm(
 
 
 def _times(factor: float, x: Tensor) -> Tensor:
-    """torch would take an integer times a float through float32."""
+    """Returns `factor * x`. torch alone would multiply an integer by a float in float32."""
     if factor == 1:
         return x
     if not x.is_floating_point() and factor % 1 == 0 and abs(factor) < 2**31:
@@ -64,7 +64,7 @@ def log_softmax(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
 
 
 def _log_softmax(x: Tensor, axis: int) -> Tensor:
-    """torch's rounds a log-probability of -1e-8 to 0, which ONNX's tests do not allow."""
+    """Computes log-softmax. torch's version rounds -1e-8 to 0, which fails ONNX's tests."""
     wide = widen(x)
     largest, position = wide.max(axis, keepdim=True)
     shifted = wide - largest
@@ -119,7 +119,7 @@ def layer_normalization(
     stash_type: Literal[1] = 1,
     output_count: int,
 ) -> Tensor | tuple[Tensor, Tensor, Tensor]:
-    """Not by ONNX's definition, whose E[x²] - E[x]² cancels to noise far from zero."""
+    """Avoids ONNX's definition, whose E[x²] - E[x]² loses all precision far from zero."""
     sizes = x.shape[normalize_axis("LayerNormalization", axis, x.dim()) :]
     if output_count == 1 and scale.dim() == 1 == len(sizes) and (bias is None or bias.dim() == 1):
         shift = None if bias is None else bias.expand(sizes)
@@ -144,7 +144,7 @@ def lrn(
     beta: float = 0.75,
     bias: float = 1.0,
 ) -> Tensor:
-    """Not torch's local_response_norm, which centres a window of even size the other way."""
+    """Computes LRN. torch's local_response_norm centres a window of even size the other way."""
     wide = widen(x)
     squares = F.pad(wide.square(), [0, 0] * (x.dim() - 2) + [(size - 1) // 2, size // 2])
     total = squares.narrow(1, 0, x.shape[1])

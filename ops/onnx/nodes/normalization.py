@@ -21,27 +21,30 @@ StashType = Annotated[
 
 
 def _scaled(x: Tensor, dims: list[int], smallest: float) -> tuple[Tensor, Tensor]:
-    """``x`` in a unit near its largest magnitude or ``smallest``, and that unit."""
+    """Returns ``x / unit`` and ``unit``, a power of two near ``max(abs(x), smallest)``."""
     unit = power_of_two_below(largest_magnitude(x, dims).clamp(min=smallest))
     return x / unit, unit
 
 
 def _centered(x: Tensor, dims: list[int]) -> Tensor:
-    """Twice, because far from 0 the first mean's rounding is as large as the deviations."""
+    """Subtracts the mean twice.
+
+    Far from 0, the rounding error of the first mean is as large as the deviations.
+    """
     deviation = x - x.mean(dims, keepdim=True)
     return deviation - deviation.mean(dims, keepdim=True)
 
 
 def _positive(scaled_epsilon: Tensor, epsilon: float) -> Tensor:
-    """In a huge unit an epsilon underflows, and a constant slice would give 0 / 0."""
-    floor = torch.finfo(scaled_epsilon.dtype).tiny ** 0.65  # the gradient has its power of -1.5
+    """Keeps a scaled epsilon above 0. If it underflowed, a constant slice would give 0 / 0."""
+    floor = torch.finfo(scaled_epsilon.dtype).tiny ** 0.65  # the gradient has floor ** -1.5
     return scaled_epsilon.clamp(min=floor) if epsilon > 0 else scaled_epsilon
 
 
 def _normalized(
     x: Tensor, dims: list[int], epsilon: float, stash_type: int, center: bool
 ) -> Tensor:
-    """In at least float32, whatever ``stash_type`` allows."""
+    """Normalizes ``x`` in at least float32, even if ``stash_type`` is narrower."""
     wide = x.to(torch.promote_types(widen(x).dtype, TORCH_DTYPES[stash_type]))
     values, unit = _scaled(wide, dims, math.sqrt(abs(epsilon)))
     if center:

@@ -49,7 +49,11 @@ def _recurrent(
     linear_before_reset: int = 0,
     input_forget: Flag = 0,
 ) -> tuple[Tensor, ...]:
-    """ONNX's checker refuses the inputs and attributes that are another type's."""
+    """Runs an RNN, GRU or LSTM node.
+
+    ONNX's checker has already rejected inputs and attributes that belong to another of the three
+    types.
+    """
     if x.dim() != 3 or r.dim() != 3:
         raise ValueError(
             f"{node_type}: X and R must have 3 dimensions, got {list(x.shape)} and {list(r.shape)}"
@@ -76,7 +80,7 @@ def _recurrent(
     betas = _parameters([ACTIVATIONS[name].beta for name in names], activation_beta)
     tensors = x, w, r, bias, sequence_lens, initial_h, initial_c, peepholes
     options = clip, bool(linear_before_reset), bool(input_forget)
-    # Called directly, the loop has every order of derivative, and runs only once.
+    # A direct call supports derivatives of any order, and its backward does not rerun the loop.
     run = torch.ops.ascend_ops_onnx.recurrence if torch.compiler.is_compiling() else recurrence.run
     y, *states = run(*tensors, node_type, direction, names, alphas, betas, *options)
     if layout:
@@ -104,7 +108,7 @@ def _activation_names(node_type: str, given: Sequence[str], directions: int) -> 
 
 
 def _parameters(defaults: list[float | None], given: Sequence[float]) -> list[float]:
-    """One for each activation. The given values go, in order, to those that take one."""
+    """Returns a value for each activation. `given` goes, in order, to those that take a value."""
     values, used = [], 0
     for default in defaults:
         if default is None:

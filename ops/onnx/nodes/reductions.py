@@ -22,7 +22,7 @@ def _reduce(
     keepdims: Flag = 1,
     noop_with_empty_axes: Flag = 0,
 ) -> Tensor:
-    """``function`` keeps the dims that it reduces."""
+    """Applies ONNX's rules for axes to ``function``, which must keep the dims that it reduces."""
     if data.dim() == 0 or (not axes and noop_with_empty_axes):
         # Each element is then a reduction of its own, which still takes a norm's absolute value.
         return function(data.unsqueeze(0), [0]).squeeze(0)
@@ -63,7 +63,7 @@ def _extreme(largest: bool, data: Tensor, dims: list[int]) -> Tensor:
 
 
 def _initial_value(dtype: torch.dtype, largest: bool) -> float:
-    """The value that changes no maximum, or no minimum."""
+    """Returns the identity element of the maximum, or of the minimum."""
     if dtype.is_floating_point:
         return -math.inf if largest else math.inf
     if dtype == torch.bool:
@@ -73,12 +73,12 @@ def _initial_value(dtype: torch.dtype, largest: bool) -> float:
 
 
 def largest_magnitude(x: Tensor, dims: list[int]) -> Tensor:
-    """Without a gradient, and 0 for an empty slice."""
+    """Returns the largest absolute value, without a gradient. An empty slice gives 0."""
     return _extreme(True, x.detach().abs(), dims).clamp(min=0)
 
 
 def scaled_norm(x: Tensor, dims: list[int], p: int) -> tuple[Tensor, Tensor]:
-    """The 1-norm or 2-norm in a unit in which it neither overflows nor underflows, and the unit."""
+    """Returns the p-norm of ``x / unit``, and ``unit``, which prevents overflow and underflow."""
     unit = power_of_two_below(largest_magnitude(x, dims))
     if p == 1:
         return (x / unit).abs().sum(dims, keepdim=True), unit
@@ -99,11 +99,11 @@ def _log_sum(data: Tensor, dims: list[int]) -> Tensor:
 
 
 def _log_sum_exp(data: Tensor, dims: list[int]) -> Tensor:
-    """Not torch's, which rounds the 2e-9 of [0, -20] to 0."""
+    """Computes log-sum-exp. torch's version gives 0 for [0, -20], where the result is 2e-9."""
     x = as_real(data)
     largest = _extreme(True, x.detach(), dims)
     shift = largest.where(largest.isfinite(), 0)
-    # The largest terms are exactly 1, and are counted apart, so that tiny ones are not lost.
+    # The largest terms are exactly 1, and are summed separately, so that tiny terms are not lost.
     ones = (x == shift).to(x.dtype)
     others = ((x - shift).exp() - ones).sum(dims, keepdim=True)
     return (shift + (others + (ones.sum(dims, keepdim=True) - 1)).log1p()).to(data.dtype)

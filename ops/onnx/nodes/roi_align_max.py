@@ -43,12 +43,12 @@ def roi_align_max(
 
 
 def _taps(bins: Bins, size: int, sampling_ratio: int) -> tuple[Tensor, Tensor]:
-    """Along one axis, the pixels that each bin reads and their weights, as [K, bins, taps]."""
+    """Returns the pixels that each bin reads along an axis, and their weights: [K, bins, taps]."""
     bins = Bins(bins.start[..., None], bins.length[..., None], bins.samples[..., None])
     if sampling_ratio > 0:
         sample = torch.arange(sampling_ratio, device=bins.start.device)
     else:
-        # Every bin gets as many as the largest needs, by repeating its last sample.
+        # Pad every bin to the largest sample count, by repeating its last sample.
         longest = torch.cat([bins.samples.flatten(), bins.samples.new_ones(1)]).amax()
         count = longest.clamp(max=most_visited(size)).long().item()
         torch._check(count >= 1)

@@ -1,4 +1,4 @@
-"""Resizing and sampling. Where ONNX leaves the rounding open, it is ONNX Runtime's."""
+"""Resizing and sampling. Where ONNX does not specify the rounding, we follow ONNX Runtime."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ Transform = Literal[
     "tf_half_pixel_for_nn",
     "tf_crop_and_resize",
 ]
-_NEAR_TIE = 1e-6  # a position this close to halfway is halfway, but for rounding
+_NEAR_TIE = 1e-6  # a position this close to halfway counts as halfway
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,11 @@ class _Axis:
         return statically_known_true(self.numerator == self.denominator * factor)
 
     def is_exact(self) -> bool:
-        """Whether the scale is the ratio of the two lengths."""
+        """Returns whether the scale is the ratio of the two lengths."""
         return statically_known_true(self.size * self.denominator == self.length * self.numerator)
 
     def positions(self, transform: str, device: torch.device) -> Tensor:
-        """Where each new pixel lies among the old ones. In float32, which decides the ties."""
+        """Returns each output pixel's position in the input. Rounding in float32 decides ties."""
 
         def number(value: Any) -> Tensor:
             return torch.ones((), dtype=torch.float32, device=device) * value
@@ -94,7 +94,7 @@ def resize(
     extrapolation_value: float = 0.0,
     opset: int,
 ) -> Tensor:
-    """Upsample too. Before opset 11, the second input holds the scales."""
+    """Computes Resize and Upsample. Before opset 11, the second input holds the scales."""
     transform: str = coordinate_transformation_mode
     if opset < 11:
         scales, transform, nearest_mode = scales or roi, "asymmetric", "floor"
@@ -135,7 +135,7 @@ def resize(
 def _axes(
     x: Tensor, roi: Floats, scales: Floats, sizes: Ints, axes: Ints, policy: str
 ) -> list[_Axis]:
-    """Those that change."""
+    """Returns the axes that the resize changes."""
     dims = [normalize_axis("Resize", axis, x.dim()) for axis in axes or range(x.dim())]
     count, lengths = len(dims), [x.shape[dim] for dim in dims]
     given: Sequence[Any] = sizes or scales or ()
@@ -163,7 +163,7 @@ def _axes(
     changed = []
     for i, (dim, (numerator, denominator)) in enumerate(zip(dims, ratios, strict=True)):
         axis = _Axis(dim, lengths[i], sizes[i], numerator, denominator, roi[i::count])
-        # A guard is free on the batch and the channels, whose sizes all but never change.
+        # A guard on the batch or channel axis costs nothing, as these are almost never resized.
         same = guard_or_false(numerator == denominator) if dim < 2 else axis.has_scale(1)
         if not (same and guard_or_false(roi[i] == 0) and guard_or_false(roi[count + i] == 1)):
             changed.append(axis)
@@ -175,12 +175,12 @@ def _is_scale(scale: Any) -> bool:
 
 
 def _scaled(length: Any, scale: Any) -> Any:
-    """``floor(length * scale)``, with the product in float32: 10 pixels at 0.7 become 7."""
+    """Returns ``floor(length * scale)``, multiplying in float32: 10 pixels at 0.7 become 7."""
     if has_static_value(scale):
         numerator, denominator = float(scale).as_integer_ratio()
         if denominator <= 256:
             return length * numerator // denominator
-        # Rounding lifts the product by between these shares, and which of them rarely matters.
+        # Rounding raises the product by a relative 2**-25 to 2**-24. Both usually give one size.
         low, high = [torch.sym_int(length * (scale + scale * 2.0**-bits)) for bits in (25, 24)]
         if guard_or_true(low == high):
             return low
@@ -190,7 +190,10 @@ def _scaled(length: Any, scale: Any) -> Any:
 
 
 def _repeats_pixels(axes: list[_Axis], transform: str, rounding: str) -> bool:
-    """At these scales, torch's multiplication by the reciprocal is exact."""
+    """Returns whether torch's nearest mode matches.
+
+    It multiplies by the reciprocal of the scale, which is exact for the scales 2, 4 and 8.
+    """
     centred = transform in ("half_pixel", "pytorch_half_pixel") and rounding.startswith("round")
     return (centred or (transform, rounding) == ("asymmetric", "floor")) and all(
         any(axis.has_scale(factor) for factor in (2, 4, 8)) for axis in axes
@@ -215,10 +218,10 @@ def _rounded(position: Tensor, rounding: str) -> Tensor:
 def _interpolate(
     x: Tensor, axis: _Axis, position: Tensor, a: float | None, antialias: int, exclude_outside: int
 ) -> Tensor:
-    """Along one axis: linear, or with the cubic of coefficient ``a``."""
+    """Interpolates along one axis: linear if ``a`` is None, else cubic with coefficient ``a``."""
     radius: Any = 1 if a is None else 2
     filter_scale: Any = 1
-    if antialias:  # when shrinking, the filter is as much wider
+    if antialias:  # shrinking widens the filter by the same factor
         filter_scale = (position.new_ones(()) * axis.numerator / axis.denominator).clamp(max=1)
         radius = torch.sym_max(
             radius, torch.sym_int(radius * axis.denominator / axis.numerator) + 1
@@ -241,7 +244,7 @@ def _interpolate(
 
 
 def affine_grid(theta: Tensor, size: RequiredInts, *, align_corners: Flag = 0) -> Tensor:
-    """Not by ONNX's definition, which squeezes away a batch of one image."""
+    """Computes AffineGrid without ONNX's definition, which squeezes away a batch of one image."""
     rank = len(size) - 2
     if rank not in (2, 3) or theta.dim() != 3 or tuple(theta.shape[1:]) != (rank, rank + 1):
         raise ValueError(

@@ -38,7 +38,7 @@ def concat_from_sequence(sequence: list[Tensor], *, axis: int, new_axis: Flag = 
 
 
 def optional(value: Any = None, *, type: Any = None) -> Any:
-    """An optional is its value, or None, which needs no ``type``."""
+    """Returns `value`. An optional is represented by its value or None, so ``type`` is unused."""
     return value
 
 

@@ -1,7 +1,7 @@
 """Shape arithmetic on Python integers, which are symbolic while tracing.
 
-Each converter mirrors the tensor converter of the same node type, and may return None to leave the
-node to it. None of them branches on a size, since that would tie a compiled graph to that size.
+Each converter mirrors the tensor converter of the same node type, and may return None to fall back
+to it. No converter branches on a size, since that would tie a compiled graph to that size.
 """
 
 import itertools
@@ -34,12 +34,12 @@ def size(data: NoGradTensor) -> HostValue:
 
 
 def _is_small(sizes: Any) -> bool:
-    """Whether a list of sizes is constant and describes few enough elements for a HostValue."""
+    """Returns whether a list of sizes is constant, and has few enough elements for a HostValue."""
     return isinstance(sizes, (list, tuple)) and fits_on_host(sizes)
 
 
 def _offsets(data: HostValue) -> list[list[int]]:
-    """For each axis, how far into ``items`` each of its positions is."""
+    """Returns, for each axis, the offset into ``items`` of each position along the axis."""
     return [
         [i * math.prod(data.shape[axis + 1 :]) for i in range(n)]
         for axis, n in enumerate(data.shape)
@@ -160,7 +160,7 @@ def reduce_prod(
 def _in_range(
     items: tuple[Any, ...], sizes: tuple[int, ...], dtype: torch.dtype
 ) -> HostValue | None:
-    """Python's integers grow without end where a tensor's wrap around."""
+    """Returns a HostValue, or None if an item overflows `dtype`, where a tensor would wrap."""
     limit = 2**31 if dtype == torch.int32 else 2**63
     wraps = any(has_static_value(n) and not -limit <= n < limit for n in items)
     return None if wraps else HostValue(items, sizes, dtype)
@@ -251,7 +251,7 @@ def mod(a: HostValue, b: HostValue, *, fmod: int = 0) -> HostValue | None:
     return _arithmetic(_truncated_remainder if fmod else operator.mod, a, b)
 
 
-# These take a tensor and give its sizes.
+# These converters take a tensor and return its sizes.
 READERS: dict[str, Converter] = {"Shape": shape, "Size": size}
 
 CONVERTERS: dict[str, Converter] = {

@@ -1,4 +1,4 @@
-"""Arithmetic for uint16, uint32 and uint64, which torch can store but hardly compute with."""
+"""Arithmetic for uint16, uint32 and uint64, for which torch has few operators."""
 
 import torch
 from torch import Tensor
@@ -8,12 +8,15 @@ _TOP_BIT = -(2**63)
 
 
 def to_signed(x: Tensor) -> Tensor:
-    """As int64, where sums and products wrap to the same low bits. Other dtypes are unchanged."""
+    """Converts uint16, uint32 and uint64 to int64.
+
+    Sums and products then wrap to the same low bits. Other dtypes are unchanged.
+    """
     return x.long() if x.dtype in _WIDE else x
 
 
 def to_sortable(x: Tensor) -> Tensor:
-    """As a signed tensor that sorts the same way."""
+    """Converts uint16, uint32 and uint64 to int64 values that sort in the same order."""
     return x.long() ^ _TOP_BIT if x.dtype == torch.uint64 else to_signed(x)
 
 

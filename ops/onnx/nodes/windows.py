@@ -1,4 +1,4 @@
-"""Convolution and pooling. torch pads both ends alike, so other padding is done beforehand."""
+"""Convolution and pooling. torch pads both ends equally, so uneven padding is a separate step."""
 
 import math
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ class _Axis:
         return (self.kernel - 1) * self.dilation + 1
 
     def count(self, ceil_mode: int) -> Any:
-        """The number of windows."""
+        """Returns the number of windows."""
         last_offset = self.length + self.before + self.after - self.span
         if not ceil_mode:
             return last_offset // self.stride + 1
@@ -47,7 +47,7 @@ class _Axis:
         return torch.sym_min(last_offset + self.stride - 1, last_start) // self.stride + 1
 
     def end_padding(self, ceil_mode: int) -> Any:
-        """How far the last window goes past the data."""
+        """Returns how far the last window extends past the data."""
         return (self.count(ceil_mode) - 1) * self.stride + self.span - self.length - self.before
 
     def is_even(self) -> bool:
@@ -209,7 +209,7 @@ def max_pool(
         result = pool(source, *window, ceil_mode=bool(ceil_mode))
         return result if x.is_floating_point() else result.to(x.dtype)
 
-    # torch counts within one padded plane, and ONNX within the whole unpadded tensor.
+    # torch's indices are into one padded plane, and ONNX's are into the whole unpadded tensor.
     values, found = pool(source, *window, return_indices=True)
     coordinates = [
         (found // math.prod(source.shape[3 + i :]) % source.shape[2 + i] - axis.before).clamp(min=0)

@@ -1,7 +1,7 @@
-"""The patch of MMCV: a file for each family of its operators.
+"""The patch for MMCV, with one file for each family of its operators.
 
-MMCV's compiled functions fill their caller's tensors and have separate backwards. So the Python
-functions above them are replaced, and autograd sees our operators.
+MMCV's compiled functions write into their caller's tensors and have separate backward functions. So
+the patch replaces the Python functions that call them, and autograd sees our operators.
 """
 
 from ascend_ops.library.discovery import import_submodules

@@ -1,6 +1,6 @@
 """The steps that differ between the CPU and the NPU.
 
-The package works without its folder for the NPU, so that is imported only for such a tensor.
+The package must work without `ascend_ops.npu`, so we import that only for an NPU tensor.
 """
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 def onto(like: Tensor, tensor: Tensor) -> Tensor:
-    """`tensor` on the device of `like`, without a wait for an NPU."""
+    """Returns `tensor` on the device of `like`, without waiting for an NPU."""
     if like.device.type != "npu":
         return tensor.to(like.device)
     from ascend_ops.npu.transfers import upload
@@ -17,7 +17,7 @@ def onto(like: Tensor, tensor: Tensor) -> Tensor:
 
 
 def sort_keys(keys: Tensor, bound: int) -> tuple[Tensor, Tensor]:
-    """Integers in [0, bound] in rising order, and their rows. Equal keys keep their order."""
+    """Returns the sorted keys and their indices. Keys are in [0, bound]. The sort is stable."""
     if keys.device.type != "npu":
         return torch.sort(keys, stable=True)
     from ascend_ops.npu import key_runs

@@ -1,4 +1,4 @@
-"""Puts in force what the families' files register, and takes it back."""
+"""Applies and undoes the replacements that the other files of this package register."""
 
 import functools
 import importlib
@@ -23,11 +23,12 @@ _replacements: defaultdict[str, list[tuple[str, Callable[..., Any], bool]]] = de
 
 
 def replaces(file: str, *names: str, wraps: bool = False) -> Callable[[Function], Function]:
-    """Decorates what runs in place of these names of ``mmcv.ops.file``.
+    """Returns a decorator that registers a replacement for `names` in ``mmcv.ops.<file>``.
 
-    A `file` with dots is another library's module, which the program may import later. A name is a
-    function's, a method's as ``Class.method``, or that of an autograd Function, whose `apply` is
-    meant. With `wraps`, the library's own function comes as the first argument.
+    A `file` with dots is a module of another library, which the program may import later. A name
+    can be a function, a method written as ``Class.method``, or an autograd Function, whose `apply`
+    is then replaced. With `wraps`, the replacement gets the original function as its first
+    argument.
     """
 
     def register(ours: Function) -> Function:
@@ -45,23 +46,28 @@ def replaced_files() -> set[str]:
 def patch_mmcv() -> None:
     """Make MMCV 2, and so MMDetection, MMRotate and MMDetection3D, run our operators.
 
-    With ``mmcv-lite``, or an MMCV whose compiled part does not load, this makes ``mmcv.ops``
-    importable, and an operator that we lack raises when it is called. Beside a compiled MMCV it
-    takes over the operators that we have, for CPU and NPU tensors.
+    With ``mmcv-lite``, or an MMCV whose compiled extension does not load, the patch makes
+    ``mmcv.ops`` importable. An operator that we lack then raises when it is called. With a compiled
+    MMCV, the patch replaces the operators that we have, for CPU and NPU tensors.
 
-    It holds in the whole process, also for what is already imported, until :func:`unpatch_mmcv`.
-    Configs, checkpoints and pickles are unchanged. A second call changes nothing.
+    The patch applies to the whole process, including modules that are already imported, until
+    :func:`unpatch_mmcv`. Configs, checkpoints and pickles are unchanged. A second call changes
+    nothing.
     """
     PATCH.apply()
 
 
 def unpatch_mmcv() -> None:
-    """Undo :func:`patch_mmcv`, if it is in force."""
+    """Undo :func:`patch_mmcv`, if it is active."""
     PATCH.undo()
 
 
 def _in_place_of(theirs: Callable[..., Any], ours: Callable[..., Any]) -> Callable[..., Any]:
-    """`ours`, but a compiled MMCV keeps other devices, and its own ONNX nodes in a trace."""
+    """Returns a function that calls `ours` in place of `theirs`.
+
+    With a compiled MMCV, it still calls `theirs` on devices other than the CPU and the NPU, and
+    while tracing, so that MMCV exports its own ONNX nodes.
+    """
     compiled = is_compiled()
 
     @functools.wraps(theirs)
@@ -93,7 +99,8 @@ def _replace_in(undo: ExitStack, *homes: ModuleType) -> None:
             class_name, _, name = path.rpartition(".")
             owner = getattr(home, class_name, None) if class_name else home
             theirs = getattr(owner, name, None)
-            if theirs is None:  # another release of that library must still import
+            # Another release of the library may lack this name, and must still import.
+            if theirs is None:
                 continue
             if isinstance(theirs, type):
                 _replace_apply(undo, theirs, ours)
@@ -121,7 +128,7 @@ def _replace_apply(undo: ExitStack, owner: Any, ours: Callable[..., Any]) -> Non
 
 
 def _rebind(pairs: list[tuple[Any, Any]]) -> None:
-    """Replaces each first by its second in every module, under whatever name it was imported."""
+    """Replaces `old` by `new` for each pair, in every module and under any imported name."""
     new = {id(old): new for old, new in pairs}
     for names in module_namespaces():
         names.update({name: new[id(old)] for name, old in names.copy().items() if id(old) in new})

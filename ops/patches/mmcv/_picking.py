@@ -1,4 +1,4 @@
-"""Chooses points and fetches their features, for the operators on sets of points."""
+"""Selects points and gathers their features, for the point cloud operators."""
 
 import torch
 from torch import Tensor
@@ -8,9 +8,12 @@ from ascend_ops.meta.checks import check_device, check_dtype
 
 
 def first_true(mask: Tensor, count: int) -> Tensor:
-    """[..., count]: the lowest places along the last axis that hold True, and then its length."""
+    """Returns the first `count` indices along the last axis at which `mask` is True.
+
+    If there are too few, the result is padded with the length of that axis.
+    """
     length = mask.shape[-1]
-    # The NPU ranks floats on its fast cores.
+    # The NPU runs `topk` on its fast cores for floats.
     dtype = torch.float32 if length <= 2**24 else torch.float64
     places = torch.where(mask, torch.arange(length, dtype=dtype, device=mask.device), length)
     lowest = places.topk(min(count, length), largest=False).values
@@ -18,7 +21,7 @@ def first_true(mask: Tensor, count: int) -> Tensor:
 
 
 def pick(op: str, features: Tensor, indices: Tensor) -> Tensor:
-    """[B, C, ...] from features [B, C, N] and indices [B, ...]."""
+    """Gathers [B, C, ...] from `features` [B, C, N] at `indices` [B, ...]."""
     check_dtype(op, "indices", indices, (torch.int32, torch.int64))
     check_device(op, "indices", indices, "features", features)
     batch, channels, points = features.shape
@@ -27,6 +30,6 @@ def pick(op: str, features: Tensor, indices: Tensor) -> Tensor:
         for index in map(int, flat.aminmax()):
             if not 0 <= index < points:
                 raise IndexError(f"{op}: indices must be in [0, {points}), got {index}")
-    # Checking them on the NPU would wait for it.
+    # Checking the indices on the NPU would need a wait, so we clamp them.
     flat = flat.clamp(0, points - 1)[:, None].expand(-1, channels, -1)
     return features.gather(2, flat).view(batch, channels, *indices.shape[1:])

@@ -1,6 +1,6 @@
-"""Areas of polygons [..., corners, (x, y)], in stock operators whose sizes do not depend on data.
+"""Computes areas of polygons with stock operators, whose output sizes do not depend on data.
 
-A polygon may repeat a corner.
+Polygons are [..., corners, (x, y)]. A polygon may repeat a corner.
 """
 
 import torch
@@ -18,7 +18,7 @@ def edges(polygons: Tensor) -> Tensor:
 
 
 def signed_area(polygons: Tensor) -> Tensor:
-    """Positive if the corners turn from x towards y."""
+    """Returns the area, which is positive if the corners run counter-clockwise (from x to y)."""
     return cross(polygons - polygons[..., :1, :], edges(polygons)).sum(-1) / 2
 
 
@@ -27,10 +27,11 @@ def take(points: Tensor, indices: Tensor) -> Tensor:
 
 
 def hull_corners(points: Tensor) -> Tensor:
-    """The indices of the convex hull's corners, from x towards y, padded with the first.
+    """Returns the indices of the convex hull's corners, counter-clockwise, padded with the first.
 
-    A point is a corner if its ray to some other has all the rest to one side, and none behind.
-    Rounding decides only for a point that is nearly on an edge, which changes no area.
+    A point is a corner if its ray to some other point has all remaining points on one side, and
+    none behind it. Rounding matters only for a point that is nearly on an edge, and such a point
+    does not change the area.
     """
     rays = points[..., None, :, :] - points[..., :, None, :]
     lengths = rays.abs().sum(-1)
@@ -41,7 +42,7 @@ def hull_corners(points: Tensor) -> Tensor:
     sides = cross(first, second)
     strays = (sides < -slack) | (is_behind & (sides <= slack))
     on_hull = (~strays.any(-1) & (lengths > 0)).any(-1)
-    # It grows with the angle about the centre, from -1 to 3.
+    # `bearing` grows from -1 to 3 with the angle around the centre.
     x, y = (points - points.mean(-2, keepdim=True)).unbind(-1)
     slope = (y / (x.abs() + y.abs())).nan_to_num()
     bearing, order = torch.where(x < 0, 2 - slope, slope).masked_fill(~on_hull, 4).sort(stable=True)
@@ -49,10 +50,11 @@ def hull_corners(points: Tensor) -> Tensor:
 
 
 def shared_area(first: Tensor, second: Tensor) -> Tensor:
-    """Of each pair of simple polygons. Coincident edges are no special case.
+    """Returns the intersection area of each pair of simple polygons.
 
-    Two intervals share half of the distances between their unlike ends, less those between their
-    like ends. Along x, that is an integral of |y1 - y2| for each pair of edges.
+    The overlap of two intervals is half of this difference: the distances from each start to the
+    other's end, minus the distances from start to start and from end to end. Integrating along x
+    gives an integral of |y1 - y2| for each pair of edges. Coincident edges need no special case.
     """
     origin = second[..., :1, :]
     polygons = (first - origin)[..., :, None, :], (second - origin)[..., None, :, :]
@@ -79,7 +81,7 @@ def _bounds_meet(first: Tensor, second: Tensor) -> Tensor:
 
 
 def overlaps(first: Tensor, second: Tensor, mode: str = "iou", paired: bool = False) -> Tensor:
-    """[N, M] for all pairs, or [N]. A polygon without area overlaps nothing."""
+    """Returns the overlaps [N, M], or [N] if `paired`. A polygon without area overlaps nothing."""
     area1, area2 = signed_area(first).abs(), signed_area(second).abs()
     if paired:
         shared = shared_area(first, second)
@@ -93,7 +95,7 @@ def _all_shared_areas(first: Tensor, second: Tensor) -> Tensor:
     if not first.is_cpu:
         parts = first.split(max(_PAIRS_AT_ONCE // max(len(second), 1), 1))
         return torch.cat([shared_area(part[:, None], second[None]) for part in parts])
-    # The host can pass over the pairs that lie apart, without a wait.
+    # The CPU can skip the pairs that are far apart, since `nonzero` needs no wait there.
     shared = first.new_zeros(len(first), len(second))
     for pairs in _bounds_meet(first[:, None], second).nonzero().split(_PAIRS_AT_ONCE):
         row, column = pairs.T

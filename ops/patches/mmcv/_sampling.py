@@ -1,4 +1,4 @@
-"""Bilinear samples with RoI align's rule for borders, for the operators that are compositions."""
+"""Bilinear sampling with RoI align's border rule, for operators composed of stock ones."""
 
 from typing import Any
 
@@ -12,14 +12,17 @@ _CHUNK_ELEMENTS = 2**23
 
 
 class FeatureMap:
-    """[N, C, H, W] as a row for each pixel, in float32 or float64."""
+    """A feature map [N, C, H, W], stored with one row for each pixel, in float32 or float64."""
 
     def __init__(self, features: Tensor) -> None:
         _, _, self.height, self.width = features.shape
         self.rows = widened(features).permute(0, 2, 3, 1).flatten(0, 2).contiguous()
 
     def sum_of_samples(self, image: Tensor, y: Tensor, x: Tensor) -> Tensor:
-        """[..., C] from positions [..., samples]. The three broadcast. Pixel i lies at i."""
+        """Returns the sum [..., C] of the samples at the positions [..., samples].
+
+        `image`, `y` and `x` broadcast together. Pixel i lies at coordinate i.
+        """
         down, across = neighbours(y, self.height), neighbours(x, self.width)
         on_map, pixels, weights = down.on_map & across.on_map, [], []
         for row, row_weight in (down.below, 1 - down.fraction), (down.above, down.fraction):
@@ -35,7 +38,7 @@ class FeatureMap:
 
 
 class _WeightedRows(torch.autograd.Function):
-    """result[q] = sum over t of weight[q, t] * rows[index[q, t]], keeping no gathered row."""
+    """result[q] = sum over t of weight[q, t] * rows[index[q, t]]. Gathered rows are not saved."""
 
     @staticmethod
     def forward(ctx: Any, rows: Tensor, index: Tensor, weight: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Imports the operators of an MMCV that has no compiled part, or one that does not load."""
+"""Imports `mmcv.ops` when MMCV's compiled extension is missing or does not load."""
 
 import ast
 import importlib
@@ -14,11 +14,11 @@ _COMPILED_PART = "mmcv._ext"
 
 
 class _StandIn(ModuleType):
-    """Has every name, since each file of mmcv.ops checks for its own when it is imported."""
+    """A fake extension with every name, since files of mmcv.ops check for theirs on import."""
 
     def __init__(self) -> None:
         super().__init__(_COMPILED_PART)
-        # MMEngine looks for a loader, before it gives deformable layers their learning rates.
+        # MMEngine looks for a loader before it sets the learning rates of deformable layers.
         self.__spec__ = ModuleSpec(_COMPILED_PART, BuiltinImporter())
         self.get_compiler_version = self.get_compiling_cuda_version = lambda: "not available"
 
@@ -64,7 +64,7 @@ def import_operators(undo: ExitStack) -> None:
 
 
 def _repeat_failed_imports(module: ModuleType) -> None:
-    """OpenMMLab's files catch a failed import from mmcv.ops, and go on with placeholders."""
+    """Repeats the imports from mmcv.ops that `module` caught and replaced with placeholders."""
     try:
         source = inspect.getsource(module)
     except (OSError, TypeError):
@@ -75,6 +75,6 @@ def _repeat_failed_imports(module: ModuleType) -> None:
     for node in (node for attempt in attempts for node in attempt.body):
         if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("mmcv.ops"):
             for alias in node.names:
-                with suppress(ImportError, AttributeError):  # of a later release
+                with suppress(ImportError, AttributeError):  # a name from a later release
                     value = getattr(importlib.import_module(str(node.module)), alias.name)
                     setattr(module, alias.asname or alias.name, value)

@@ -1,4 +1,4 @@
-"""MMCV's operators on the points in 3-D boxes. Their boxes have z at the bottom."""
+"""MMCV's operators on the points in 3-D boxes. In these boxes, z is the bottom face."""
 
 import math
 from collections.abc import Sequence
@@ -45,7 +45,7 @@ def _roiaware_pool3d(
     max_pts_per_voxel: int,
     mode: int,
 ) -> Tensor:
-    """[boxes, x, y, z, C]: pools the first points of each bin of each box."""
+    """Pools the first points in each bin of each box, and returns [boxes, x, y, z, C]."""
     op = "RoIAwarePool3d"
     bins = list(out_size) if isinstance(out_size, Sequence) else [out_size] * 3
     require(
@@ -63,7 +63,8 @@ def _roiaware_pool3d(
     for offset, side, count in zip(offsets, (length, width, height), bins, strict=True):
         keys = keys * count + (offset / (side / count)).long().clamp(0, count - 1)
     keys, order = sort_keys(keys, groups)
-    room = min(max(max_pts_per_voxel - 1, 0), len(keys))  # MMCV counts in the first place
+    # MMCV uses the first slot of each bin for the count.
+    room = min(max(max_pts_per_voxel - 1, 0), len(keys))
     is_late = keys == torch.cat([keys.new_full([room], -1), keys])[: len(keys)]
     rows = pts_feature.index_select(0, point.index_select(0, order))
     keys = keys.masked_fill(is_late, -1)
@@ -75,7 +76,10 @@ def _roiaware_pool3d(
 def _roipoint_pool3d(
     points: Tensor, point_features: Tensor, boxes3d: Tensor, num_sampled_points: int = 512
 ) -> tuple[Tensor, Tensor]:
-    """The first points of each box with their features, in a cycle, and whether it has none."""
+    """Returns the first points of each box with their features, and a flag for each empty box.
+
+    A box with too few points repeats them in a cycle.
+    """
     op = "RoIPointPool3d"
     require(
         num_sampled_points > 0,
@@ -86,6 +90,6 @@ def _roipoint_pool3d(
     counts = (found < points.shape[1]).sum(2, keepdim=True, dtype=torch.int32)
     turns = torch.arange(num_sampled_points, dtype=torch.int32, device=found.device)
     found = found.gather(2, (turns % counts.clamp(min=1)).long())
-    # An empty box names the row after the last, which is zero.
+    # An empty box selects the extra last row, which is zero.
     rows = F.pad(torch.cat([points.to(point_features.dtype), point_features], 2), (0, 0, 0, 1))
     return pick(op, rows.mT, found).permute(0, 2, 3, 1).contiguous(), (counts[..., 0] == 0).int()

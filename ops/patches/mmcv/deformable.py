@@ -49,7 +49,7 @@ def modulated_deform_conv2d(
     groups: int = 1,
     deform_groups: int = 1,
 ) -> Tensor:
-    """As in MMCV, the offsets decide the dtype: autocast has lowered the layer that made them."""
+    """Computes in the dtype of `offset`, as MMCV does. Under autocast, that is the lower one."""
     op = "deform_conv2d" if mask is None else "modulated_deform_conv2d"
     check_shape(op, "weight", weight, ["O", "C / groups", "KH", "KW"])
     check_shape(op, "input", input, ["N", weight.shape[1] * groups, "H", "W"])
@@ -73,7 +73,7 @@ def modulated_deform_conv2d(
 def _unmoved_taps(
     op: str, size: int, taps: int, stride: int, padding: int, dilation: int
 ) -> Tensor:
-    """[taps, outputs]: where the taps lie along one axis, on the host."""
+    """Returns the kernel's positions along one axis before offsets: [taps, outputs] on the host."""
     room = size + 2 * padding - dilation * (taps - 1)
     require(stride > 0, lambda: f"{op}: stride must be positive, got {stride}")
     require(room > 0, lambda: f"{op}: input must span the kernel, got a side of {size}")
@@ -82,9 +82,10 @@ def _unmoved_taps(
 
 
 def _leading_values(name: str, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """MMCV reads each image's values in order, whatever their shape.
+    """Reshapes the first values of each image to `shape`, as MMCV's kernels do in effect.
 
-    DyHead and GLIP pass those of a larger feature map, and their checkpoints were trained so.
+    DyHead and GLIP pass the offsets and masks of a larger feature map, and their checkpoints were
+    trained that way.
     """
     if tensor.shape == shape:
         return tensor
@@ -100,9 +101,13 @@ def _leading_values(name: str, tensor: Tensor, shape: tuple[int, ...]) -> Tensor
 
 
 def _without_slope_before_the_map(offset: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """MMCV gives none to a tap at exactly -1, where a new layer's taps on the padding lie."""
+    """Returns `offset`, detached wherever the sampling position is exactly -1.
+
+    MMCV gives no gradient there. The case is common, since a newly initialized layer samples its
+    padding at -1.
+    """
     (kernel_height, height), (kernel_width, width) = rows.shape, columns.shape
-    # As [KH, KW, (y, x), OH, OW], in two small parts.
+    # The two small tensors broadcast to [KH, KW, (y, x), OH, OW].
     down = rows.new_zeros(kernel_height, kernel_width, 2, height, 1)
     across = rows.new_zeros(kernel_height, kernel_width, 2, 1, width)
     down[:, :, 0, :, 0], across[:, :, 1, 0] = rows[:, None], columns
@@ -120,7 +125,7 @@ def _attend_from_starts(
     attention_weights: Tensor,
     im2col_step: int = 64,
 ) -> Tensor:
-    # One copy to the host, and so one wait.
+    # Copy both tensors to the host together, to wait only once.
     levels = torch.cat([value_spatial_shapes, value_level_start_index[:, None]], 1).tolist()
     shapes, starts = [level[:2] for level in levels], [level[2] for level in levels]
     areas = [height * width for height, width in shapes]
@@ -137,7 +142,7 @@ def _attend(
     sampling_locations: Tensor,
     attention_weights: Tensor,
 ) -> Tensor:
-    """What MMCV's module calls on the CPU, and before release 2.2 on the NPU."""
+    """Replaces the function that MMCV's module calls on the CPU, and before 2.2 on the NPU."""
     return ascend_ops.ms_deform_attn(
         value, value_spatial_shapes, sampling_locations, attention_weights
     )

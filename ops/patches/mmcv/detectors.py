@@ -1,4 +1,4 @@
-"""The places where OpenMMLab's detectors go round an operator, wait for the NPU, or fail on it."""
+"""Replaces code in OpenMMLab's detectors that bypasses an operator, or waits or fails on NPU."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ from ascend_ops.patches.mmcv.iou import in_degrees
 
 _EXTRACTORS = "models.roi_heads.roi_extractors"
 _MODELS_3D, _ASSIGN = "mmdet3d.models", "_assign_targets_by_points_inside"
-_OFF_THE_MAP = -1e6  # as a corner or centre, and as a side
+_OFF_THE_MAP = -1e6  # works as a corner, a centre or a side of a box
 
 
 @replaces("mmdet.models.losses.focal_loss", "FocalLoss.forward", wraps=True)
@@ -27,7 +27,7 @@ def _focal_loss(
     avg_factor: Any = None,
     reduction_override: str | None = None,
 ) -> Tensor:
-    """MMDetection takes this way only for CUDA tensors."""
+    """Calls the focal loss operator, which MMDetection itself does only for CUDA tensors."""
     has_labels = (pred.dim(), target.dim()) == (2, 1) and self.use_sigmoid and not self.activated
     if not has_labels or reduction_override not in (None, "none", "mean", "sum"):
         return theirs(self, pred, target, weight, avg_factor, reduction_override)
@@ -52,7 +52,7 @@ def _extract(
     rois: Tensor,
     roi_scale_factor: Any = None,
 ) -> Tensor:
-    """All levels in one call. The boxes are not rounded to the dtype of the feature maps."""
+    """Pools all levels in one call. The boxes are not rounded to the dtype of the feature maps."""
     layers = list(self.roi_layers)[: len(feats)]
     if len(layers) != len(feats) or not _align_alike(layers):
         return theirs(self, feats, rois, roi_scale_factor)
@@ -61,7 +61,7 @@ def _extract(
         return first(feats[0], rois)
     is_rotated = hasattr(first, "clockwise")
     sides = rois[:, 3:5] if is_rotated else rois[:, 3:5] - rois[:, 1:3]
-    has_level = sides[:, :1] * sides[:, 1:] >= 0  # the root of any other area is NaN
+    has_level = sides[:, :1] * sides[:, 1:] >= 0  # the square root of a negative area is NaN
     levels = self.map_roi_levels(rois, len(feats)).clamp(0, len(feats) - 1)
     if roi_scale_factor is not None:
         rois = self.roi_rescale(rois, roi_scale_factor)
@@ -79,7 +79,7 @@ def _extract(
 
 
 def _align_alike(layers: Sequence[Any]) -> bool:
-    """Whether all are MMCV's own mean RoI align, and differ only in their scale."""
+    """Returns whether all layers are MMCV's average RoI align and differ only in their scale."""
     ops = sys.modules["mmcv.ops"]
 
     def settings(layer: Any) -> tuple[Any, ...] | None:
@@ -101,6 +101,6 @@ def _align_alike(layers: Sequence[Any]) -> bool:
     wraps=True,
 )
 def _with_a_wide_mask(theirs: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
-    """Their callers take `max(dim)` of the mask, which chips before the 950 lack for int32."""
+    """Casts the mask to int64: callers use `max(dim)`, which lacks int32 before the 950."""
     mask, other = theirs(*args, **kwargs)
     return mask.long(), other

@@ -18,14 +18,14 @@ def sigmoid_focal_loss(
     weight: Tensor | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """A label that is no class means the background, whose rows have the weight 1."""
+    """Treats a label outside [0, classes) as background. Background rows have the weight 1."""
     _check("sigmoid_focal_loss", input, target, weight, reduction)
     classes = input.shape[1]
     labels = target.masked_fill(target < 0, classes).clamp(max=classes)
     if weight is None and reduction == "sum":
         return ascend_ops.sigmoid_focal_loss(input, labels, alpha, gamma, "sum")
     if weight is None and reduction == "mean":
-        # Not by way of the sum, which can overflow in 16 bits.
+        # Do not divide the sum, which can overflow in 16 bits.
         return ascend_ops.sigmoid_focal_loss(input, labels, alpha, gamma, "mean") * classes
     loss = ascend_ops.sigmoid_focal_loss(input, labels, alpha, gamma)
     if weight is None:
@@ -47,7 +47,7 @@ def softmax_focal_loss(
     _check("softmax_focal_loss", input, target, weight, reduction)
     labels = target.clamp(min=0)
     log_p = widened(input).log_softmax(1).gather(1, labels[:, None])[:, 0]
-    # The bound keeps the slope finite for a gamma below 1.
+    # The clamp keeps the gradient finite for a gamma below 1.
     miss = (1 - log_p.exp()).clamp(min=torch.finfo(log_p.dtype).tiny)
     loss = (-alpha * miss**gamma * log_p).masked_fill(target < 0, 0)
     if weight is not None:
@@ -66,7 +66,7 @@ def _check(op: str, input: Tensor, target: Tensor, weight: Tensor | None, reduct
 
 
 def _reduced(loss: Tensor, reduction: str) -> Tensor:
-    """MMCV's mean is over the rows."""
+    """Applies the reduction. As in MMCV, the mean divides by the number of rows."""
     if reduction == "none":
         return loss
     return loss.sum() / len(loss) if reduction == "mean" else loss.sum()

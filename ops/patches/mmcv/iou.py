@@ -1,4 +1,4 @@
-"""MMCV's overlaps of upright, rotated and 3-D boxes."""
+"""MMCV's overlaps of axis-aligned, rotated and 3-D boxes."""
 
 import math
 from typing import Literal
@@ -15,14 +15,17 @@ Mode = Literal["iou", "iof"]
 
 
 def in_degrees(boxes: Tensor, clockwise: bool) -> Tensor:
-    """MMCV's rows, which end in radians, as ours, which end in counter-clockwise degrees."""
+    """Converts the angle in the last column from MMCV's radians to counter-clockwise degrees."""
     boxes = widened(boxes)
     degrees = boxes[..., -1:] * ((-180 if clockwise else 180) / math.pi)
     return torch.cat([boxes[..., :-1], degrees], -1)
 
 
 def as_rows(op: str, name: str, boxes: Tensor, width: int) -> Tensor:
-    """For an overlap that has no gradient in MMCV, which also takes no boxes in any shape."""
+    """Returns `boxes` as [N, width], widened and detached, for an operator without a gradient.
+
+    As in MMCV, a tensor with no rows may have any shape.
+    """
     if boxes.dim() > 0 and boxes.shape[0] == 0:
         boxes = boxes.new_empty(0, width)
     check_shape(op, name, boxes, ["N", width])
@@ -80,13 +83,13 @@ def box_iou_rotated(
 def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
     check_shape("diff_iou_rotated_2d", "box1", box1, ["B", "N", 5])
     check_shape("diff_iou_rotated_2d", "box2", box2, box1.shape)
-    # A copy, which the caller may change in place: our backward needs the result.
+    # Return a copy: the caller may change it in place, and our backward needs the original.
     return _paired(box1, box2, "iou").to(torch.promote_types(box1.dtype, box2.dtype), copy=True)
 
 
 @replaces("diff_iou_rotated", "diff_iou_rotated_3d")
 def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor) -> Tensor:
-    """Rows are a centre, three sizes and the yaw."""
+    """Returns the IoU of each pair of boxes. A box is a centre, three sizes and the yaw."""
     check_shape("diff_iou_rotated_3d", "box3d1", box3d1, ["B", "N", 7])
     check_shape("diff_iou_rotated_3d", "box3d2", box3d2, box3d1.shape)
     first, second = widened(box3d1), widened(box3d2)
@@ -97,7 +100,7 @@ def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor) -> Tensor:
 
 @replaces("iou3d", "boxes_overlap_bev")
 def boxes_overlap_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
-    """The areas that 3-D boxes share, seen from above."""
+    """Returns the intersection areas of 3-D boxes, seen from above."""
     first, second = _rows_3d("boxes_overlap_bev", boxes_a, boxes_b)
     return like(shared_areas(footprints(first), footprints(second)), boxes_a)
 
@@ -114,7 +117,7 @@ def _rows_3d(op: str, boxes_a: Tensor, boxes_b: Tensor) -> tuple[Tensor, Tensor]
 
 
 def footprints(boxes: Tensor) -> Tensor:
-    """3-D boxes as the rotated boxes that they cover. A yaw is clockwise in MMCV's sense."""
+    """Returns 3-D boxes as rotated 2-D boxes, seen from above. MMCV calls their yaw clockwise."""
     return torch.cat([boxes[..., :2], boxes[..., 3:5], boxes[..., 6:]], -1)
 
 
@@ -123,7 +126,7 @@ def shared_areas(first: Tensor, second: Tensor, clockwise: bool = True) -> Tenso
 
 
 def _volumes(first: Tensor, second: Tensor, shared_area: Tensor) -> tuple[Tensor, Tensor]:
-    """Of the intersection and of the union."""
+    """Returns the volumes of the intersection and of the union."""
     top1, top2 = (b[..., 2] + b[..., 5] / 2 for b in (first, second))
     bottom1, bottom2 = (b[..., 2] - b[..., 5] / 2 for b in (first, second))
     volume1, volume2 = (b[..., 3] * b[..., 4] * b[..., 5] for b in (first, second))

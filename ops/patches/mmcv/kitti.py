@@ -1,4 +1,4 @@
-"""The overlaps of MMDetection3D's KITTI metric, which it compiles for CUDA with Numba."""
+"""The overlaps for MMDetection3D's KITTI metric. The originals need Numba and CUDA."""
 
 import sys
 
@@ -9,7 +9,8 @@ from ascend_ops.patches.mmcv._patch import replaces
 from ascend_ops.patches.mmcv.iou import Mode, box_iou_rotated, shared_areas
 
 _METRIC = "mmdet3d.evaluation.functional.kitti_utils.eval"
-_OF_UNION, _OF_QUERY, _OF_BOX, _AREA = -1, 0, 1, 2  # its criteria: what divides the shared area
+# Values of `criterion`, which selects the divisor of the intersection area.
+_OF_UNION, _OF_QUERY, _OF_BOX, _AREA = -1, 0, 1, 2
 
 
 @replaces(_METRIC, "bev_box_overlap")

@@ -30,7 +30,7 @@ def masked_conv2d(
 def carafe(
     features: Tensor, masks: Tensor, kernel_size: int, group_size: int, scale_factor: int
 ) -> Tensor:
-    """Each new pixel is a sum over the window around its old one, with weights of its own."""
+    """Computes each output pixel as a weighted sum over the window around its input pixel."""
     check_shape("carafe", "features", features, ["N", "C", "H", "W"])
     images, channels, height, width = features.shape
     for name, value, rule, holds in (
@@ -47,7 +47,7 @@ def carafe(
             raise ValueError(f"carafe: {name} must {rule}, got {value}")
     taps, new_size = kernel_size**2, (height * scale_factor, width * scale_factor)
     check_shape("carafe", "masks", masks, [images, group_size * taps, *new_size])
-    # A product for each old pixel and group: [new pixels, taps] by [taps, channels].
+    # One matrix product per input pixel and group: [output pixels, taps] by [taps, channels].
     weights = masks.reshape(images, group_size, taps, height, scale_factor, width, scale_factor)
     weights = weights.permute(0, 1, 3, 5, 4, 6, 2).flatten(4, 5).to(features.dtype)
     padded = F.pad(features, [kernel_size // 2] * 4).unflatten(1, (group_size, -1)).movedim(2, 4)
@@ -63,7 +63,7 @@ def carafe(
 def _rotated_feature_align(
     features: Tensor, best_rbboxes: Tensor, spatial_scale: float, points: int
 ) -> Tensor:
-    """Adds to each pixel the samples at its box's centre, and with 5 points at its corners."""
+    """Adds to each pixel the sample at its box's centre, and with `points=5` also the corners."""
     op = "rotated_feature_align"
     require(points in (1, 5), lambda: f"{op}: points must be 1 or 5, got {points}")
     check_shape(op, "features", features, ["N", "C", "H", "W"])
@@ -95,7 +95,7 @@ def _with_corners(centre: Tensor, along: Tensor, across: Tensor) -> Tensor:
 
 @replaces("active_rotated_filter", "active_rotated_filter", "ActiveRotatedFilterFunction")
 def active_rotated_filter(input: Tensor, indices: Tensor) -> Tensor:
-    """Each filter in each rotation. `indices` say where a weight goes, counting from 1."""
+    """Returns each filter in each rotation. `indices` gives each weight's position, from 1."""
     op = "active_rotated_filter"
     check_shape(op, "input", input, ["O", "C", "orientations", "KH", "KW"])
     check_shape(op, "indices", indices, [*input.shape[2:], "rotations"])

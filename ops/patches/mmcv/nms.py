@@ -1,4 +1,4 @@
-"""MMCV's non-maximum suppression, of upright, rotated and 3-D boxes."""
+"""MMCV's non-maximum suppression (NMS) of axis-aligned, rotated and 3-D boxes."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -56,7 +56,7 @@ def nms_rotated(
     labels: Tensor | None = None,
     clockwise: bool = True,
 ) -> tuple[Tensor, Tensor | None]:
-    """MMCV's kernels never read `labels`."""
+    """Ignores `labels`, as MMCV's kernels do."""
     if dets.shape[0] == 0:
         return dets, None
     check_shape("nms_rotated", "dets", dets, ["N", 5])
@@ -66,7 +66,7 @@ def nms_rotated(
 
 @replaces("iou3d", "nms3d")
 def nms3d(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    """By the overlap seen from above."""
+    """Runs NMS on the boxes as seen from above."""
     return _kept_rotated(
         footprints(as_rows("nms3d", "boxes", boxes, 7)), scores, None, iou_threshold
     )
@@ -74,7 +74,7 @@ def nms3d(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
 
 @replaces("iou3d", "nms3d_normal")
 def nms3d_normal(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    """As if every yaw were 0."""
+    """Runs NMS on the boxes as seen from above, as if every yaw were 0."""
     boxes = as_rows("nms3d_normal", "boxes", boxes, 7)
     centres, halves = boxes[:, :2], boxes[:, 3:5] / 2
     return _kept(torch.cat([centres - halves, centres + halves], 1), scores, iou_threshold)
@@ -89,23 +89,27 @@ def batched_nms(
     nms_cfg: Mapping[str, Any] | None,
     class_agnostic: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """One call for all classes. MMCV moves them apart, which rounds boxes, or loops over them."""
+    """Runs NMS for all classes in one call.
+
+    MMCV either shifts the classes apart, which rounds the coordinates, or loops over the classes.
+    """
     if nms_cfg is None:
         return theirs(boxes, scores, idxs, nms_cfg, class_agnostic)
     options = dict(nms_cfg)
     kind = options.pop("type", "nms")
-    if getattr(kind, "__module__", None) == "mmcv.ops.nms":  # as configs in pure Python name it
+    # Pure Python configs give the function itself, not its name.
+    if getattr(kind, "__module__", None) == "mmcv.ops.nms":
         kind = kind.__name__
     agnostic = options.pop("class_agnostic", class_agnostic)
-    # MMCV's loop over many boxes parts the classes, whatever class_agnostic says.
+    # With many boxes, MMCV loops over the classes even if `class_agnostic` is set.
     is_split = boxes.shape[0] >= options.pop("split_thr", 10000)
     classes = idxs.to(boxes.device) if is_split or not agnostic else None
-    if kind == "nms" and "iou_thr" not in options:  # an old name, of which MMCV warns
+    if kind == "nms" and "iou_thr" not in options:  # an old name, for which MMCV warns
         kept = _kept(boxes, scores, idxs=classes, **options)
     elif kind == "nms_rotated" and "iou_threshold" in options:
         kept = _kept_rotated(boxes, scores, classes, **options)
     else:
-        # In 16 bits, boxes that were moved apart would be ruined.
+        # MMCV shifts the classes apart, which would ruin 16-bit coordinates.
         dets, kept = theirs(widened(boxes), scores, idxs, nms_cfg, class_agnostic)
         return dets.to(torch.promote_types(boxes.dtype, scores.dtype)), kept
     return _with_scores(boxes, scores, kept)
@@ -158,11 +162,11 @@ def _zero_the_overlapping(
 
 @replaces("nms", "nms_match")
 def nms_match(dets: Tensor | np.ndarray, iou_threshold: float) -> list[Any]:
-    """For each box that stays, its index and then those of the boxes that it suppresses."""
+    """Returns a group for each kept box: its index, then the indices of the boxes it suppresses."""
     if len(dets) == 0:
         return []
     rows = dets.detach().cpu() if isinstance(dets, Tensor) else torch.tensor(dets.copy())
-    if rows.dim() != 2 or rows.shape[1] != 5:  # MMCV's callers catch this kind
+    if rows.dim() != 2 or rows.shape[1] != 5:  # MMCV's callers catch AssertionError
         raise AssertionError(f"nms_match: dets must have shape [N, 5], got {list(rows.shape)}")
     boxes, left = widened(rows[:, :4]), rows[:, 4].argsort(descending=True, stable=True)
     groups = []

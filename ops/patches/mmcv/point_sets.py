@@ -1,4 +1,4 @@
-"""MMCV's operators for PointNet++ and its kin, as compositions of stock operators."""
+"""MMCV's operators for PointNet++ and similar models, as compositions of stock operators."""
 
 from collections.abc import Callable, Iterator
 
@@ -43,7 +43,10 @@ def furthest_point_sample_with_dist(points_dist: Tensor, num_points: int) -> Ten
 def _furthest(
     op: str, like: Tensor, count: int, distances_from: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    """From point 0 on, the point that is furthest from all that are chosen. `like` is [B, N]."""
+    """Starts at point 0, then repeatedly picks the point furthest from all picked points.
+
+    `like` is [B, N], and gives the sizes, the dtype and the device.
+    """
     most = "0 for an empty cloud" if like.shape[1] == 0 else "0 or more"
     require(
         count == 0 or (count > 0 and like.shape[1] > 0),
@@ -57,9 +60,10 @@ def _furthest(
 
 
 def _squared_distances(op: str, centres: Tensor, points: Tensor) -> Iterator[Tensor]:
-    """[B, some centres, points] at a time. A matrix product would round near points too much.
+    """Yields the squared distances [B, centres, points] for one chunk of centres at a time.
 
-    DGCNN and SA-SSD give more than three columns, which MMCV's kernels cut into rows of three.
+    A matrix product would be too inexact for nearby points. DGCNN and SA-SSD pass more than three
+    columns, which MMCV's kernels split into rows of three.
     """
     check_shape(op, "the points", points, ["B", "N", "D"])
     batch, count, axes = points.shape
@@ -82,7 +86,7 @@ def ball_query(
     xyz_batch_cnt: Tensor | None = None,
     center_xyz_batch_cnt: Tensor | None = None,
 ) -> Tensor:
-    """The first points of each ball, filled up with the very first."""
+    """Returns the indices of the first points in each ball, padded with the first of them."""
     op = "ball_query"
     require(sample_num > 0, lambda: f"{op}: sample_num must be positive, got {sample_num}")
     require(
@@ -109,7 +113,7 @@ def ball_query(
 def _clouds(
     op: str, first: Tensor, first_counts: Tensor, second: Tensor, second_counts: Tensor
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each cloud of two stacks, as a batch of one."""
+    """Splits two stacked tensors by point cloud, and yields each pair as batches of size 1."""
     check_shape(op, "the counts", second_counts, [len(first_counts)])
     stacks, counts = (first, second), torch.stack([first_counts, second_counts]).tolist()
     for rows, sizes in zip(stacks, counts, strict=True):
@@ -131,7 +135,10 @@ def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool 
 
 @replaces("three_nn", "three_nn", "ThreeNN")
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
-    """The first of equally near points wins. Where they run out, point 0 is infinitely far."""
+    """Returns the distances and indices of the three nearest points. The lower index wins a tie.
+
+    With fewer than three points, the missing ones have index 0 and an infinite distance.
+    """
 
     def three(squares: Tensor) -> Iterator[Tensor]:
         squares = F.pad(squares, (0, 1), value=torch.inf).nan_to_num_(torch.inf, torch.inf)
@@ -148,7 +155,7 @@ def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
 
 @replaces("three_interpolate", "three_interpolate", "ThreeInterpolate")
 def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
-    """MMCV gives the weights no gradient."""
+    """Returns the weighted sum of three features. As in MMCV, `weight` gets no gradient."""
     op = "three_interpolate"
     check_shape(op, "features", features, ["B", "C", "M"])
     check_shape(op, "indices", indices, [len(features), "N", 3])
@@ -178,7 +185,7 @@ def grouping_operation(
         return pick(op, features, indices)
     check_shape(op, "features", features, ["N", "C"])
     check_shape(op, "indices", indices, ["M", "K"])
-    # An index past its cloud gives zeros. Models send 0 for a ball in an empty cloud.
+    # An index past the end of its cloud gives zeros. Models pass 0 for a ball in an empty cloud.
     groups = [
         pick(op, F.pad(rows.mT, (0, 1)), own.clamp(max=rows.shape[1]))[0].transpose(0, 1)
         for rows, own in _clouds(op, features, features_batch_cnt, indices, indices_batch_cnt)
@@ -194,7 +201,10 @@ def assign_score_withk(
     knn_idx: Tensor,
     aggregate: str = "sum",
 ) -> Tensor:
-    """Each neighbour's features less its centre's, by the scores. MMCV ignores `aggregate`."""
+    """Returns each neighbour's features minus its centre's, summed with `scores` as weights.
+
+    `aggregate` is ignored, as in MMCV.
+    """
     op = "assign_score_withk"
     check_shape(op, "point_features", point_features, ["B", "N", "M", "C"])
     check_shape(op, "center_features", center_features, point_features.shape)

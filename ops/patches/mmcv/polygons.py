@@ -42,7 +42,7 @@ def box_iou_quadri(
 def nms_quadri(
     dets: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None
 ) -> tuple[Tensor, Tensor | None]:
-    """On the host. MMCV's kernels never read `labels`."""
+    """Runs NMS on the host. Ignores `labels`, as MMCV's kernels do."""
     if dets.shape[0] == 0:
         return dets, None
     check_shape("nms_quadri", "scores", scores, dets.shape[:1])
@@ -63,7 +63,7 @@ def nms_quadri(
 
 @replaces("convex_iou", "convex_iou")
 def convex_iou(pointsets: Tensor, polygons: Tensor) -> Tensor:
-    """Of each set's convex hull with each quadrilateral."""
+    """Returns the IoU of each point set's convex hull with each quadrilateral."""
     points = _points("convex_iou", "pointsets", pointsets, 9)
     quadrilaterals = _points("convex_iou", "polygons", polygons, 4)
     return like(overlaps(take(points, hull_corners(points)), quadrilaterals), pointsets)
@@ -71,7 +71,10 @@ def convex_iou(pointsets: Tensor, polygons: Tensor) -> Tensor:
 
 @replaces("convex_iou", "convex_giou")
 def convex_giou(pointsets: Tensor, polygons: Tensor) -> tuple[Tensor, Tensor]:
-    """The GIoU of each set's hull with its convex quadrilateral, and its gradient by the points."""
+    """Returns the GIoU of each point set's hull with its convex quadrilateral, and the gradient.
+
+    The gradient is with respect to the points.
+    """
     points = _points("convex_giou", "pointsets", pointsets, 9)
     target = _points("convex_giou", "polygons", polygons, 4)
     check_shape("convex_giou", "polygons", target.flatten(1), [len(points), 8])
@@ -94,7 +97,7 @@ def convex_giou(pointsets: Tensor, polygons: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _parts_within(polygons: Tensor, convex: Tensor) -> tuple[Tensor, Tensor]:
-    """From where to where each edge lies within `convex`, with 0 and 1 at its ends."""
+    """Returns where each edge's part inside `convex` begins and ends, as fractions of the edge."""
     sides = (edges(convex) * signed_area(convex).sign()[:, None, None])[:, None]
     depth = cross(sides, polygons[:, :, None] - convex[:, None])
     gain = cross(sides, edges(polygons)[:, :, None])
@@ -106,7 +109,10 @@ def _parts_within(polygons: Tensor, convex: Tensor) -> tuple[Tensor, Tensor]:
 def _area_gradient(
     points: Tensor, corners: Tensor, begin: Tensor | float = 0.0, end: Tensor | float = 1.0
 ) -> Tensor:
-    """By the points, of an area that is bounded by these parts of their hull's edges."""
+    """Returns the gradient of an area with respect to the points.
+
+    The area is bounded by the part of each hull edge from `begin` to `end`.
+    """
     along = edges(take(points, corners))
     outward = torch.stack([along[..., 1], -along[..., 0]], -1)
     far = (end**2 - begin**2) / 2
@@ -116,12 +122,15 @@ def _area_gradient(
 
 @replaces("min_area_polygons", "min_area_polygons")
 def min_area_polygons(pointsets: Tensor) -> Tensor:
-    """The smallest rectangle around each set. One of its sides passes through two of the points."""
+    """Returns the smallest rectangle around each point set.
+
+    One side of that rectangle passes through two of the points, so all pairs are tried.
+    """
     points = _points("min_area_polygons", "pointsets", pointsets, 9)
     origin = points[:, :1]
     points = points - origin
     dx, dy = torch.cat([points[:, i:] - points[:, :-i] for i in range(1, 9)], 1).unbind(2)
-    # Turned by whole quarters, to at least 0 and under 90 degrees.
+    # Rotate each direction by a multiple of 90 degrees, into [0, 90).
     swaps = (dx * dy < 0) | (dx == 0)
     cos, sin = torch.where(swaps, dy, dx).abs(), torch.where(swaps, dx, dy).abs()
     cos = cos.masked_fill(cos == 0, 1)
@@ -137,9 +146,9 @@ def min_area_polygons(pointsets: Tensor) -> Tensor:
 
 @replaces("points_in_polygons", "points_in_polygons")
 def points_in_polygons(points: Tensor, polygons: Tensor) -> Tensor:
-    """1 where a ray towards +x crosses an odd number of edges.
+    """Returns 1 where a ray from the point towards +x crosses an odd number of edges.
 
-    As in MMCV, the count ends at the first edge that the point lies on.
+    As in MMCV, counting stops at the first edge that the point lies on.
     """
     x, y = as_rows("points_in_polygons", "points", points, 2)[:, None].unbind(2)
     corners = _points("points_in_polygons", "polygons", polygons, 4).permute(1, 2, 0)
@@ -155,7 +164,7 @@ def points_in_polygons(points: Tensor, polygons: Tensor) -> Tensor:
 
 @replaces("chamfer_distance", "chamfer_distance", "ChamferDistanceFunction")
 def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """For each point of either set, the squared distance to the other's nearest, and its index."""
+    """Returns the squared distance and index of each point's nearest point in the other set."""
     check_shape("chamfer_distance", "xyz1", xyz1, ["B", "N", 2])
     check_shape("chamfer_distance", "xyz2", xyz2, [len(xyz1), "M", 2])
     first, second = widened(xyz1), widened(xyz2)

@@ -17,7 +17,7 @@ from ascend_ops.patches.mmcv.iou import in_degrees
 from ascend_ops.shared.roi_taps import image_indices
 
 Size = int | Sequence[int]
-_MOST_SAMPLES = 4096  # along one side of a box, where every sample is taken
+_MOST_SAMPLES = 4096  # the limit in pixels on a side of a box, with sampling_ratio=0
 
 
 @replaces("roi_align", "roi_align", "RoIAlignFunction")
@@ -53,7 +53,7 @@ def deform_roi_pool(
     sampling_ratio: int = 0,
     gamma: float = 0.1,
 ) -> Tensor:
-    """RoI align, with each bin moved by `gamma * offset` of its box's width and height."""
+    """Runs RoI align with each bin shifted by `gamma * offset` times the size of its box."""
     op, settings = "deform_roi_pool", (output_size, spatial_scale, sampling_ratio, True)
     if offset is None or offset.numel() == 0:
         return ascend_ops.roi_align(input, rois, *settings).contiguous()
@@ -77,9 +77,9 @@ def _pool_samples(
     sampling_ratio: int,
     aligned: bool,
 ) -> Tensor:
-    """`pool` turns the positions [K, PH, PW, samples] of RoI align into [K, PH, PW, C]."""
+    """Pools the samples of RoI align. `pool` maps positions [K, PH, PW, S] to [K, PH, PW, C]."""
     bins = _checked_bins(op, input, rois, output_size)
-    # How many samples there are depends on the boxes, unless the ratio is given.
+    # Unless `sampling_ratio` is given, the number of samples depends on the boxes.
     boxes = rois.detach() if sampling_ratio > 0 else rois.detach().cpu()
     if boxes.is_cpu:
         image_indices(op, boxes, len(input))
@@ -104,7 +104,7 @@ def _pool_samples(
         sample = torch.arange(down * across, device="cpu")
         y = _positions(top, height, bins[0], (-1, 1, 1), onto(top, sample // across), down)
         x = _positions(left, width, bins[1], (-1, 1), onto(top, sample % across), across)
-        # The device cannot raise: as on the fused route, a box on no image gives NaN.
+        # The device cannot raise, so an invalid image index gives NaN, as on the fused route.
         known = image.nan_to_num().clamp(0, len(input) - 1).floor()
         pooled = pool(feature_map, known.long(), *torch.broadcast_tensors(y, x))
         parts.append(torch.where(known == image, pooled, math.nan))
@@ -127,7 +127,7 @@ def _checked_bins(op: str, input: Tensor, rois: Tensor, output_size: Size) -> tu
 def _by_sample_counts(
     op: str, sides: Tensor, bins: Sequence[int], sampling_ratio: int
 ) -> dict[tuple[int, int], Tensor]:
-    """The indices of the boxes, on the host, by how many rows and columns of samples a bin has."""
+    """Groups the box indices, on the host, by the number of sample rows and columns in a bin."""
     if sampling_ratio > 0 or len(sides) == 0:
         return {(max(sampling_ratio, 1),) * 2: torch.arange(len(sides), device="cpu")}
     if not (sides.abs() <= _MOST_SAMPLES).all():
@@ -150,7 +150,7 @@ def _positions(
 
 @replaces("roi_pool", "roi_pool", "RoIPoolFunction")
 def roi_pool(input: Tensor, rois: Tensor, output_size: Size, spatial_scale: float = 1.0) -> Tensor:
-    """MMCV rounds each bin outwards, and not the box. So here each bin is a box of its own."""
+    """Pools each bin as a separate box, since MMCV rounds each bin outwards, and not the box."""
     bins = _checked_bins("roi_pool", input, rois, output_size)
     boxes = widened(rois.detach())
     low, high = boxes[:, 1:3] * spatial_scale, (boxes[:, 3:] + 1) * spatial_scale
@@ -162,8 +162,8 @@ def roi_pool(input: Tensor, rois: Tensor, output_size: Size, spatial_scale: floa
 
 
 def _bin_edges(low: Tensor, high: Tensor, bins: int) -> tuple[Tensor, Tensor]:
-    """The first and the last pixel of each bin. An empty bin lies before the feature map."""
-    # By a tensor, since a device may multiply by a number's reciprocal.
+    """Returns the first and last pixel of each bin. An empty bin gets -2, off the feature map."""
+    # Divide by a tensor: for a scalar, a device may multiply by the reciprocal instead.
     step = (high - low) / torch.full_like(low, bins)
     edges = torch.arange(bins + 1, device=low.device) * step + low
     first, last = edges[:, :-1].floor().clamp(min=0), edges[:, 1:].ceil().clamp(max=2**23) - 1
@@ -195,7 +195,7 @@ def riroi_align_rotated(
     num_orientations: int = 8,
     clockwise: bool = False,
 ) -> Tensor:
-    """Rotated RoI align, which also turns each run of `num_orientations` channels by the angle."""
+    """Runs rotated RoI align, then rotates each group of orientation channels by the angle."""
     pooled = roi_align_rotated(
         features, rois, out_size, spatial_scale, num_samples, False, clockwise
     )

@@ -1,4 +1,4 @@
-"""MMCV's sparse convolutions and pooling. Its modules and `SparseConvTensor` stay its own."""
+"""MMCV's sparse convolutions and pooling. The patch keeps MMCV's modules and `SparseConvTensor`."""
 
 import math
 import sys
@@ -13,11 +13,12 @@ from ascend_ops.meta.checks import check_shape
 from ascend_ops.patches.mmcv._patch import replaces
 from ascend_ops.sparse_conv3d import SPARSE_NEIGHBOURS, SPARSE_PRODUCT, SPARSE_REVERSE, SPARSE_SITES
 
-_SPCONV_2 = 2  # the version with which MMDetection3D marks that library's layers in a checkpoint
+# The version with which MMDetection3D marks spconv 2's layers in a checkpoint.
+_SPCONV_2 = 2
 
 
 class _Window(NamedTuple):
-    """Each setting for z, y and x."""
+    """The settings of a layer, each with values for z, y and x."""
 
     kernel_size: list[int]
     stride: list[int]
@@ -26,14 +27,14 @@ class _Window(NamedTuple):
 
 
 class _Neighbours(NamedTuple):
-    """An entry of `indice_dict`. The sites and the shape stand where MMCV has them."""
+    """An entry of `indice_dict`. The sites and the shape have the same positions as in MMCV."""
 
     targets: Tensor
     sources: Tensor
     table: Tensor  # [targets, taps]: a row of the sources, or -1
-    centred: _Window | None  # of a submanifold layer
+    centred: _Window | None  # set only for a submanifold layer
     source_shape: Sequence[int]
-    version: int | None = None  # of the sources, where torch counts their changes in place
+    version: int | None = None  # `sources._version`, if torch tracks it
 
 
 @replaces("sparse_conv", "SparseConvolution.forward", wraps=True)
@@ -51,7 +52,7 @@ def _convolve(theirs: Callable[..., Any], self: Any, input: Any) -> Any:
         table = SPARSE_REVERSE.fast_call(table, len(sites))
     elif found.centred:
         symmetric = all(size % 2 for size in found.centred.kernel_size)
-    # A shared table may have fewer taps. Cylinder3D's checkpoints were trained so.
+    # A shared table may have fewer taps. Cylinder3D's checkpoints were trained that way.
     weight = self.weight.flatten(0, -3)[: table.shape[1]]
     features = SPARSE_PRODUCT.fast_call(input.features, table, weight, self.bias, symmetric)
     return _following(input, features, sites, shape)
@@ -59,7 +60,7 @@ def _convolve(theirs: Callable[..., Any], self: Any, input: Any) -> Any:
 
 @replaces("sparse_pool", "SparseMaxPool.forward")
 def _pool(self: Any, input: Any) -> Any:
-    """As in MMCV, no maximum is below 0, and each input that equals it gets its gradient."""
+    """Runs max pooling. As in MMCV, no result is below 0, and all tied inputs get the gradient."""
     _check_input(self, input, "C")
     shape = _output_shape(self, input)
     found = _neighbours(self, input, shape)
@@ -74,7 +75,7 @@ def _pool(self: Any, input: Any) -> Any:
 
 @replaces("sparse_structure", "scatter_nd")
 def _scatter_nd(indices: Tensor, updates: Tensor, shape: Sequence[int]) -> Tensor:
-    """For `dense()`. MMCV indexes by a list, which torch has deprecated."""
+    """Scatters for `dense()`. MMCV's version indexes with a list, which torch has deprecated."""
     axes = indices.shape[-1]
     values = updates.reshape(*indices.shape[:-1], *shape[axes:])
     return updates.new_zeros(*shape).index_put_(indices.unbind(-1), values)
@@ -89,7 +90,7 @@ def _load(
     local_metadata: dict[str, Any],
     *others: Any,
 ) -> None:
-    """spconv 2 stores the output channels first, and MMCV last."""
+    """Also loads spconv 2's weights, which have the output channels first instead of last."""
     stored, own = state_dict.get(f"{prefix}weight"), self.weight.shape
     is_turned = isinstance(stored, Tensor) and stored.shape == (own[-1], *own[:-1])
     if is_turned and (len(set(own)) > 1 or local_metadata.get("version") == _SPCONV_2):
@@ -140,10 +141,10 @@ def _neighbours(layer: Any, input: Any, output_shape: Sequence[int]) -> _Neighbo
     sites = sources if layer.ndim == 3 else _with_z(sources)
     shape, new_shape = _in_3d(input.spatial_shape), _in_3d(output_shape)
     kernel_size, dilation = _in_3d(layer.kernel_size), _in_3d(layer.dilation)
-    if layer.subm:  # MMCV reads neither its stride nor its padding
+    if layer.subm:  # MMCV ignores the stride and padding of such a layer
         padding = [size // 2 * step for size, step in zip(kernel_size, dilation, strict=True)]
         window = _Window(kernel_size, [1, 1, 1], padding, dilation)
-        # Residual blocks name no key, and would each work out the same table.
+        # Residual blocks have no `indice_key`, and would each compute the same table.
         last, version = input.indice_dict.get(None), None
         if not sources.is_inference():
             version = sources._version

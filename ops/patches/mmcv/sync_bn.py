@@ -1,4 +1,4 @@
-"""MMCV's batch normalization over ranks, "MMSyncBN"."""
+"""MMCV's batch normalization across ranks, "MMSyncBN"."""
 
 from typing import Any
 
@@ -11,7 +11,11 @@ from ascend_ops.patches.mmcv._patch import replaces
 
 
 class _SyncBatchNorm(torch.autograd.Function):
-    """Not torch's: ranks count alike or by their images, and the weights' gradients are means."""
+    """Batch normalization with MMCV's rules, which differ from torch's.
+
+    Ranks are weighted equally, or by their number of images. The gradients of the weight and the
+    bias are averaged over the ranks.
+    """
 
     @staticmethod
     def forward(
@@ -40,7 +44,7 @@ class _SyncBatchNorm(torch.autograd.Function):
         values = values - mean
         variance = _add_ranks(_sums(values.square()) * own, *ctx.group) / shares
         if running_mean is not None and running_var is not None:
-            step = sums[-1].clamp(max=1) * momentum  # none if no rank has an image
+            step = sums[-1].clamp(max=1) * momentum  # 0 if no rank has an image
             count = ctx.count * group_size
             unbiased = variance * count / (count - 1) if count > 1 else variance
             running_mean += step * (mean[:, 0] - running_mean)
@@ -66,7 +70,7 @@ class _SyncBatchNorm(torch.autograd.Function):
 
 
 def _sums(values: Tensor) -> Tensor:
-    """[C, 1] from [N, C, pixels]."""
+    """Sums [N, C, pixels] to [C, 1]."""
     return values.sum((0, 2))[:, None]
 
 

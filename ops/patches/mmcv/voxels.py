@@ -51,12 +51,15 @@ def dynamic_scatter(
 @replaces("scatter_points", "DynamicScatter.forward")
 @replaces(_COPIES, "DynamicScatter3D.forward")
 def _scatter_all_clouds(self: Any, points: Tensor, coors: Tensor) -> tuple[Tensor, Tensor]:
-    """MMCV loops over the batch. Its index is only one more coordinate."""
+    """Scatters the whole batch at once, with the batch index as one more coordinate. MMCV loops."""
     return self.forward_single(points, coors)
 
 
 def _distinct(coors: Tensor) -> tuple[Tensor, Tensor]:
-    """The distinct rows in rising order, and the int32 place of each row among them, or -1."""
+    """Returns the sorted distinct rows, and each row's int32 index among them.
+
+    A row with a negative coordinate gets the index -1.
+    """
     if len(coors) == 0:
         return coors.clone(), coors.new_empty(0, dtype=torch.int32)
     is_inside = (coors >= 0).all(1)
@@ -65,7 +68,7 @@ def _distinct(coors: Tensor) -> tuple[Tensor, Tensor]:
     keys = columns[:, 0]
     for axis in range(1, coors.shape[1]):
         keys = keys * (largest[axis] + 1) + columns[:, axis]
-    # Points without a cell sort first. Keys that overflow are refused after the one wait.
+    # Points without a cell sort first. Overflow is checked below, to wait only once.
     keys, order = sort_keys(((keys + 1) * is_inside).clamp(0, _MOST_CELLS), _MOST_CELLS)
     begins = (keys - torch.cat([keys.new_zeros(1), keys[:-1]])).clamp(max=1).int()
     places = begins.cumsum(0, dtype=torch.int32)  # counting from 1

@@ -15,10 +15,10 @@ namespace ascend_ops::npu {
 
 class CArguments {
  public:
-  // Past what the C standard promises a function.
+  // More than the 127 parameters that the C standard guarantees.
   static constexpr size_t kMost = 128;
 
-  // Of any width, if the value is in that width's range.
+  // Passes an integer of any width. The value must be in the range of the parameter's type.
   void AddInteger(int64_t value) {
     (integers_used_ < kIntegerRegisters ? integers_[integers_used_++] : NextOnStack()) = value;
   }

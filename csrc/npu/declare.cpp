@@ -1,7 +1,7 @@
 // torch.ops.ascend_ops_npu.declare, which makes an operator of any aclnn call.
 //
-// ops/library/aclnn.py has checked each argument against its kind. What is checked here is what
-// Python would take longer to ask of a tensor.
+// ops/library/aclnn.py has checked each argument against its kind. This file checks the properties
+// of tensors that would be slower to read from Python.
 #include <c10/core/DeviceGuard.h>
 #include <c10/util/SmallVector.h>
 #include <torch/library.h>
@@ -32,7 +32,7 @@ c10::SmallVector<Element, 8> Elements(const c10::IValue& list) {
 
 using Pass = void (*)(Passing);
 
-// How each kind goes into C. The keys are those of ops/library/aclnn_kinds.py.
+// How each kind of argument is passed to C. The keys are those of ops/library/aclnn_kinds.py.
 const std::map<std::string, Pass> kPasses = {
     {"Tensor",
      [](Passing p) { p.arguments.AddPointer(p.launch.Tensor(p.value.toTensor(), p.format)); }},
@@ -96,7 +96,7 @@ class Call : public c10::OperatorKernel {
   }
 
  private:
-  // Returns their device.
+  // Checks all the tensors, and returns their common device.
   c10::Device CheckTensors(at::ArrayRef<c10::IValue> values) const {
     std::optional<c10::Device> device;
     for (size_t i = 0; i < values.size(); ++i) {
@@ -120,7 +120,7 @@ class Call : public c10::OperatorKernel {
                       name, " has no memory of its own; make this call inside an operator's route");
     TORCH_CHECK_VALUE(!tensor.is_conj() && !tensor.is_neg(), name_, ": ", name,
                       " is a lazy view; call resolve_conj() and resolve_neg() on it");
-    // Sizes and strides do not describe the storage of such a tensor.
+    // Sizes and strides do not describe the storage of a tensor in a private format.
     TORCH_CHECK_VALUE(!HasPrivateFormat(tensor), name_,
                       ": tensors must not have a private format, as ", name, " has");
     try {
@@ -137,7 +137,8 @@ class Call : public c10::OperatorKernel {
   void* const phase_two_;
 };
 
-// `schema` is the operator's list of arguments. Returns its name in torch.ops.ascend_ops_npu.
+// `schema` is the operator's list of arguments. Returns the operator's name in
+// torch.ops.ascend_ops_npu.
 std::string Declare(std::string name, std::string schema, std::vector<std::string> names,
                     std::vector<std::string> kinds, std::vector<int64_t> formats) {
   std::vector<Parameter> parameters;
@@ -155,7 +156,7 @@ std::string Declare(std::string name, std::string schema, std::vector<std::strin
   library.def(
       torch::schema((op + "(" + schema + ") -> ()").c_str(), c10::AliasAnalysisKind::CONSERVATIVE),
       torch::CppFunction::makeFromBoxedFunctor(std::move(call)));
-  // These would hand the kernel a copy, and what it wrote there would be lost.
+  // The fallbacks of these keys would pass the kernel a copy, and its writes would be lost.
   for (const auto key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
     library.impl(op.c_str(), torch::dispatch(key, torch::CppFunction::makeFallthrough()));
   }

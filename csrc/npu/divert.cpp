@@ -1,6 +1,8 @@
-// torch.ops.ascend_ops_npu.divert, which sends an ATen operator's calls in some dtypes elsewhere.
+// torch.ops.ascend_ops_npu.divert, which sends an ATen operator's calls in some dtypes to another
+// operator.
 //
-// The dispatcher has no key for a dtype. This test is C++ so that other dtypes never meet Python.
+// The dispatcher has no key for a dtype. The test is in C++ so that calls in other dtypes never
+// enter Python.
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 

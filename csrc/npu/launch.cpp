@@ -45,7 +45,8 @@ void* FindFunction(const std::string& name) {
   return function;
 }
 
-// A pair of functions in CANN's acl_meta.h, which torch_npu does not ship.
+// The aclCreate and aclDestroy functions of one kind of descriptor. They are declared in CANN's
+// acl_meta.h, which torch_npu does not ship.
 template <typename... Parameters>
 class Launch::Factory {
  public:
@@ -77,7 +78,8 @@ const void* Launch::ListOfLast(size_t count, const Factory<const void* const*, u
 }
 
 Launch::~Launch() {
-  // Phase two frees an executor. One that never got there may be destroyed once it is repeatable.
+  // Phase two frees the executor. If phase two never ran, the executor must be made repeatable
+  // before it can be destroyed.
   if (!executor_) return;
   for (const char* step : {"aclSetAclOpExecutorRepeatable", "aclDestroyAclOpExecutor"}) {
     if (void* function = GetOpApiFuncAddr(step)) {
@@ -151,7 +153,7 @@ void Launch::Enqueue(std::shared_ptr<Launch> launch, void* phase_two, c10::Devic
     InitExecSubTheadCtx(launch->stream_);
     const int status = reinterpret_cast<PhaseTwo>(phase_two)(
         room, launch->workspace_bytes_, std::exchange(launch->executor_, nullptr), launch->stream_);
-    // The queue keeps this function for an unknown time.
+    // Free the descriptors now, because the queue keeps this function for an unknown time.
     launch->descriptors_.clear();
     return status;
   });

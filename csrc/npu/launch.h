@@ -1,4 +1,5 @@
-// One aclnn call on its way through both phases, on torch_npu's current stream.
+// One aclnn call, on torch_npu's current stream. Phase one (GetWorkspaceSize) plans the call, and
+// phase two launches it.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -18,14 +19,14 @@ namespace ascend_ops::npu {
 // Throws if the installed CANN lacks the function.
 void* FindFunction(const std::string& name);
 
-// It owns the descriptors and the executor.
+// Owns the call's descriptors and its executor.
 class Launch {
  public:
   explicit Launch(const std::string& name) : name_(name) {}
   Launch(const Launch&) = delete;
   ~Launch();
 
-  // Each gives the C argument that stands for its own.
+  // Each of these converts a value to the C argument that aclnn takes.
   const void* Tensor(const at::Tensor& tensor, aclFormat format);
   const void* TensorList(at::TensorList tensors, aclFormat format);
   const void* Scalar(const at::Scalar& value);

@@ -1,5 +1,6 @@
-// What libtorch_npu.so exports for launching, in every release from 2.10.0 on. Its own headers for
-// these need Python's and op-plugin's, and move between releases.
+// The functions that libtorch_npu.so exports for launching, in every release from 2.10.0 on.
+// torch_npu's own headers for them need Python's and op-plugin's headers, and move between
+// releases.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -19,7 +20,7 @@ namespace at_npu::native {
 int64_t get_npu_format(const at::Tensor& tensor);
 }
 
-// A release has either the first of these or the other two.
+// A release of torch_npu has either SetExecConfig or the other two functions.
 [[gnu::weak]] void SetExecConfig();
 namespace at_npu::native {
 [[gnu::weak]] void ApplyDeterministicLevel(int64_t level, bool enabled, bool is_aclnn);

@@ -1,8 +1,8 @@
 // The layout of c10::Allocator, which torch.UntypedStorage takes by its address.
 //
-// The stable ABI has no way to put a deleter beneath a storage that can still be resized. Declaring
-// the layout here links to nothing outside that ABI, so the module loads with any torch. Python
-// hands the allocator only to the releases that are known to have this layout.
+// The stable ABI cannot give a resizable storage a custom deleter. Declaring the layout here links
+// to nothing outside that ABI, so the module loads with any torch. Python passes the allocator only
+// to the releases that are known to have this layout.
 #pragma once
 
 #include <cstddef>

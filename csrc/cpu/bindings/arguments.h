@@ -1,5 +1,5 @@
-// Turns tensors into Arrays, checking all that the kernels' memory safety rests on.
-// The shape rules give users better messages, but torch.ops can be called without them.
+// Turns tensors into Arrays, and checks everything that the kernels need for memory safety. The
+// shape rules give users better messages, but torch.ops can be called without them.
 #pragma once
 
 #include <torch/csrc/stable/library.h>
@@ -20,7 +20,7 @@ class Argument {
  public:
   Argument(const char* op, const char* name, const Tensor& tensor);
 
-  // For a tensor about to be filled.
+  // Wraps a tensor that the kernel will write.
   static Argument output(const char* op, const char* name, const Tensor& tensor);
 
   const Argument& floating() const;
@@ -45,7 +45,8 @@ class Argument {
 // Throws unless this CPU can run vectors of this many bytes.
 void require_width(int64_t bytes);
 
-// The kernels of one of families/ for such vectors. They trust their arguments.
+// Returns the kernels of a family (see families/) for vectors of `bytes` bytes. The kernels do not
+// check their arguments.
 template <class Family>
 const Family& kernels_of_width(int64_t bytes) {
   require_width(bytes);

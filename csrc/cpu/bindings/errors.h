@@ -10,7 +10,7 @@
 
 namespace ascend_ops {
 
-// What m.impl takes for a function.
+// Wraps a function for m.impl.
 template <auto kFunction>
 void boxed(StableIValue* stack, uint64_t inputs, uint64_t outputs) {
   try {

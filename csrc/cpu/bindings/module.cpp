@@ -17,7 +17,7 @@ namespace {
 
 bool runs_width(int64_t bytes) {
 #ifdef __x86_64__
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");  // so F16C too
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");  // means F16C
   const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
   if (bytes == 32) return avx2;
@@ -26,7 +26,7 @@ bool runs_width(int64_t bytes) {
   return bytes == 16;
 }
 
-// What a signal handler raised. torch would replace it on the way out, so it waits here.
+// The exception that a signal handler raised. It is saved here because torch would replace it.
 thread_local PyObject *raised_type, *raised_value, *raised_traceback;
 
 PyObject* raise_interruption(PyObject*, PyObject*) {

@@ -10,7 +10,7 @@
 namespace ascend_ops {
 namespace {
 
-// Neither is ever destroyed, since a tensor may outlive the statics.
+// The cache and the allocator are never destroyed, since a tensor may outlive static objects.
 BlockCache& cache = *new BlockCache;
 
 struct ResultAllocator final : torch_abi::Allocator {
@@ -43,8 +43,8 @@ PyObject* empty_cache(PyObject*, PyObject*) {
 }  // namespace
 
 int add_result_memory(PyObject* module) {
-  // A child must not inherit a lock that another thread holds. Its parent's blocks are of no use to
-  // it, since each page would be copied at its first write.
+  // A forked child must not inherit a lock that another thread holds. The child also drops the
+  // cached blocks, since each page would be copied at its first write.
   pthread_atfork([] { cache.mutex.lock(); }, [] { cache.mutex.unlock(); },
                  [] { cache.mutex.unlock(), cache.clear(); });
   static PyMethodDef functions[] = {{"result_allocator", result_allocator, METH_NOARGS, nullptr},

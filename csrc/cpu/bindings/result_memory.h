@@ -5,7 +5,7 @@
 
 namespace ascend_ops {
 
-// Adds result_allocator(), kept_bytes() and empty_cache(). Gives -1 on failure.
+// Adds result_allocator(), kept_bytes() and empty_cache(). Returns -1 on failure.
 int add_result_memory(PyObject* module);
 
 }  // namespace ascend_ops

@@ -32,7 +32,7 @@ bool fits_int32(int64_t height, int64_t width) {
          height * width <= kMaxCells;
 }
 
-// A map [N, C, H, W], its K boxes and its bins [K, C, PH, PW], checked against each other.
+// A feature map [N, C, H, W], K boxes and their bins [K, C, PH, PW], checked against each other.
 struct Pooling {
   Array map, boxes, bins;
   Grid grid;
@@ -107,7 +107,7 @@ void roi_align_backward(int64_t width, Tensor grad_input, Tensor grad, Tensor bo
       {{&level, 1}, call.boxes}, call.bins, checked_sampling(op, sampling_ratio, aligned));
 }
 
-// Several maps, each checked as a Pooling's, and each box's level.
+// Several feature maps, each checked as in Pooling, and the level of each box.
 class MultiScalePooling {
  public:
   MultiScalePooling(const char* op, const std::vector<Argument>& maps, const Tensor& boxes,
@@ -166,8 +166,8 @@ void roi_levels(Tensor levels, Tensor boxes, std::vector<double> least_areas) {
                                                                                  least_areas);
 }
 
-// roi_pool's geometry alone, for devices that take the maxima themselves.
-// `spans` is [K, PH + PW, 2]: the first cell and the end of each bin row, then of each bin column.
+// Computes only the bin edges of roi_pool, for devices that take the maxima themselves. `spans` is
+// [K, PH + PW, 2]: the pixels [start, end) of each bin row, then of each bin column.
 void roi_pool_spans(Tensor spans, Tensor boxes, int64_t images, int64_t height, int64_t width,
                     int64_t bin_rows, double scale_y, double scale_x) {
   constexpr const char* op = "roi_pool";

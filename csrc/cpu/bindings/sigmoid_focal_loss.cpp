@@ -9,7 +9,7 @@
 namespace ascend_ops {
 namespace {
 
-// Of a dtype that is computed as that of `inputs` is, and in its shape or, if allowed, 0-d.
+// Checks that `argument` has the Compute type and shape of `inputs`, or is 0-d if that is allowed.
 Array like(const Array& inputs, const Argument& argument, bool may_be_scalar = false) {
   const Array array = inputs.dtype == Dtype::kFloat64
                           ? argument.dtype({Dtype::kFloat64})

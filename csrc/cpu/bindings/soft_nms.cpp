@@ -15,7 +15,7 @@ int64_t soft_nms(int64_t width, Tensor taken, Tensor final_scores, Tensor boxes,
   const Array rows =
       Argument(op, "boxes", boxes).dtype({Dtype::kFloat32, Dtype::kFloat64}).shape({kAnySize, 4});
   const int64_t count = rows.sizes[0];
-  // The kernel counts the boxes left by comparing scores, which must therefore stay finite.
+  // The kernel counts the remaining boxes by comparing scores, so scores must stay finite.
   using Limits = std::numeric_limits<float>;
   if (!(std::abs(min_score) <= Limits::max()) || (is_gaussian && !(sigma >= Limits::min())))
     throw std::invalid_argument("soft_nms: min_score must be finite and sigma positive in float32");

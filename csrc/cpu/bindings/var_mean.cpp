@@ -15,7 +15,7 @@ void var_mean(int64_t width, Tensor variance, Tensor mean, Tensor input, std::ve
   int64_t slices = 1;
   for (int64_t dim = 0; dim < std::ssize(values.sizes); ++dim) {
     if (std::ranges::find(dims, dim) != dims.end()) continue;
-    // Only the kept sizes of an empty input can overflow, and no output has -1 elements.
+    // The product can overflow only for an empty input. -1 then fails the size check below.
     if (__builtin_mul_overflow(slices, values.sizes[dim], &slices)) slices = -1;
   }
   const auto result = [&](const char* name, const Tensor& tensor) -> Array {

@@ -1,7 +1,7 @@
-// Keeps the memory of large results that were dropped, for later results of the same size.
+// Keeps the memory of large results that were freed, for later results of the same size.
 //
-// malloc gives such a block back to the system, which clears every page before its next use. That
-// can take longer than the kernel that fills it.
+// malloc returns a large block to the system, which clears every page before its next use. The
+// clearing can take longer than the kernel that fills the block.
 #pragma once
 
 #include <algorithm>
@@ -49,7 +49,7 @@ class BlockCache {
     return kept_bytes_;
   }
 
-  std::mutex mutex;  // for whoever must hold it across a fork
+  std::mutex mutex;  // public, so that fork handlers can hold it
 
  private:
   static constexpr size_t kMostSizes = 32;
@@ -64,7 +64,7 @@ class BlockCache {
   struct Size {
     size_t bytes;
     bool was_dropped = false;
-    bool recurs = false;  // it was asked for again after that, so keeping it would have paid
+    bool recurs = false;  // requested again after a drop, so caching this size pays
     Header* kept = nullptr;
   };
 
@@ -92,7 +92,7 @@ class BlockCache {
 
   static void release(Header* block) { operator delete(block, kAlignment); }
 
-  std::list<Size> sizes_;  // the one asked for last comes first
+  std::list<Size> sizes_;  // most recently requested first
   size_t kept_bytes_ = 0;
 };
 

@@ -18,7 +18,7 @@ class LoopNest {
     Offsets strides;
   };
 
-  // Loops of size 1 are dropped, so a tensor whose size fits int64 never needs more.
+  // Loops of size 1 are dropped, so this is enough for any tensor whose size fits int64.
   static constexpr int kMaxLoops = 64;
 
   void add(int64_t size, Offsets strides) {
@@ -62,7 +62,7 @@ class LoopNest {
     Cursor(const LoopNest& nest, int64_t position) : nest_(nest) {
       for (int i = 0; i < nest.depth_; ++i) {
         index_[i] = 0;
-        if (position == 0) continue;  // spares the division on short slices
+        if (position == 0) continue;  // avoids the division on short slices
         move(i, position % nest.loops_[i].size);
         position /= nest.loops_[i].size;
       }

@@ -1,5 +1,5 @@
-// When each pixel of roi_align's gradient has taken a full run of terms, and must be carried.
-// That is the same in every channel, so it is counted once and not in the kernel's inner loop.
+// Plans when each pixel of roi_align's gradient has a full run of terms and must be carried (see
+// long_sums.h). The plan is the same for every channel, so the kernel's inner loop need not count.
 #pragma once
 
 #include <algorithm>
@@ -11,8 +11,8 @@
 
 namespace ascend_ops {
 
-// A box adds its bins in batches of `Batch`, and a bin adds at most one term that is not 0 to a
-// pixel. So carrying between batches keeps every run within `Batch` terms.
+// A box adds its bins in batches of `Batch`, and a bin adds at most one nonzero term to a pixel. So
+// carrying between batches keeps every run within `Batch` terms.
 template <class F, int Batch>
 class CarryPlan {
  public:
@@ -45,7 +45,8 @@ class CarryPlan {
     int32_t index, bins;
   };
 
-  // `starts` are those of the axis's bins. Their taps rise or fall, but for a step back of one.
+  // Lists the lines that bins `first` to `last` of one axis add to. `starts` has each bin's first
+  // tap. Taps rise or fall with at most a step back of one, so only the last few lines can repeat.
   static void tally(std::vector<Line>& lines, const auto* taps, const size_t* starts, int64_t first,
                     int64_t last) {
     lines.clear();
@@ -94,7 +95,7 @@ class CarryPlan {
   }
 
   const AlignGeometry<F>& geometry_;
-  const int64_t strips_;  // of rows, into which each image is cut for the threads
+  const int64_t strips_;  // each image is cut into this many strips of rows for the threads
   std::vector<std::vector<Carry>> carries_;  // for each box and strip
 };
 

@@ -1,4 +1,5 @@
-// Which cells of the map each bin of a box reads. Every rounding here is part of the contract.
+// Finds the pixels of the feature map that each bin of a box reads. Every rounding here is part of
+// the operators' definition.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +13,7 @@
 
 namespace ascend_ops {
 
-// The cells [start, end) along one axis.
+// The pixels [start, end) along one axis.
 struct Span {
   int32_t start = 0, end = 0;
 
@@ -25,7 +26,7 @@ struct Span {
   }
 };
 
-// What the boxes are laid on, and how they are divided. Pairs are (y, x).
+// The size of the feature map, the bins of a box, and the boxes' scale. Pairs are (y, x).
 struct Grid {
   const char* op;  // for error messages
   int64_t images;
@@ -37,7 +38,7 @@ struct Grid {
 
 // What scheduling needs to know about a box.
 struct Footprint {
-  int64_t row = 0;  // of the call's boxes, and of its result
+  int64_t row = 0;  // index into the call's boxes and its result
   int64_t image = 0;
   bool finite = true;
   std::array<Span, 2> cells;  // bounds all that the box reads
@@ -63,7 +64,7 @@ inline int64_t image_of(const Array& boxes, int64_t box, const char* op, int64_t
   throw std::out_of_range(message.str());
 }
 
-// A box's edges in map coordinates, as (y, x) pairs.
+// A box's edges in feature map coordinates, as (y, x) pairs.
 template <class F>
 struct Corners {
   std::array<F, 2> low, high;
@@ -79,7 +80,8 @@ struct Corners {
   }
 };
 
-// Starts a footprint for each box. Serial, so that the first bad index is the one reported.
+// Returns a footprint for each box, with only its row and image set. The loop is serial, so that
+// the first bad image index is the one reported.
 inline std::vector<Footprint> locate_images(const Array& boxes, const Grid& grid) {
   std::vector<Footprint> footprints(boxes.sizes[0]);
   for (int64_t box = 0; box < boxes.sizes[0]; ++box) {
@@ -89,7 +91,7 @@ inline std::vector<Footprint> locate_images(const Array& boxes, const Grid& grid
   return footprints;
 }
 
-// Without channels, a call only checks its boxes' images.
+// Returns whether there are no channels. In that case it still checks the boxes' image indices.
 inline bool has_no_channels(const Array& map, const Array& boxes, const Grid& grid) {
   if (map.sizes[1] > 0) return false;
   locate_images(boxes, grid);
@@ -99,7 +101,7 @@ inline bool has_no_channels(const Array& map, const Array& boxes, const Grid& gr
 // roi_pool: a bin is a span of rows by a span of columns.
 class PoolGeometry {
  public:
-  // Over a box's bins that are not empty: the shortest side, and the most rows.
+  // The shortest side and the greatest height among a box's non-empty bins.
   struct BinSides {
     int64_t thinnest = INT32_MAX, tallest = 0;
   };
@@ -165,7 +167,7 @@ struct Sampling {
 };
 
 // roi_align: bilinear sampling is separable, so a bin is a list of weighted rows by a list of
-// weighted columns. Samples that share a cell share its tap.
+// weighted columns. A tap is one such row or column, and samples that read it share the tap.
 template <class F>
 class AlignGeometry {
  public:
@@ -176,8 +178,8 @@ class AlignGeometry {
 
   struct Box {
     std::vector<Tap> taps;
-    std::vector<size_t> starts;  // of each bin row's taps, each bin column's, and the end
-    F samples = 1;               // per bin, on the map or off it
+    std::vector<size_t> starts;  // first tap of each bin row, then of each bin column, then the end
+    F samples = 1;               // per bin, including those outside the feature map
     size_t longest = 0;          // the most taps of a bin along an axis
   };
 
@@ -204,7 +206,7 @@ class AlignGeometry {
     }
   };
 
-  // Not for a box with an empty footprint.
+  // The box's footprint must not be empty.
   Taps taps(int64_t index) const {
     const Box& box = boxes_[index];
     return {box.taps.data(), box.starts.data(), &box.starts[grid.bins[0]], box.samples,
@@ -215,7 +217,7 @@ class AlignGeometry {
   std::vector<Footprint> footprints;
 
  private:
-  static constexpr size_t kNeighbours = 4;  // the last taps, which a sample may share
+  static constexpr size_t kNeighbours = 4;  // how many recent taps a sample may share
 
   void divide(const Corners<F>& corners, int64_t index) {
     Footprint& footprint = footprints[index];
@@ -250,7 +252,7 @@ class AlignGeometry {
 
   void sample_bin(Box& box, F start, F step, F samples, int64_t size) const {
     if (size == 0 || !std::isfinite(step)) return;
-    // Adaptive samples are about a cell apart, so few of a huge bin's can fall on the map.
+    // Adaptive samples are about a pixel apart, so few of a huge bin's can fall on the feature map.
     F skipped = 0, visited = samples;
     if (const F most = 2 * size + 8; sampling_.ratio <= 0 && samples > most) {
       if (start > size) return;
@@ -269,8 +271,8 @@ class AlignGeometry {
     }
   }
 
-  // A weight of 0 keeps a tap of its own: 0 * inf is NaN, as when each sample is taken alone.
-  // Hundreds of samples may share a tap, so `lost` keeps what each neighbour's sum has rounded off.
+  // A weight of 0 keeps its own tap, so that 0 * inf gives NaN as it does without merging. Hundreds
+  // of samples may share a tap, so `lost` keeps the rounding error of each recent tap's sum.
   static void add_tap(Box& box, F* lost, int32_t cell, F weight) {
     const size_t end = box.taps.size();
     for (size_t i = end - std::min(end - box.starts.back(), kNeighbours); i < end; ++i) {

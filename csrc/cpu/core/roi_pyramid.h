@@ -16,13 +16,13 @@ struct Level {
   Grid grid;
 };
 
-// The levels have one dtype, and differ only in their planes and scales.
+// The levels have the same dtype, and differ only in height, width and scale.
 struct Pyramid {
   std::span<const Level> levels;
   Array boxes;
   const Array* level_of_box = nullptr;  // int64; may be null for one level
 
-  // Starts the footprints of each level's boxes.
+  // Returns the boxes' footprints from locate_images, grouped by level.
   std::vector<std::vector<Footprint>> locate_boxes() const {
     std::vector<std::vector<Footprint>> located(levels.size());
     std::vector<Footprint> all = locate_images(boxes, levels[0].grid);
@@ -44,7 +44,7 @@ struct Pyramid {
   }
 };
 
-// A box's level is the number of `least_areas` that its area reaches, in the boxes' own type.
+// A box's level is the number of `least_areas` that its area reaches, compared in the boxes' dtype.
 template <class F>
 void choose_levels(const Array& levels, const Array& boxes, std::span<const double> least_areas) {
   for (int64_t box = 0; box < boxes.sizes[0]; ++box) {

@@ -1,5 +1,5 @@
-// Where the samples of a rotated box lie. Every rounding here is part of the contract, because a
-// sample that crosses the border rule's edge jumps to 0.
+// Finds where the samples of a rotated box lie. Every rounding here is part of the operator's
+// definition, because a sample jumps to 0 when it moves outside [-1, size] on either axis.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +12,8 @@
 
 namespace ascend_ops {
 
-// Made of sums and products, since each device has a sine of its own. Exact at quarter turns.
+// Uses only sums and products, because library sines differ between devices. The result is exact at
+// multiples of 90 degrees.
 template <class F>
 std::array<F, 2> cosine_and_sine(F degrees) {
   constexpr int kPowers = sizeof(F) == 8 ? 18 : 12;  // enough for angles up to 45 degrees
@@ -36,16 +37,16 @@ std::array<F, 2> cosine_and_sine(F degrees) {
   return turned;
 }
 
-// The last float under 2^31. A position is brought below it before it becomes a cell.
+// The largest float under 2^31. Positions are clamped to it before they become pixel indices.
 constexpr float kFarthestCell = 0x7fffff80;
 
-// A box's samples are a lattice, so only their offsets along its two sides are kept.
+// A box's samples form a lattice, so only their offsets along its two sides are stored.
 template <class F>
 class RotatedGeometry {
  public:
-  static constexpr int kPadding = 16;  // after the offsets, for the widest vector
+  static constexpr int kPadding = 16;  // after the offsets, so that the widest vector can be loaded
 
-  // The samples along one side, by bin. Adaptive ones far off the map are left out.
+  // The samples along one side, by bin. Adaptive samples far outside the feature map are left out.
   struct Side {
     std::vector<F> offsets;      // from the box's centre
     std::vector<int32_t> bins;   // of each sample
@@ -58,17 +59,17 @@ class RotatedGeometry {
     std::array<F, 2> centre;  // (y, x)
     F cosine, sine;
     std::array<Side, 2> sides;  // down the box and across it
-    F samples;                  // per bin, on the map or off it
+    F samples;                  // per bin, including those outside the feature map
 
-    // (y, x) of what lies `v` down and `u` across from the centre. `u` may be a vector.
+    // Computes the point that is `v` down and `u` across from the centre. `u` may be a vector.
     template <class V>
     __attribute__((always_inline)) void place(F v, const V& u, V& y, V& x) const {
       y = (centre[0] - u * sine) + v * cosine;
       x = (centre[1] + u * cosine) + v * sine;
     }
 
-    // Bounds the cells that the samples between two offsets down and two across read. Rounding
-    // keeps order, so no sample lies beyond those four corners.
+    // Returns bounds on the pixels read by the samples with offsets within `v` and `u`. Rounding is
+    // monotonic, so no sample lies beyond the four corners.
     std::array<Span, 2> cells_within(const Grid& grid, std::array<F, 2> v,
                                      std::array<F, 2> u) const {
       F corners[2][4];
@@ -98,7 +99,7 @@ class RotatedGeometry {
     });
   }
 
-  // Not for a box with an empty footprint.
+  // The box's footprint must not be empty.
   const Box& box(int64_t index) const { return boxes_[index]; }
 
   const Grid grid;
@@ -146,7 +147,7 @@ class RotatedGeometry {
       side.starts.push_back(side.offsets.size());
       const F start = length * F(-0.5) + bin * step;
       F skipped = 0, visited = samples;
-      if (sampling_.ratio <= 0) {  // they are about a cell apart, so the map bounds the work
+      if (sampling_.ratio <= 0) {  // samples are about a pixel apart, so few are in range
         skipped = std::clamp<F>(std::floor((nearest - start) / gap) - 2, 0, samples);
         const F end = std::min(std::ceil((farthest - start) / gap) + 2, samples);
         visited = std::min(end - skipped, most);
@@ -160,7 +161,7 @@ class RotatedGeometry {
     side.starts.push_back(side.offsets.size());
   }
 
-  // The offsets along a side between which the map and its border lie.
+  // Returns the range of offsets along a side that covers the feature map and its border.
   std::pair<F, F> map_along(const Box& box, int axis) const {
     const auto offset = [&](F y, F x) {
       const F dy = y - box.centre[0], dx = x - box.centre[1];

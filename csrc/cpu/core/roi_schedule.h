@@ -16,8 +16,8 @@ struct Sweep {
   int64_t image = 0;
   std::span<const int64_t> boxes;
   Span columns;         // bounds all the boxes
-  int64_t tallest = 0;  // the rows to hold at once
-  int64_t rows = 0;     // the rows that any box reads
+  int64_t tallest = 0;  // the number of rows to hold at once
+  int64_t rows = 0;     // the number of rows that any box reads
   double reads = 0;     // per channel
 
   double cells() const { return static_cast<double>(rows) * columns.size(); }
@@ -53,12 +53,12 @@ class Coverage {
 
 class Schedule {
  public:
-  // Boxes that start on one row go in their own order, or `left_to_right`, which finds more of
-  // each box's cells in cache.
+  // Boxes that start on the same row keep their input order, unless `left_to_right` is set. That
+  // order finds more of each box's pixels in cache.
   explicit Schedule(const std::vector<Footprint>& footprints, bool left_to_right = false)
       : footprints_(footprints), order_(footprints.size()) {
     std::iota(order_.begin(), order_.end(), 0);
-    // A total order, because gradients are added in it.
+    // The order is total, because it decides the order in which gradients are added.
     const auto key = [&](int64_t box) {
       const auto& [rows, columns] = footprints[box].cells;
       return std::tuple(footprints[box].image, rows.start, left_to_right ? columns.start : 0, box);
@@ -73,7 +73,7 @@ class Schedule {
     return sweep(image, {begin, std::lower_bound(begin, order_.end(), image + 1, before)});
   }
 
-  // Every box once, in about `count` sweeps, or one per image if that is more.
+  // Divides the boxes into about `count` sweeps, or one per image if that is more.
   std::vector<Sweep> split(int64_t count) const {
     std::vector<Sweep> sweeps;
     const size_t longest = ceil_div(order_.size(), count);

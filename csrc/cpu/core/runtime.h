@@ -17,15 +17,15 @@
 
 namespace ascend_ops {
 
-// Supplied by whoever links the kernels. `run_workers` calls `worker(i)` for each i below `count`,
-// on as many threads, and rethrows an exception from any of them.
+// The program that links the kernels defines the next three functions. `run_workers` calls
+// `worker(i)` for each i below `count`, on as many threads, and rethrows an exception from any.
 int64_t thread_count();
 void run_workers(int64_t count, const std::function<void(int64_t)>& worker);
 
-// Also theirs: throws if the user wants the call to end, as by Ctrl-C. It may be slow.
+// Throws if the user has interrupted the call, for example with Ctrl-C. It may be slow.
 void throw_if_interrupted();
 
-// For a kernel that may run long. It calls `check` often, outside its parallel parts.
+// A kernel that may run long calls `check` often, outside its parallel parts.
 class Interruptions {
  public:
   void check() {
@@ -39,7 +39,7 @@ class Interruptions {
   Clock::time_point checked_ = Clock::now();
 };
 
-// The threads worth waking for about `work` simple operations.
+// Returns how many threads are worth waking for about `work` simple operations.
 inline int64_t threads_for(double work) {
   constexpr double kWorkPerThread = 32768;
   if (work < 2 * kWorkPerThread) return 1;
@@ -91,7 +91,7 @@ inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int6
   const auto address = reinterpret_cast<uintptr_t>(data);
   const uintptr_t begin = (address + kHugePage - 1) & ~(kHugePage - 1);
   const uintptr_t end = (address + bytes) & ~(kHugePage - 1);
-  madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);  // advice: may be refused
+  madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);  // only advice, so may fail
 #endif
 }
 

@@ -8,7 +8,7 @@
 namespace ascend_ops {
 
 struct RoiKernels {
-  // In the four below, the last two dimensions of each per-bin array, and of `grad_input`, can be
+  // In all four kernels, the last two dimensions of each per-bin array, and of `grad_input`, can be
   // walked with one stride. `argmax` may be null in roi_pool.
   void (*roi_pool)(const Array& out, const Array* argmax, const Array& input, const Array& boxes,
                    const Grid& grid);

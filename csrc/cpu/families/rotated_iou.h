@@ -5,7 +5,7 @@
 
 namespace ascend_ops {
 
-// The area by which the shared one was divided, in the order of the shape rule's DIVISORS.
+// The area that the intersection was divided by, in the order of the shape rule's DIVISORS.
 enum class Divisor { kUnion, kBoxes, kOthers };
 
 // The arrays are all float32 or all float64, and `out` is contiguous. The boxes are paired if the

@@ -13,9 +13,9 @@ struct FocalLoss {
 };
 
 struct FocalLossKernels {
-  // A 0-d `out` gets the sum of the losses over `divisor`.
+  // A 0-d `out` receives the sum of the losses divided by `divisor`.
   void (*sigmoid_focal_loss)(const Array& out, const FocalLoss& loss, double divisor);
-  // A 0-d `grad` serves every loss.
+  // A 0-d `grad` applies to every loss.
   void (*sigmoid_focal_loss_backward)(const Array& out, const Array& grad, const FocalLoss& loss,
                                       bool of_targets);
 

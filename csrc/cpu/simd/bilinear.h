@@ -1,13 +1,13 @@
-// Bilinear samples of a map that is 0 beyond its edges, a vector of samples at a time.
-// Cell i lies at position i. At a whole position the slope is the one towards the next cell.
+// Bilinear samples of a feature map that is 0 beyond its edges, a vector of samples at a time.
+// Pixel i lies at position i. At an integer position, the derivative is taken towards pixel i + 1.
 
-// The two cells around each position along an axis of `size` cells, which is under 2^31 - 1.
+// The two pixels around each position along an axis of `size` pixels, which is under 2^31 - 1.
 template <class F>
 struct AxisTaps {
   using Cells = Vec<int32_t, kLanes<F>>;
 
   Cells cell[2], on_map[2];
-  Vec<F> weight[2];  // NaN for a position that is not finite, whose cells are off the map
+  Vec<F> weight[2];  // NaN if the position is not finite; its pixels are then out of range
 
   ALWAYS_INLINE AxisTaps(Vec<F> position, int32_t size) {
     using V = Vec<F>;
@@ -23,8 +23,8 @@ struct AxisTaps {
   }
 };
 
-// The four taps of each sample: top left, top right, bottom left and bottom right.
-// A tap off the map keeps its weight, so its value must be taken as 0.
+// The four pixels (taps) of each sample: top left, top right, bottom left and bottom right. A tap
+// outside the feature map keeps its weight, so its value must be taken as 0.
 template <class F>
 struct BilinearTaps {
   using Cells = AxisTaps<F>::Cells;
@@ -32,11 +32,11 @@ struct BilinearTaps {
   AxisTaps<F> rows, columns;
   int32_t width;
 
-  // The map has under 2^31 - 1 cells.
+  // The feature map has under 2^31 - 1 pixels.
   ALWAYS_INLINE BilinearTaps(Vec<F> y, Vec<F> x, int32_t height, int32_t width)
       : rows(y, height), columns(x, width), width(width) {}
 
-  // row * width + column, or `off_map`.
+  // Returns row * width + column, or `off_map` for a tap outside the feature map.
   ALWAYS_INLINE Cells cell(int tap, int32_t off_map) const {
     const Cells on_map = rows.on_map[tap / 2] & columns.on_map[tap % 2];
     const Cells row = rows.cell[tap / 2] & on_map, column = columns.cell[tap % 2] & on_map;
@@ -47,7 +47,7 @@ struct BilinearTaps {
     return rows.weight[tap / 2] * columns.weight[tap % 2];
   }
 
-  // From the four taps' values: the sample, and its derivatives by y and by x.
+  // The next three take the four taps' values, and return the sample and its y and x derivatives.
   ALWAYS_INLINE Vec<F> blend(const Vec<F>* values) const {
     return (values[0] * weight(0) + values[1] * weight(1)) +
            (values[2] * weight(2) + values[3] * weight(3));

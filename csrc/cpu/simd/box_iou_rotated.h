@@ -1,4 +1,4 @@
-// box_iou_rotated, and the walks over its pairs that the gradient shares.
+// box_iou_rotated, and the loops over pairs of boxes that it shares with its gradient.
 
 // Calls `serve(a, b, first, count)` on each vector of paired boxes.
 template <class F, class Serve>
@@ -55,7 +55,7 @@ class NearPairs {
     });
   }
 
-  // Calls `serve(a, b, column)` for those in one row of a block, from the left.
+  // Calls `serve(a, b, column)` for each such pair in one row of a block, from left to right.
   template <class Serve>
   ALWAYS_INLINE void for_each_in_row(const Block& block, int64_t row, Serve serve) const {
     const OverlapTest<F> test(block.bounds[row - block.top], 0);

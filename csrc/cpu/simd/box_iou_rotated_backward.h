@@ -1,12 +1,13 @@
-// The gradient of box_iou_rotated by one argument. ops/shared/rotated_slopes.py explains the steps.
+// The gradient of box_iou_rotated with respect to one argument. ops/shared/rotated_slopes.py
+// explains the steps.
 
-// By x, y, width, height and degrees.
+// Derivatives with respect to x, y, width, height and degrees.
 template <class T>
 struct BoxSlopes {
   T by[5];
 };
 
-// `grad` times the slopes of `iou` by a.
+// Returns `grad` times the derivatives of `iou` with respect to box `a`.
 BoxSlopes<Vec<double>> rotated_slopes(const RotatedLanes& a, const RotatedLanes& b, Vec<double> iou,
                                       Vec<double> grad, Divisor divisor, double tie) {
   using V = Vec<double>;
@@ -89,7 +90,7 @@ void fill_paired_gradient(const Array& out, const Array& grad, const Array& ious
   });
 }
 
-// Each block adds up its part of a row from the left, and the parts are then added likewise.
+// Each block sums its part of a row from left to right. The parts are then added in that order too.
 template <class F>
 void fill_pairwise_gradient(const Array& out, const Array& grad, const Array& ious,
                             const Array& boxes, const Array& others, Divisor divisor) {

@@ -1,5 +1,5 @@
 // Loads and stores that convert between a storage type and its Compute type.
-// The intrinsics are for conversions that GCC's generic ones split in halves.
+// Intrinsics are used where GCC would split a generic conversion into two halves.
 
 template <class T>
 using Raw = std::conditional_t<sizeof(T) == 2, uint16_t, T>;
@@ -134,8 +134,8 @@ ALWAYS_INLINE inline void store_one(T* destination, Compute<T> value) {
   }
 }
 
-// Rounds once. Going through the nearest float would round a 16-bit result twice, so it goes
-// through whichever neighbouring float is odd, which no later tie can be mistaken for.
+// Stores `value` with a single rounding. Going through the nearest float would round a 16-bit
+// result twice, so an inexact value goes through the odd neighbouring float, which is never a tie.
 template <class T>
 ALWAYS_INLINE inline void store_double(T* destination, double value) {
   Compute<T> near = value;

@@ -14,8 +14,8 @@ struct Matrix {
   Matrix transposed() const { return {data, column_stride, row_stride}; }
 };
 
-// Asks for row or column `index` of a matrix, whichever is dense, if there is one. One box's share
-// of a tensor is too short for the processor to notice a stream in time.
+// Prefetches row or column `index` of a matrix, whichever is dense, if either is. One box's part of
+// a tensor is too short for the hardware prefetcher.
 template <class T>
 ALWAYS_INLINE inline void prefetch_run(Matrix<T> matrix, int64_t rows, int64_t columns,
                                        int64_t index) {
@@ -44,7 +44,7 @@ void copy_elements(Matrix<To> to, Matrix<From> from, int64_t rows, int64_t colum
   }
 }
 
-// `from` has adjacent columns. So has `to`, unless `Transposing`: then it has adjacent rows.
+// `from` has a column stride of 1. `to` has too, or a row stride of 1 if `Transposing`.
 template <int N, bool Transposing, class To, class From>
 void copy_vectors(Matrix<To> to, Matrix<From> from, int64_t rows, int64_t columns) {
   constexpr int kHeight = Transposing ? N : 1;
@@ -89,7 +89,7 @@ void copy_matrix(Matrix<To> to, Matrix<From> from, int64_t rows, int64_t columns
   }
 }
 
-// One row of an [N, C, H, W] array from `channel` on, as a matrix of channels by cells.
+// Returns one row of an [N, C, H, W] array from `channel` on, as a matrix of channels by pixels.
 template <class T>
 Matrix<T> map_row(const Array& map, int64_t image, int64_t channel, int64_t row) {
   const auto strides = map.strides;
@@ -97,7 +97,7 @@ Matrix<T> map_row(const Array& map, int64_t image, int64_t channel, int64_t row)
           strides[3]};
 }
 
-// The same for all the rows at once, where they can be walked with one stride.
+// Like map_row, but for all the rows at once. They must be walkable with one stride.
 template <class T>
 Matrix<T> map_plane(const Array& map, int64_t image, int64_t channel) {
   Matrix<T> plane = map_row<T>(map, image, channel, 0);

@@ -6,11 +6,11 @@ using BitsOf = Vec<std::conditional_t<sizeof(F) == 4, uint32_t, uint64_t>>;
 template <class F>
 constexpr int kFractionBits = std::numeric_limits<F>::digits - 1;
 
-// Adding this rounds a small number to a whole one, and leaves that in the sum's lowest bits.
+// Adding this constant rounds a small number to an integer, which lands in the sum's lowest bits.
 template <class F>
 constexpr F kRounder = F(3ull << (kFractionBits<F> - 1));
 
-// ln 2 in two parts. The first has so few bits that its whole multiples are exact.
+// ln 2 in two parts. The first has so few bits that its integer multiples are exact.
 constexpr double kLn2 = 0.6931471805599453, kLn2High = 355.0 / 512;
 constexpr double kLn2Low = -2.1219444005469058e-4;
 
@@ -34,14 +34,14 @@ ALWAYS_INLINE inline V polynomial(V x) {
 constexpr double exp_coefficient(int k) { return k ? exp_coefficient(k - 1) / k : 1; }
 constexpr double log_coefficient(int k) { return 2.0 / (2 * k + 1); }
 
-// For x up to kLargestExponent. It gives 0 where the result is near or below the least normal.
+// `exponential` takes x up to this limit. It returns 0 near or below the least normal number.
 template <class F>
 constexpr F kLargestExponent = (std::numeric_limits<F>::max_exponent - 1) * kLn2;
 
 template <class V>
 ALWAYS_INLINE inline V exponential(V x) {
   using F = Lane<V>;
-  // There the power of two below has no bits set.
+  // At this lower limit, `power` below is exactly 0.
   x = larger(splat<V>(-kLargestExponent<F>), x);
   const V shifted = multiply_add(x, splat<V>(1 / kLn2), splat<V>(kRounder<F>));
   const V doublings = shifted - kRounder<F>;
@@ -57,7 +57,7 @@ ALWAYS_INLINE inline V log_of_ratio(V z) {
   return polynomial<sizeof(Lane<V>) == 4 ? 7 : 16, log_coefficient>(z * z) * z;
 }
 
-// For a positive, normal, finite x.
+// x must be positive, normal and finite.
 template <class V>
 ALWAYS_INLINE inline V logarithm(V x) {
   using F = Lane<V>;

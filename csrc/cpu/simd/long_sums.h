@@ -3,11 +3,12 @@
 // Each addition to a running sum may lose 2^-24 of it, or 2^-53 in float64. So terms are added in
 // short runs, at full speed, and each run is then carried into a total without any loss.
 
-// With the few roundings that make a term, a run of this length stays within 5e-6, or 1e-14.
+// A run of this length has a relative error within 5e-6, or 1e-14 in float64. That includes the few
+// roundings that make a term.
 constexpr int kRunLength = 64;
 
-// Moves `run` into `total`. What that addition rounds off starts the next run, so the sum of the
-// two stays exactly what it was.
+// Moves `run` into `total`. The rounding error of the addition becomes the new `run`, so the exact
+// sum of the two does not change.
 template <class V>
 ALWAYS_INLINE inline void carry(V& total, V& run) {
   const V sum = total + run, taken = sum - total;
@@ -37,7 +38,8 @@ void add_all(F* sums, const F* terms, int64_t count) {
   for (; i < count; ++i) sums[i] += terms[i];
 }
 
-// For `add(begin, end)`, which adds a term to each of `sums` for each vector of those channels.
+// Calls `add(begin, end)` on ranges of the channels, and carries between the calls. `add` adds one
+// term to each of `sums` for each vector of channels in its range.
 template <class V, int Count, class Add>
 ALWAYS_INLINE inline void add_in_runs(V (&sums)[Count], int64_t channels, Add add) {
   constexpr int64_t kStep = kRunLength * kLanesOf<V>;
@@ -52,11 +54,11 @@ ALWAYS_INLINE inline void add_in_runs(V (&sums)[Count], int64_t channels, Add ad
 }
 
 // Counts the terms that a kernel adds to each row of a table, such as the channels of a pixel, and
-// carries a row when its run is full. Only such busy rows ever touch their totals.
+// carries a row when its run is full. Other rows never touch their totals.
 template <class F, uint8_t RunLength = kRunLength>
 class RowCarries {
  public:
-  // Unlike uint8_t it cannot alias, so a loop that counts keeps its pointers in registers.
+  // Unlike uint8_t, char8_t cannot alias, so a loop that counts keeps its pointers in registers.
   using Count = char8_t;
 
   RowCarries(int64_t rows, int64_t width) : width_(width), totals_(rows * width), terms_(rows) {}
@@ -73,7 +75,7 @@ class RowCarries {
       carry_row(row);
   }
 
-  // Leaves the whole sums in these rows of the table.
+  // Adds the carried totals back to these rows of the table.
   void finish(int64_t first, int64_t count) {
     if (!has_carried_) return;
     constexpr int N = kLanes<uint8_t>;
@@ -92,7 +94,8 @@ class RowCarries {
       __builtin_prefetch(&totals_[row * width_ + i]);
   }
 
-  // Also for a kernel that has counted in advance. A count over RunLength marks a row with a total.
+  // A kernel that has counted in advance may call this directly. A count over RunLength marks a row
+  // that has a total.
   __attribute__((noinline)) void carry_row(int64_t row) {
     F* const totals = &totals_[row * width_];
     if (std::exchange(terms_[row], RunLength + 1) <= RunLength) std::fill_n(totals, width_, 0);

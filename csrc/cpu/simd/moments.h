@@ -21,14 +21,14 @@ struct Sums {
     squared += distance * distance;
   }
 
-  // The square of a float32 is exact here, so it is the same with or without fusing.
+  // The square of a float32 is exact in float64, so fusing does not change the result.
   ALWAYS_INLINE void add(Vec<double> values, NoShift) {
     plain += values;
     squared = multiply_add(values, values, squared);
   }
 };
 
-// Sums with no shift take half the operations. They stand if cancellation cost at most 12 bits.
+// Sums with no shift take half the operations. They are used if cancellation cost at most 12 bits.
 ALWAYS_INLINE inline auto needs_no_shift(auto squares_about_mean, auto squares_about_zero) {
   return squares_about_zero <= 4096 * squares_about_mean;
 }
@@ -43,7 +43,7 @@ struct Moments {
     return {shift, offset, squares - sum * offset, count};
   }
 
-  // In pairs, by the formula of Chan, Golub and LeVeque.
+  // Merges the parts pairwise, by the formula of Chan, Golub and LeVeque.
   static Moments merged(const Moments* parts, int64_t count) {
     if (count == 1) return *parts;
     const Moments a = merged(parts, count / 2), b = merged(parts + count / 2, count - count / 2);

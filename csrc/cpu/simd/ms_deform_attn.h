@@ -1,5 +1,6 @@
-// ms_deform_attn and its gradient. Both take one head of one image at a time, whose maps are copied
-// together so that they stay in cache, and place the samples of a vector of queries at once.
+// ms_deform_attn and its gradient. Both process one head of one image at a time, and copy its
+// feature maps together so that they stay in cache. Samples are located for a vector of queries at
+// once.
 namespace attention {
 
 // A call's tensors, for values that are added as F.
@@ -17,7 +18,8 @@ struct Call {
 
   double work() const { return 1.0 * queries * levels * points * (padded + 16) + cells * depth; }
 
-  // Where a head's part of a row begins, in a tensor whose dimensions begin [N, rows, heads].
+  // Returns the offset of a head's part of a row, in a tensor of shape [N, rows, heads, ...].
+  // `pair` is image * heads + head.
   int64_t offset(const Array& array, int64_t pair, int64_t row) const {
     return pair / heads * array.strides[0] + row * array.strides[1] +
            pair % heads * array.strides[2];
@@ -40,7 +42,7 @@ struct Call {
   }
 };
 
-// A vector of queries of one head. Lanes past the last query repeat it.
+// A vector of queries of one head. Unused lanes repeat the last query.
 template <class F>
 struct Queries {
   static constexpr int N = kLanes<F>;
@@ -59,7 +61,7 @@ struct Queries {
       location_lanes[i] = std::min(i, count - 1) * call.locations.strides[1];
       weight_lanes[i] = std::min(i, count - 1) * call.weights.strides[1];
     }
-    // A head's samples are short runs far apart, which the processor does not see coming.
+    // A head's samples are short runs far apart, which the hardware prefetcher misses.
     const int64_t run = std::min<int64_t>(call.levels * call.points, 64);
     for (int64_t i = N; i < std::min<int64_t>(2 * N, call.queries - first); ++i) {
       prefetch(locations + i * call.locations.strides[1], 2 * run);
@@ -89,7 +91,7 @@ struct Queries {
   }
 };
 
-// A run of samples of a vector of queries: for each tap and query, a row of values and its share.
+// A run of samples of a vector of queries. Each tap of a query has a row of values and a weight.
 template <class F>
 struct Run {
   static constexpr int N = kLanes<F>, kMost = 16;
@@ -116,7 +118,7 @@ struct Run {
     ++count;
   }
 
-  // Fills `sums`, which has a row of `padded` for each query.
+  // Fills `sums`, which has a row of `padded` elements for each query.
   __attribute__((noinline)) void add_up(F* sums, int queries, int64_t padded) const {
     for (int query = 0; query < queries; ++query, sums += padded) {
       int64_t c = 0;
@@ -142,7 +144,7 @@ struct Run {
   }
 };
 
-// Whether to read the values where they lie: if they are close together, or few are needed.
+// Returns whether to read the values without a copy: if they are close together, or few are needed.
 template <class F>
 bool reads_in_place(const Call<F>& call) {
   const auto& strides = call.value.strides;
@@ -197,8 +199,8 @@ void attend(const Array& out, const Call<F>& call) {
   parallel_ranges(call.images * call.heads * blocks, call.work() / blocks, attend_blocks);
 }
 
-// For one sample of each query: adds its gradient to the four cells, and gives the products of
-// that gradient with their values.
+// For one sample of each query, adds its gradient to the four pixels, and stores the dot products
+// of that gradient with their values in `products`.
 template <class F>
 ALWAYS_INLINE inline void spread(const int32_t (&cells)[4][kLanes<F>],
                                  const F (&shares)[4][kLanes<F>], int queries, int64_t padded,
@@ -232,7 +234,7 @@ ALWAYS_INLINE inline void spread(const int32_t (&cells)[4][kLanes<F>],
 }
 
 // A task owns some levels of one head, and takes its queries in order, so no sum depends on the
-// threads. The levels are parted only if there are more threads than heads.
+// thread count. The levels are split only if there are more threads than (image, head) pairs.
 template <class F>
 void differentiate(const Array& by_value, const Array& by_location, const Array& by_weight,
                    const Array& grad, const Call<F>& call) {
@@ -245,7 +247,7 @@ void differentiate(const Array& by_value, const Array& by_location, const Array&
 
   parallel_workers(pairs * parts, threads, [&](TaskQueue& queue) {
     const Scratch<F> values((call.cells + 1) * padded), grads(N * padded);
-    // Like `values`, it has a last row for the taps that are off the maps.
+    // `values` and `sums` have an extra row for the taps outside the feature maps.
     const Scratch<F> sums((call.cells + 1) * padded);
     RowCarries<F> carries(call.cells + 1, padded);
     for (int64_t task; queue.take(task);) {

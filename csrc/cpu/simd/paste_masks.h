@@ -1,12 +1,13 @@
-// paste_masks and its gradient. A row of a mask is resized across once, and rows of the image then
-// blend two such rows.
+// paste_masks and its gradient. Each row of a mask is resized horizontally once. A row of the image
+// is then a blend of two resized rows.
 
-// A box along one axis: its pixels, and where each lies among the cells of the padded mask.
+// A box along one axis: its image pixels, and where each lies in the padded mask. `cells` counts
+// the padded mask's pixels.
 template <class F>
 struct PasteAxis {
   struct Tap {
     int32_t low, high;
-    F share;  // of the high cell
+    F share;  // the weight of `high`
   };
 
   int64_t begin = 0, end = 0, cells = 0;
@@ -47,7 +48,7 @@ class PasteBox {
         boxes_(boxes),
         padding_(padding) {}
 
-  // False for a box that is not finite.
+  // Moves to box `index`. Returns false if the box is not finite.
   bool choose(int64_t index) {
     if (!(boxes_.dtype == Dtype::kFloat64 ? place<double>(index) : place<float>(index)))
       return false;
@@ -96,7 +97,7 @@ void blend_rows(T* out, const Compute<T>* low, const Compute<T>* high, Compute<T
   blend(count - N);
 }
 
-// Fills these rows, which are counted through all the images.
+// Fills the rows [from, to), which are numbered through all the images.
 template <class T>
 void paste_rows(const Array& images, const Array& masks, const Array& boxes, int64_t padding,
                 int64_t from, int64_t to) {
@@ -117,7 +118,7 @@ void paste_rows(const Array& images, const Array& masks, const Array& boxes, int
       continue;
     }
 
-    // Neighbouring rows of the mask differ in their last bit, which chooses their place.
+    // Two resized rows are cached: one even and one odd.
     int32_t held[2] = {-1, -1};
     const auto resized_row = [&](int32_t row) {
       F* const values = &resized[row % 2 * width];
@@ -159,7 +160,7 @@ void add_row(double* sums, const T* values, int64_t stride, double weight, int64
   for (; i < count; ++i) sums[i] += load_one(values + i * stride) * weight;
 }
 
-// The gradients of these masks. Sums are float64.
+// Computes the gradients of the masks [from, to). Sums are in float64.
 template <class T>
 void collect_masks(const Array& masks, const Array& images, const Array& boxes, int64_t padding,
                    int64_t from, int64_t to) {

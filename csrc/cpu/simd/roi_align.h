@@ -22,7 +22,7 @@ ALWAYS_INLINE inline void bin_average(const Reader& map, Taps rows, Taps columns
   UNROLL for (int i = 0; i < Block::kVectors; ++i) average[i] = total[i] / samples;
 }
 
-// A bin's sum has two levels, which share a run.
+// A bin sums over rows and over columns, so each of the two sums gets half a run.
 constexpr size_t kTapsPerRun = kRunLength / 2;
 
 // The sum of `value(cell) * weight` over any number of taps.
@@ -78,7 +78,7 @@ void align_box(const Array& out, const AlignGeometry<Compute<T>>& geometry, cons
   }
 }
 
-// The gradients of `count` bins of a box, from its `first` on.
+// Copies the gradients of `count` bins of a box, starting at bin `first`, into `staged`.
 template <class T, class Block>
 ALWAYS_INLINE inline void stage_gradients(Block* staged, const Array& grad, int64_t row,
                                           int64_t channel, int64_t channels, int64_t first,

@@ -1,4 +1,4 @@
-// RoI align of one rotated box, and its transpose.
+// RoI align of one rotated box, and its gradient.
 
 template <class F>
 struct RotatedBoxes : RotatedGeometry<F> {
@@ -10,7 +10,7 @@ struct RotatedBoxes : RotatedGeometry<F> {
         merged(*this, level.map.sizes[1], room_for_taps(level.map, item_size)) {}
 
  private:
-  // Half of what the threads' rings leave of the size of the input and the output.
+  // Returns the bytes for merged taps: half of the input and output size minus the threads' rings.
   int64_t room_for_taps(const Array& map, int64_t item_size) const {
     int64_t tallest = 0;
     for (const Footprint& each : this->footprints)
@@ -28,7 +28,7 @@ ALWAYS_INLINE inline void divide_all(Block* blocks, int64_t count, typename Bloc
   }
 }
 
-// The sums of `count` bins from the `first`, a sample at a time.
+// Sums `count` bins starting at bin `first`, a sample at a time.
 template <class F, class Reader, class Block>
 ALWAYS_INLINE inline void sum_samples(Block* sums, const typename RotatedGeometry<F>::Box& box,
                                       const Grid& grid, const Reader& map, int64_t first,

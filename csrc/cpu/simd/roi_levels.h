@@ -1,6 +1,6 @@
 // RoI align of all the boxes of a call, upright or rotated, a level at a time.
 
-// Either kind of geometry. Both go through one sweep, which is then compiled once.
+// The geometry of upright or rotated boxes. One type holds both, so the sweep is compiled once.
 template <class T>
 struct LevelGeometry {
   using F = Compute<T>;
@@ -41,8 +41,8 @@ void roi_align(const Array& out, const Pyramid& inputs, Sampling sampling) {
   });
 }
 
-// A task owns a band of rows in a block of channels, and adds the boxes in the sweep's order.
-// So each cell's sum is the same however the work is split.
+// A task owns a band of rows in a block of channels, and adds the boxes in the sweep's order. So
+// each pixel's sum is the same however the work is split.
 template <class T, class Block>
 void spread_boxes(const Array& grad_input, const Array& grad, const Grid& grid,
                   const LevelGeometry<T>& geometry) {
@@ -57,8 +57,8 @@ void spread_boxes(const Array& grad_input, const Array& grad, const Grid& grid,
     tallest = std::max(tallest, footprint.cells[0].size());
   }
 
-  // Bands are as tall as can be while every thread has work and the rings stay under the size of
-  // the input and the output.
+  // Bands are as tall as possible, provided that every thread has work and the rings stay smaller
+  // than the input and the output.
   const int64_t threads = threads_for(work);
   const double bytes = static_cast<double>(grad_input.numel() + grad.numel()) * sizeof(T);
   const double affordable = std::max(bytes / threads / width / sizeof(Block), 1.0);

@@ -1,7 +1,7 @@
-// roi_pool's fast way: maxima alone, from a ring that holds no NaN.
+// The fast path of roi_pool. It computes no argmax, and needs a ring that holds no NaN.
 
-// Where cells are read often, a second ring holds the maximum of the 2x2 square that starts at each
-// cell. Squares may overlap, so a bin needs about a quarter of the reads.
+// Where pixels are read often, a second ring holds the maximum of the 2x2 square that starts at
+// each pixel. Squares may overlap, so a bin needs about a quarter of the reads.
 template <class T>
 class MaximaRing : public RingReader<T> {
  public:
@@ -13,7 +13,7 @@ class MaximaRing : public RingReader<T> {
         squares_(has_room_ ? capacity : 0, map.sizes[2]) {}
 
   void start(const Sweep& sweep, int64_t channel, int64_t channels) {
-    constexpr double kReadsToRepay = 24;  // of each cell
+    constexpr double kReadsToRepay = 24;  // per pixel
     RingReader<T>::start(sweep, channel, channels);
     squares_.reset(sweep.tallest, sweep.columns);
     squared_ = 0, may_hold_nan_ = false;
@@ -27,7 +27,7 @@ class MaximaRing : public RingReader<T> {
 
   bool may_hold_nan() const { return may_hold_nan_; }
 
-  // Whether the squares within these covered rows may be read.
+  // Computes the squares within `rows`, which `cover` has loaded. Returns whether they may be used.
   bool cover_squares(Span rows) {
     for (squared_ = std::max(squared_, rows.start); uses_squares_ && squared_ + 1 < rows.end;)
       uses_squares_ = fill_squares(squared_++);
@@ -50,8 +50,8 @@ class MaximaRing : public RingReader<T> {
     return any(found);
   }
 
-  // Fails if -0 wins a square. Of -0 and 0 the first in row-major order must win a bin, and
-  // squares do not keep that order.
+  // Returns false if a square's maximum is -0. Between -0 and 0, the first in row-major order must
+  // win a bin, and squares do not keep that order.
   bool fill_squares(int64_t y) {
     const auto top = this->row(y), bottom = this->row(y + 1);
     const Span columns = this->sweep_->columns;
@@ -81,7 +81,7 @@ ALWAYS_INLINE inline void tiled_maximum(const RowRing<Block>& maxima, int64_t si
                                         Block& maximum) {
   Block best;
   UNROLL for (auto& vector : best.vectors) vector = splat<typename Block::V>(-INFINITY);
-  // Backwards, so that the first of equal cells wins as the operand that x86 can read from memory.
+  // Going backwards lets the first of equal pixels win, as the operand that x86 reads from memory.
   for (int64_t r = 1; r <= down; ++r) {
     const auto row = maxima.row(std::max<int64_t>(rows.end - r * side, rows.start));
     UNROLL_READS for (int64_t c = 1; c <= across; ++c) {

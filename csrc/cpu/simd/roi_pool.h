@@ -15,13 +15,14 @@ struct Maximum {
   int32_t cell;
 };
 
-// One channel's bin, with neighbouring columns in the lanes. The bin is at least `N` wide.
+// Returns the maximum of one channel's bin, with neighbouring columns in the lanes. The bin is at
+// least `N` wide.
 template <int N, class T>
 ALWAYS_INLINE inline auto wide_bin_maximum(Matrix<const T> plane, Span rows, Span columns,
                                            int64_t width) {
   auto best = load<N>(plane.at(rows.start, columns.start));
   using Mask = decltype(best > best);
-  Mask where = splat<Mask>(rows.start * width + columns.start);  // of each lane's vector
+  Mask where = splat<Mask>(rows.start * width + columns.start);  // lane 0's pixel
   for (int64_t y = rows.start; y < rows.end; ++y) {
     for (int64_t next = columns.start; next < columns.end; next += N) {
       const int64_t x = std::min<int64_t>(next, columns.end - N);
@@ -97,7 +98,7 @@ void pool_box(const Array& out, const Array* argmax, const PoolGeometry& geometr
         return;
       }
       if constexpr (std::is_same_v<Reader, DirectReader<T>>) {
-        // Gathering across channels is dearer than loading along a row, once the row is long.
+        // For a long row, loading along the row is cheaper than gathering across channels.
         constexpr int N = kLanesOf<typename Block::V>;
         if (map.has_dense_rows() && columns[j].size() >= std::max<int64_t>(N, 3 * channels)) {
           for (int c = 0; c < channels; ++c) {
@@ -142,10 +143,10 @@ void roi_pool(const Array& out, const Array* argmax, const Array& input, const A
                           std::to_string(cells) + ") or -1, got " + std::to_string(cell));
 }
 
-// Each lane would go to a cell of its own, so this is scalar. Channels are the inner loop because
-// neighbouring bins often share their maximum, and the second addition would wait for the first.
-// All the cells are read before any sum is stored, since a load may wait for earlier stores'
-// addresses.
+// Each lane would write to a different pixel, so this code is scalar. Channels are the inner loop
+// because neighbouring bins often share their maximum, and the second addition would wait for the
+// first. All the indices are read before any sum is stored, since a load may wait for earlier
+// stores' addresses.
 template <int Channels, class T, class Add>
 __attribute__((noinline)) void scatter_box(Add add, int64_t plane, int64_t cells, Matrix<T> grad,
                                            Matrix<int32_t> argmax, int64_t bins) {
@@ -162,8 +163,8 @@ __attribute__((noinline)) void scatter_box(Add add, int64_t plane, int64_t cells
   }
 }
 
-// Calls `add(place, term)` for the bins of `boxes`, where a place counts the pixels of `count`
-// channels from `first` on.
+// Calls `add(place, term)` for the bins of `boxes`. `place` indexes the pixels of the `count`
+// channels that start at `first`.
 template <class T, class Add>
 void scatter_boxes(Add add, std::span<const int64_t> boxes, const Array& grad, const Array& argmax,
                    const Grid& grid, int64_t first, int64_t count) {
@@ -185,7 +186,7 @@ void scatter_boxes(Add add, std::span<const int64_t> boxes, const Array& grad, c
   }
 }
 
-// Leaves zeros in `wide`.
+// Converts `wide` to float32 in `sums`, and sets `wide` to zero.
 void move_narrowed(float* sums, double* wide, int64_t count) {
   constexpr int N = kLanes<double>;
   int64_t i = 0;
@@ -233,7 +234,7 @@ void scatter_to_argmax(const Array& grad_input, const Array& grad, const Array& 
       const Matrix<T> planes = map_plane<T>(grad_input, image, first);
       F* sums = in_place ? reinterpret_cast<F*>(planes.data) : scratch.get();
       const std::span<const int64_t> order = schedule.of_image(image).boxes;
-      // Counting costs for each term, and float64 sums for each pixel.
+      // Counting terms has a cost per term, while float64 sums have a cost per pixel.
       if (std::is_same_v<F, float> && std::ssize(order) * bins > cells / 8) {
         if (!wide) std::fill_n(wide.emplace(group * cells).get(), group * cells, 0);
         scatter_boxes<T>([to = wide->get()](int64_t at, F term) ALWAYS_INLINE { to[at] += term; },

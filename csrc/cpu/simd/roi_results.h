@@ -1,9 +1,9 @@
-// How the poolings' staged bins reach a result.
+// Writes the staged bins of RoI pooling and RoI align to the result.
 
-// From this size on, a result would only push the map out of the caches.
+// A result of this size bypasses the caches, where it would only evict the feature map.
 constexpr int64_t kStreamedBytes = 16 << 20;
 
-// Some channels of one box, from its `first` bin on.
+// The place in the result of `count` bins of one box, for some of its channels.
 template <class T>
 class BinRun {
  public:
@@ -37,8 +37,8 @@ class BinRun {
   const bool is_streamed_;
 };
 
-// The threads of a sweep write to the same boxes at the same time. On fresh memory they would both
-// clear each huge page, so first each touches the pages of its own share of the boxes.
+// The threads of a sweep write to the same boxes at the same time. On fresh memory several threads
+// would clear the same huge page, so each thread first touches the pages of its share of the boxes.
 template <class T>
 void share_page_faults(const Array& results) {
   if (results.numel() * sizeof(T) < 4 * kHugePage) return;

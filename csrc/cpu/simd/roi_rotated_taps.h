@@ -1,5 +1,6 @@
-// The cells that a rotated box's bins read. Its samples are not separable, and their taps can
-// outweigh the result, so a kernel must be able to work them out anew for each block of channels.
+// The pixels that a rotated box's bins read. The samples are not separable, and their taps can take
+// more memory than the result, so a kernel must be able to recompute them for each block of
+// channels.
 
 // The four taps of some samples in a line across a box.
 template <class F>
@@ -7,10 +8,10 @@ struct LineTaps {
   static constexpr int kSamples = 32, N = kLanes<F>;
   static_assert(N <= RotatedGeometry<F>::kPadding);
 
-  int32_t cells[2][2][kSamples];  // by axis, and then the cell before the sample and the one after
+  int32_t cells[2][2][kSamples];  // [axis][pixel before or after the sample][sample]
   F weights[2][2][kSamples];      // by row and column
 
-  // From sample `first` on. Gives a bit for each that is on the map.
+  // Finds the taps of `count` samples from `first`. Returns a bit for each sample that is in range.
   ALWAYS_INLINE uint32_t find(const typename RotatedGeometry<F>::Box& box, const Grid& grid, F v,
                               size_t first, int count) {
     using V = Vec<F>;
@@ -41,9 +42,9 @@ struct LineTaps {
   }
 };
 
-// For `count` bins from the `first` in row-major order: calls `visit(slot, taps, i)` for each
-// sample on the map, and `after(slot, slots)` each time that those slots have taken up to
-// `kSamples` more.
+// Visits `count` bins from bin `first`, in row-major order. Calls `visit(slot, taps, i)` for each
+// sample on the feature map, and `after(slot, slots)` whenever those slots have received up to
+// `kSamples` more samples.
 template <class F, class Visit, class After>
 ALWAYS_INLINE inline void for_samples(const typename RotatedGeometry<F>::Box& box, const Grid& grid,
                                       int64_t first, int64_t count, Visit visit, After after) {
@@ -70,9 +71,9 @@ ALWAYS_INLINE inline void for_samples(const typename RotatedGeometry<F>::Box& bo
   }
 }
 
-// Where many samples lie close together, those that share a cell share its tap: that leaves about a
-// third of the reads. Such taps are kept for all the channels while there is room, which changes no
-// result.
+// Where many samples lie close together, their taps on the same pixel are merged, which leaves
+// about a third of the reads. Merged taps are cached for all the channels while there is room. The
+// caching changes no result.
 template <class F>
 class MergedTaps {
  public:
@@ -138,7 +139,7 @@ class MergedTaps {
     }
 
    private:
-    // Tiles bound the memory, and the terms that a weight is the sum of.
+    // Tiles limit the memory, and the number of terms in a merged weight.
     static constexpr size_t kTile = 16, kPatchCells = 1024;
 
     __attribute__((noinline)) std::span<const Tap> merge(size_t top, int lines, size_t left,
@@ -161,7 +162,7 @@ class MergedTaps {
           const int i = std::countr_zero(on_map);
           const auto weight = [&](int tap)
                                   ALWAYS_INLINE { return taps.weights[tap / 2][tap % 2][i]; };
-          // No weight is then 0, so the sample has four different cells.
+          // If both of these weights are positive, none is 0, so the four pixels differ.
           if (fits && weight(0) * weight(3) > 0) [[likely]] {
             double* const corner =
                 &patch[taps.cells[0][0][i] * width + taps.cells[1][0][i] - origin];
@@ -169,8 +170,7 @@ class MergedTaps {
             corner[width] += weight(2), corner[width + 1] += weight(3);
             continue;
           }
-          // A weight of 0 keeps a tap of its own: 0 * inf is NaN, as when each sample is taken
-          // alone.
+          // A weight of 0 keeps its own tap, so that 0 * inf gives NaN as without merging.
           for (int tap = 0; tap < 4; ++tap) {
             const Cell cell{taps.cells[0][tap / 2][i], taps.cells[1][tap % 2][i]};
             if (fits && weight(tap) > 0) {
@@ -199,7 +199,7 @@ class MergedTaps {
   };
 
  private:
-  // Below these, merging costs more than the reads that it saves.
+  // With fewer channels or samples, merging costs more than the reads that it saves.
   static constexpr int64_t kFewestChannels = 64, kFewestSamples = 6;
 
   struct Kept {
@@ -207,7 +207,7 @@ class MergedTaps {
     std::vector<uint16_t> counts;  // for each tile
   };
 
-  // Says whether the box's taps had room.
+  // Collects a box's taps in `draft`. Returns whether they fit in `room`.
   bool collect(Kept& draft, int64_t index, std::atomic<int64_t>& room) const {
     draft.taps.clear(), draft.counts.clear();
     const auto bytes = [&] {

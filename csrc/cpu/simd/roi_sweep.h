@@ -1,5 +1,5 @@
-// What roi_pool and roi_align share: both take a block of channels at a time, one to a lane, so
-// that the work on a cell is a few whole vectors whatever the shape of the bin.
+// Code shared by roi_pool and roi_align. Both process a block of channels at a time, one channel
+// per lane, so the work on a pixel is a few whole vectors whatever the shape of the bin.
 
 // `Count` vectors of `N` channels.
 template <class F, int N, int Count>
@@ -20,13 +20,13 @@ using WideBlock = BlockOf<F, kLanes<F>, VECTOR_BYTES == 64 ? 2 : 4>;
 template <class F>
 using NarrowBlock = BlockOf<F, 16 / sizeof(F), sizeof(F) / 4>;  // four channels
 
-// Blocks in a row, as a matrix of channels by cells.
+// Blocks in a row, as a matrix of channels by pixels.
 template <class Block>
 Matrix<typename Block::Scalar> channels_of(Block* blocks) {
   return {reinterpret_cast<typename Block::Scalar*>(blocks), 1, Block::kChannels};
 }
 
-// Bins are staged this many at a time, to be transposed together.
+// This many bins are collected in a buffer (staged), and then transposed together.
 constexpr int64_t kStagedBins = 64;
 
 // Calls `visit(slot, row, column)` for `count` bins, from the `first` in row-major order.
@@ -40,9 +40,9 @@ ALWAYS_INLINE inline void for_bins(const Grid& grid, int64_t first, int64_t coun
   }
 }
 
-// The same bins a column at a time, for `visit(slot, row, column, reads)`. `reads` is
-// `reads_of(column)`, as a constant if it is small: a short loop whose length keeps changing costs
-// more in mispredicted branches than in reads.
+// Like for_bins, but goes a column at a time and calls `visit(slot, row, column, reads)`. `reads`
+// is `reads_of(column)`, as a constant if it is small: a short loop whose length keeps changing
+// costs more in mispredicted branches than in reads.
 template <class Reads, class Visit>
 ALWAYS_INLINE inline void for_bins_by_column(const Grid& grid, int64_t first, int64_t count,
                                              Reads reads_of, Visit visit) {
@@ -67,10 +67,10 @@ ALWAYS_INLINE inline void for_bins_by_column(const Grid& grid, int64_t first, in
            });
 }
 
-// For a loop of that many reads.
+// Unrolls a loop over `reads`.
 #define UNROLL_READS _Pragma("GCC unroll 4")
 
-// The latest rows of a sweep, with channels last. Row y + height takes the place of row y.
+// A ring buffer of the latest rows of a sweep, with channels last. Row y + height replaces row y.
 template <class Block>
 class RowRing {
  public:
@@ -83,7 +83,7 @@ class RowRing {
 
   Block* blocks() const { return blocks_.get(); }
 
-  // Gives row y its place, and returns its first column.
+  // Assigns row y its place in the ring, and returns its first block.
   Block* claim(int64_t y) { return row_starts_[y] = &blocks_[y % height_ * columns_.size()]; }
 
   struct Row {
@@ -102,7 +102,8 @@ class RowRing {
   Span columns_;
 };
 
-// Reads the map through a ring: for boxes that read each cell often enough to repay the copy.
+// Reads the feature map through a ring: for boxes that read each pixel often enough to repay the
+// copy.
 template <class T>
 class RingReader {
  public:
@@ -118,7 +119,7 @@ class RingReader {
     ring_.reset(sweep.tallest, sweep.columns);
   }
 
-  // Returns the rows that are new. With a `coverage`, only their tiles that it names are copied.
+  // Loads `rows` and returns those that are new. With a `coverage`, only its tiles are copied.
   Span cover(Span rows, const Coverage* coverage = nullptr) {
     const int64_t width = sweep_->columns.size();
     const Span fresh{std::max(rows.start, loaded_), rows.end};
@@ -155,7 +156,7 @@ class RingReader {
     uint64_t here, next;
   };
 
-  // A row is too short a stream for the processor, so each piece asks for the one below it.
+  // A row is too short for the hardware prefetcher, so each piece prefetches the one below it.
   void copy_row(Block* row, int64_t y, Tiles tiles) const {
     constexpr int64_t kPiece = 64;
     const auto [tile, here, next] = tiles;
@@ -179,8 +180,8 @@ class RingReader {
     }
   }
 
-  // Memory serves a few long streams faster than many short ones. So this takes one vector's
-  // channels along the whole row, and meanwhile asks for those that it will take next.
+  // Memory serves a few long streams faster than many short ones. So this copies one vector's
+  // channels along the whole row, and meanwhile prefetches the next vector's channels.
   void transpose_row(Block* row, int64_t y, Tiles tiles) const {
     constexpr int N = kLanesOf<typename Block::V>, kLine = 64 / sizeof(T);
     const int64_t width = sweep_->columns.size(), plane = map_.strides[1];
@@ -210,7 +211,7 @@ class RingReader {
   }
 };
 
-// Reads the map where it lies: for few channels, or boxes that touch little of it.
+// Reads the feature map without a copy: for few channels, or boxes that touch little of it.
 template <class T>
 class DirectReader {
  public:
@@ -274,7 +275,7 @@ void sweep_boxes(const Array& input, const Grid& grid, const std::vector<Footpri
   // All the rings together stay under the size of the input and the output.
   const double budget = (input.numel() + outputs * channels) * sizeof(T) / sizeof(Wide);
   const auto ring_size = [](const Sweep& sweep) { return sweep.tallest * sweep.columns.size(); };
-  // A reader that extends RingReader looks at whole rows.
+  // A reader that extends RingReader needs whole rows, so it cannot skip tiles.
   constexpr bool kSkipsTiles = std::is_same_v<Ring, RingReader<T>>;
   std::vector<Coverage> coverages;
   if (kSkipsTiles && channels > kNarrow) {

@@ -3,11 +3,11 @@
 constexpr int kBoxLanes = kLanes<double>;
 constexpr double kRadiansPerDegree = M_PI / 180;
 
-// The reference's TIE: how near two edges are if they coincide.
+// The reference's TIE: the relative distance within which two edges count as coinciding.
 template <class F>
 constexpr double kTie = sizeof(F) == 4 ? 0x1p-30 : 0x1p-40;
 
-// Turned back by whole quarters, so that its angle is within 45 degrees.
+// A box whose angle is reduced by multiples of 90 degrees, to within 45 degrees of 0.
 template <class T>
 struct RotatedBox {
   T x;  // NaN for a box without area, whose other fields are finite
@@ -28,13 +28,13 @@ ALWAYS_INLINE inline V held_within(V value, V limit) {
   return smaller(larger(value, -limit), limit);
 }
 
-// For a value under 2^51.
+// The value must be under 2^51.
 ALWAYS_INLINE inline Vec<double> nearest_whole(Vec<double> value) {
   return (value + 0x1.8p52) - 0x1.8p52;
 }
 
-// sin(x) / x for `First` 1, and cos(x) for 0, up to an eighth of a turn. Unlike the C library's,
-// these series give the same bits on every machine.
+// Returns sin(x) / x if `First` is 1, and cos(x) if it is 0, for |x| up to pi / 4. Unlike the C
+// library's functions, these series give the same bits on every machine.
 template <int First>
 ALWAYS_INLINE inline Vec<double> taylor_series(Vec<double> x) {
   constexpr auto kTerms = [] {
@@ -82,7 +82,7 @@ RotatedLanes read_lanes(const F* const* rows, int64_t step) {
           quarters};
 }
 
-// Lane i is row `row_of(first + i)` of `boxes`. Those from `end` on repeat the last one.
+// Lane i is row `row_of(first + i)` of `boxes`. Lanes from `end` on repeat the last row.
 template <class F, class Function = std::identity>
 ALWAYS_INLINE inline RotatedLanes read_lanes(const Array& boxes, int64_t first, int64_t end,
                                              Function row_of = {}) {
@@ -102,7 +102,8 @@ void read_rotated(const Array& boxes, int64_t begin, int64_t end, RotatedBox<dou
   for (int64_t first = begin; first < end; first += kBoxLanes) {
     const RotatedLanes box = read_lanes<F>(boxes, first, end, row_of);
 
-    // A little wide, so that rounding never cuts the box, nor parts two edges that coincide.
+    // The bounds are a little wide, so that rounding never cuts the box or separates edges that
+    // coincide.
     const V slope = absolute(box.tangent),
             margin = (box.half_width + box.half_height) * 4 * kTie<F>;
     const auto reach = [&](V centre, V along, V across) ALWAYS_INLINE {
@@ -124,11 +125,11 @@ void read_rotated(const Array& boxes, int64_t begin, int64_t end, RotatedBox<dou
   }
 }
 
-// With `is_iof`, over the area of a.
+// With `is_iof`, the intersection is divided by the area of `a` instead of the union.
 Vec<double> rotated_iou(const RotatedLanes& a, const RotatedLanes& b, bool is_iof) {
   using V = Vec<double>;
 
-  // b's centre from a's, along b's axes; and the turn from those axes to a's.
+  // (u, v) is b's centre relative to a's, along b's axes. Then comes the rotation to a's axes.
   const V dx = b.x - a.x, dy = b.y - a.y;
   const V u = (dx - dy * b.tangent) * b.cosine, v = (dy + dx * b.tangent) * b.cosine;
   V cosine = 1 + a.tangent * b.tangent, sine = a.tangent - b.tangent;
@@ -157,7 +158,7 @@ Vec<double> rotated_iou(const RotatedLanes& a, const RotatedLanes& b, bool is_io
              (edge(bottom, -sine, cosine, -over_sine, over_cosine, y1, y2) +
               edge(top, -sine, cosine, -over_sine, over_cosine, y3, y0));
 
-  // Boxes that an axis of either separates get exactly 0.
+  // Two boxes that are separated along an axis of either box get exactly 0.
   const V c = absolute(cosine), s = absolute(sine);
   const auto meet =
       (absolute(u) < b.half_width + a.half_width * c + a.half_height * s) &

@@ -1,5 +1,5 @@
-// The boxes that soft_nms has left. Neighbours share a leaf, and a node knows the bounds and the
-// best box of each child. So a step visits only the leaves near the box that it takes.
+// A tree of the boxes that soft_nms has not yet taken. Neighbours share a leaf, and a node stores
+// the bounds and the best box of each child. So a step visits only the leaves near its box.
 
 template <class V, int Size = kLanesOf<V> / 2>
 ALWAYS_INLINE inline V largest_lane(V values) {
@@ -40,7 +40,7 @@ class ScoreTree {
 
   bool empty() const { return left_ == 0; }
 
-  // Removes the best box, and lowers the others' scores for it.
+  // Removes and returns the best box, and lowers the scores of the boxes that overlap it.
   template <class Factor>
   Entry take_best(const Factor& factor) {
     const Entry best = at(best_.place);
@@ -60,7 +60,8 @@ class ScoreTree {
  private:
   static constexpr int kFanBits = 5, kFan = 1 << kFanBits, N = kLanes<F>;
 
-  // In a leaf, a slot is a box and `best` its index. Above, it is a child and its best box's place.
+  // In a leaf, a slot holds a box, and `best` is its index. In other nodes, a slot holds a child,
+  // and `best` is the place of the child's best box.
   struct alignas(64) Node {
     F corners[4][kFan], score[kFan], area[kFan];
     int64_t best[kFan];
@@ -97,7 +98,7 @@ class ScoreTree {
     build();
   }
 
-  // Raises the nodes over the first `left_` places.
+  // Builds the nodes above the first `left_` places.
   void build() {
     places_ = left_;
     int64_t slots = std::max<int64_t>(left_, 1);
@@ -161,7 +162,7 @@ class ScoreTree {
                         (node.corner(2, slot) > x1) & (node.corner(3, slot) > y1))
               << slot;
     }
-    // A box without area is not even near its own leaf.
+    // The removed box's leaf must be visited, even if the box has no area and overlaps nothing.
     const int64_t holder = vacated >> (kFanBits * level);
     if (holder >> kFanBits == number) near |= uint32_t{1} << holder % kFan;
 
@@ -178,7 +179,7 @@ class ScoreTree {
   template <class Factor>
   ALWAYS_INLINE Best lower_leaf(int64_t number, const Bounds<F>& box, const Factor& factor) {
     Node& leaf = levels_[0][number];
-    constexpr int kVectors = std::min(kFan / N, 4);  // abreast, since each step waits for the last
+    constexpr int kVectors = std::min(kFan / N, 4);  // interleaved, to hide each step's latency
     uint32_t dropped = 0;
     for (int first = 0; first < kFan; first += kVectors * N) {
       V values[kVectors];
@@ -208,6 +209,6 @@ class ScoreTree {
   const F min_score_;
   int64_t left_, places_ = 0;
   std::vector<std::vector<Node>> levels_;  // the leaves first
-  int root_ = 0;                           // its level
+  int root_ = 0;                           // the root's level
   Best best_{};
 };

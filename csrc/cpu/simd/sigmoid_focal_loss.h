@@ -1,6 +1,7 @@
 // sigmoid_focal_loss and its gradients, a block of logits at a time.
 
-// Blocks are fixed, so no thread count changes a sum, and each lane of one is a short run.
+// Blocks have a fixed size, so the thread count cannot change a sum. Each lane of a block is one
+// run (see long_sums.h).
 template <class F>
 constexpr int64_t kBlock = kRunLength * kLanes<F>;
 constexpr double kCostOfLogit = 8;
@@ -18,7 +19,7 @@ class Block {
     return copy_;
   }
 
-  // Labels as one-hot rows. One that is no class marks nothing.
+  // Returns the labels as one-hot rows. The background label gives a row of zeros.
   const F* read_labels(int64_t first, int64_t count, int64_t classes) {
     std::memset(copy_, 0, sizeof copy_);
     const int64_t* label = array_.as<int64_t>() + first / classes;
@@ -65,9 +66,8 @@ class Block {
   alignas(64) F copy_[kBlock<F>];
 };
 
-// One thread's share of the blocks, and the formula on each. It is in terms of a logit's size and
-// of the side that it takes. No probability is then a difference from 1, which would lose small
-// ones.
+// Computes the loss on one thread's share of the blocks. The formula uses a logit's magnitude and
+// sign, so that no probability is computed as 1 - p, which would lose small probabilities.
 template <class F>
 class FocalBlocks {
  public:
@@ -84,8 +84,9 @@ class FocalBlocks {
         gamma_(loss.gamma),
         power_of_minus_one_(std::pow(-1.0, loss.gamma)) {}
 
-  // Works out the costly terms of the next block. Each has a loop of its own: as one chain of
-  // dependent operations, they would be too long for a core to overlap several vectors.
+  // Computes the costly terms of the next block, or returns false at the end. Each term has its own
+  // loop: one chain of dependent operations would be too long for a core to overlap several
+  // vectors.
   bool advance() {
     first = next_, count = std::min(kBlock<F>, end_ - first), next_ += kBlock<F>;
     if (count <= 0) return false;
@@ -138,7 +139,7 @@ class FocalBlocks {
     const V turned_weight = logit(v) > 0 ? -t.weight : t.weight;
     const V by_entropy = (positive_weight_ - negative_weight_) * focus(v, t.miss) +
                          turned_weight * focus_slope(v, t.miss) * (t.likely - t.unlikely);
-    // The size comes in once, since two terms of that size could overflow where their sum does not.
+    // Multiply by `size` only once: two such products could overflow where their sum does not.
     return (by_entropy * t.wrong + turned_weight * focus(v, t.miss)) * t.size +
            by_entropy * log1p_[v];
   }
@@ -150,8 +151,8 @@ class FocalBlocks {
 
   struct Terms {
     V size;              // |logit|, but finite
-    V likely, unlikely;  // the probabilities of the logit's side and of the other
-    V right, wrong;      // the target's shares on those sides
+    V likely, unlikely;  // the probabilities of the predicted class and of the other
+    V right, wrong;      // the target's shares of those two classes
     V weight, miss;      // alpha_t, and 1 - p_t
     V entropy;           // the cross-entropy
   };
@@ -177,7 +178,7 @@ class FocalBlocks {
     return magnitude(miss) < kLeast ? splat<V>(kLeast) : miss;
   }
 
-  // miss^gamma. Only a target past 0 or 1 makes `miss` negative.
+  // Returns miss^gamma. Only a target outside [0, 1] makes `miss` negative.
   ALWAYS_INLINE V focus(int64_t v, V miss) const {
     if (gamma_ == 2) return miss * miss;
     return nonzero(miss) < 0 ? focus_[v] * power_of_minus_one_ : focus_[v];

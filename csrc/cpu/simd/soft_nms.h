@@ -1,7 +1,7 @@
-// soft_nms. Every rounding here is part of the contract, because a last bit can reorder boxes.
-// So there is no fused multiply-add, and no library's exponential.
+// soft_nms. Every rounding here is part of the operator's definition, because the last bit of a
+// score can reorder boxes. So the code uses no fused multiply-add and no library exponential.
 
-// The factors turn IoUs into what scores are multiplied by, in place.
+// A factor replaces each IoU, in place, with the multiplier for that box's score.
 template <class F>
 struct LinearFactor {
   F threshold;
@@ -20,7 +20,7 @@ struct GaussianFactor {
   static constexpr int kBias = std::numeric_limits<F>::max_exponent - 1;
   static constexpr int kFractionBits = std::numeric_limits<F>::digits - 1;
 
-  // Of 2^x, which this degree gives to the last bit for |x| up to a half.
+  // The Taylor coefficients of 2^x. This degree is accurate to the last bit for |x| up to 0.5.
   static constexpr auto kTaylor = [] {
     std::array<double, kDegree + 1> terms{1};
     for (int i = 1; i <= kDegree; ++i) terms[i] = terms[i - 1] * std::numbers::ln2 / i;
@@ -31,7 +31,7 @@ struct GaussianFactor {
 
   template <int Count>
   ALWAYS_INLINE void operator()(V (&values)[Count]) const {
-    // Adding this rounds to a whole number, which is left in the lowest bits.
+    // Adding this constant rounds to an integer, which lands in the lowest bits.
     constexpr F kRounder = int64_t{3} << (kFractionBits - 1);
     V rest[Count], series[Count];
     UNROLL for (int i = 0; i < Count; ++i) {
@@ -49,13 +49,13 @@ struct GaussianFactor {
   }
 };
 
-// A call's boxes, in the order that their scores decide at the start.
+// A call's boxes, divided by their initial scores.
 template <class F>
 struct Candidates {
   std::vector<Bounds<F>> boxes;
   std::vector<F> scores;
-  std::vector<int64_t> leaders;  // taken as they are: NaN and then infinity, or else the best
-  std::vector<int64_t> others;   // those that reach min_score, with neighbours together
+  std::vector<int64_t> leaders;  // taken first, unchanged: NaN then infinity, or else the best
+  std::vector<int64_t> others;   // the rest that reach min_score, with neighbours together
 
   Candidates(const Array& rows, const Array& values, F min_score)
       : boxes(rows.sizes[0]), scores(rows.sizes[0]) {

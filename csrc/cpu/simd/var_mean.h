@@ -1,4 +1,4 @@
-// Variance and mean over any dims. The lanes run whichever way the memory does.
+// Variance and mean over any dims. The vector lanes follow the dimension that is densest in memory.
 
 template <class T>
 bool suits_rows(const Slices<T>& slices) {

@@ -27,7 +27,7 @@ class ColumnReduction {
   static constexpr int N = kLanes<double>;
   static constexpr int kPasses = kHasSpareBits<T> ? 1 : 2;
   static constexpr int64_t kPart = kHasSpareBits<T> ? 512 : 128;
-  static constexpr int64_t kStrip = 1024;  // columns whose sums stay in the first cache together
+  static constexpr int64_t kStrip = 1024;  // this many columns' sums fit in the L1 cache
 
   void reduce_strip(int64_t first_slice, int64_t width, int64_t part) {
     const int64_t height = std::min(kPart, slices_.reduced.count() - part * kPart);
@@ -40,7 +40,7 @@ class ColumnReduction {
     for (int64_t c = 0; c < width; ++c, across.advance(1)) {
       columns[c] = {across.offset(0), across.offset(1)};
     }
-    // Spare lanes need somewhere to read.
+    // Unused lanes need a valid address to read.
     std::fill(columns + width, columns + vectors * N, columns[0]);
 
     const int64_t dense_vectors = dense_ ? width / N : 0;

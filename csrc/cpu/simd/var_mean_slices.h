@@ -61,7 +61,7 @@ class Slices {
     write(slice, std::max(moments.squares, 0.0) / divisor, moments.shift + moments.offset);
   }
 
-  // The slice holds NaN or an infinity, or float64 values so far apart that a square overflowed.
+  // Handles a slice with NaN, an infinity, or float64 values so far apart that a square overflowed.
   __attribute__((noinline)) void finish_extreme(Slice slice) {
     constexpr double kShrink = 0x1p-600;
     const auto total = [&](auto term) {

@@ -1,4 +1,4 @@
-// Vectors of the compiler's own, and the few operations that it has no operator for.
+// The compiler's vector types, and the few operations for which it has no operator.
 
 #define ALWAYS_INLINE __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
@@ -32,19 +32,19 @@ ALWAYS_INLINE inline void store_bits(void* destination, V vector) {
   std::memcpy(destination, &vector, sizeof vector);
 }
 
-// For a stream that is read `count` elements at a time, and has reached `source[index]`. A loop
-// with much arithmetic per load does not run far enough ahead by itself to keep memory busy.
+// Prefetches for a loop that reads `count` elements at a time and has reached `source[index]`. A
+// loop with much arithmetic per load does not run far enough ahead by itself to keep memory busy.
 template <class T>
 ALWAYS_INLINE inline void prefetch_ahead(const T* source, int count, int64_t index = 0) {
   constexpr uintptr_t kDistance = 8192;
-  // An integer, since the address may lie past the array.
+  // The address is an integer, since it may lie past the array.
   const uintptr_t ahead = reinterpret_cast<uintptr_t>(source) + index * sizeof(T) + kDistance;
   UNROLL for (size_t byte = 0; byte < count * sizeof(T); byte += 64) {
     __builtin_prefetch(reinterpret_cast<void*>(ahead + byte));
   }
 }
 
-// Streaming writes whole cache lines without reading them first. Arm cores do that unasked.
+// Streaming writes whole cache lines without reading them first. Arm cores do so automatically.
 inline bool can_stream([[maybe_unused]] const void* destination, [[maybe_unused]] size_t bytes) {
 #ifdef __x86_64__
   return (reinterpret_cast<uintptr_t>(destination) | bytes) % 64 == 0;
@@ -70,7 +70,7 @@ inline void stream(void* destination, const void* source, size_t bytes) {
   }
 }
 
-// Before another thread may read what this one has streamed.
+// Must be called before another thread reads what this thread has streamed.
 inline void finish_streams() {
 #ifdef __x86_64__
   _mm_sfence();
@@ -182,7 +182,7 @@ ALWAYS_INLINE inline Vec<double> square_root(Vec<double> a) {
 #endif
 }
 
-// `b` when the two are equal or unordered.
+// `larger` and `smaller` return `b` when the two are equal or either is NaN.
 template <class V>
 ALWAYS_INLINE inline V larger(V a, V b) {
   return a > b ? a : b;

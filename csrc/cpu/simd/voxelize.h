@@ -3,8 +3,8 @@
 using Cells = Vec<int32_t>;
 constexpr int kPointsAtOnce = kLanes<float>;
 
-// Calls `take(first, count, x, y, z)` for all points, a vector at a time. A point outside the grid
-// has three of -1.
+// Calls `take(first, count, x, y, z)` for all points, a vector at a time. For a point outside the
+// grid, x, y and z are all -1.
 template <class Take>
 void locate_points(const Array& xyz, const VoxelGrid grid, Take take) {
   using Floats = Vec<float>;
@@ -18,7 +18,7 @@ void locate_points(const Array& xyz, const VoxelGrid grid, Take take) {
         const Floats values = generate<Floats>(
             [&](int lane) ALWAYS_INLINE { return column[(lane < count ? lane : 0) * row_step]; });
         quotients[axis] = (values - grid.lows[axis]) / grid.sizes[axis];
-        // Taking the smaller first also turns NaN into a number outside.
+        // Taking the minimum first also turns NaN into a position outside the grid.
         const Floats side = splat<Floats>(grid.sides[axis]);
         quotients[axis] = smaller(quotients[axis], side);
         cells[axis] = __builtin_convertvector(quotients[axis] >= 0 ? quotients[axis] : side, Cells);
@@ -90,14 +90,14 @@ int64_t list_voxels(const Array& members, const Array& cells, const Array& count
   return voxels;
 }
 
-// Puts the rows of voxels [first, end) into `zeros`, kChunk bytes at a time, which a row has at
-// least. Gives the first member of a later voxel.
+// Copies the rows of voxels [first, end) into `zeros`, kChunk bytes at a time. A row has at least
+// kChunk bytes. Returns the first member of a later voxel.
 template <int kChunk>
 const Member* place_rows(char* zeros, int64_t first, int64_t end, int64_t slots, const char* points,
                          int64_t rows, int64_t bytes, const Member* member, const Member* past) {
   for (int64_t previous = -1, slot = 0; member < past && member->voxel < end; ++member) {
     const int64_t row = member->row, voxel = member->voxel;
-    // An integer, since that row has yet to be checked.
+    // The address is an integer, since that member's row has not been checked yet.
     const uintptr_t ahead = member[std::min<int64_t>(32, past - member - 1)].row * bytes;
     __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(points) + ahead));
     slot = (slot + 1) & -int64_t{voxel == previous}, previous = voxel;  // a branch would mispredict
@@ -112,7 +112,7 @@ const Member* place_rows(char* zeros, int64_t first, int64_t end, int64_t slots,
   return member;
 }
 
-// At these sizes memset takes a string instruction, which is slow to start.
+// At these sizes memset uses a string instruction, which is slow to start.
 void clear(char* bytes, int64_t count) {
   Vec<float> zeros{};
   asm("" : "+m"(zeros));  // or the compiler would make the loop a memset again
@@ -131,8 +131,8 @@ void fill_voxels(const Array& voxels, const Array& points, const Array& members)
   const int64_t count = voxels.sizes[0], slots = voxels.sizes[1], rows = points.sizes[0];
   const Member *const list = members.as<Member>(), *const past = list + rows;
 
-  // A block of voxels stays in the cache from its zeros to its rows. A large result is streamed
-  // from there, for which 32 voxels make whole cache lines.
+  // A block of voxels stays in the cache while it is cleared and filled. A large result is then
+  // streamed out, in multiples of 32 voxels so that it writes whole cache lines.
   const int64_t voxel_bytes = slots * bytes, fitting = ceil_div(8192, voxel_bytes);
   const bool streams = count * voxel_bytes >= 4 << 20 && fitting > 1;
   const int64_t step = streams ? 32 * ceil_div(fitting, 32) : fitting;

@@ -10,15 +10,15 @@
 namespace ascend_ops {
 namespace {
 
-constexpr int64_t kMaxCells = std::numeric_limits<int32_t>::max() - 1, kMaxDepth = 1 << 24;
+constexpr int64_t kMaxPixels = std::numeric_limits<int32_t>::max() - 1, kMaxDepth = 1 << 24;
 
-bool cover(const std::vector<int64_t>& shapes, int64_t cells) {
-  if (shapes.size() % 2 != 0 || cells > kMaxCells) return false;
+bool cover(const std::vector<int64_t>& shapes, int64_t pixels) {
+  if (shapes.size() % 2 != 0 || pixels > kMaxPixels) return false;
   for (size_t i = 0; i < shapes.size(); i += 2) {
-    if (shapes[i] < 1 || shapes[i + 1] < 1 || shapes[i] > cells / shapes[i + 1]) return false;
-    cells -= shapes[i] * shapes[i + 1];
+    if (shapes[i] < 1 || shapes[i + 1] < 1 || shapes[i] > pixels / shapes[i + 1]) return false;
+    pixels -= shapes[i] * shapes[i + 1];
   }
-  return cells == 0;
+  return pixels == 0;
 }
 
 // The three inputs, checked against each other and the levels' shapes.

@@ -13,7 +13,7 @@ namespace ascend_ops {
 namespace {
 
 constexpr int64_t kMaxBins = 4096, kMaxSamplingRatio = 256;
-constexpr int64_t kMaxCells = std::numeric_limits<int32_t>::max();
+constexpr int64_t kMaxPixels = std::numeric_limits<int32_t>::max();
 constexpr int kUpright = 5, kRotated = 6;  // columns of boxes
 
 Array checked_boxes(const char* op, const Tensor& boxes, int columns = kUpright) {
@@ -28,8 +28,8 @@ Array checked_boxes_of_either_kind(const char* op, const Tensor& boxes) {
 }
 
 bool fits_int32(int64_t height, int64_t width) {
-  return height >= 0 && width >= 0 && height <= kMaxCells && width <= kMaxCells &&
-         height * width <= kMaxCells;
+  return height >= 0 && width >= 0 && height <= kMaxPixels && width <= kMaxPixels &&
+         height * width <= kMaxPixels;
 }
 
 // A feature map [N, C, H, W], K boxes and their bins [K, C, PH, PW], checked against each other.
@@ -70,9 +70,9 @@ void roi_pool(int64_t width, Tensor out, std::optional<Tensor> argmax, Tensor in
   constexpr const char* op = "roi_pool";
   const Pooling call(op, {op, "input", input}, checked_boxes(op, boxes),
                      Argument::output(op, "out", out), scale_y, scale_x);
-  std::optional<Array> cells;
-  if (argmax) cells = call.argmax(Argument::output(op, "argmax", *argmax));
-  kernels_of_width<RoiKernels>(width).roi_pool(call.bins, cells ? &*cells : nullptr, call.map,
+  std::optional<Array> pixels;
+  if (argmax) pixels = call.argmax(Argument::output(op, "argmax", *argmax));
+  kernels_of_width<RoiKernels>(width).roi_pool(call.bins, pixels ? &*pixels : nullptr, call.map,
                                                call.boxes, call.grid);
 }
 

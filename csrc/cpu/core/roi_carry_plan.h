@@ -68,7 +68,8 @@ class CarryPlan {
     std::vector<Carry> carries;
     for (int64_t box : sweep.boxes) {
       const Footprint& footprint = geometry_.footprints[box];
-      if (footprint.empty() || footprint.cells[0].end <= top || footprint.cells[0].start >= bottom)
+      if (footprint.empty() || footprint.pixels[0].end <= top ||
+          footprint.pixels[0].start >= bottom)
         continue;
       const auto taps = geometry_.taps(box);
       for (int32_t first = 0; first < grid.bin_count(); first += Batch) {

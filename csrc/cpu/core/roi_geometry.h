@@ -41,10 +41,10 @@ struct Footprint {
   int64_t row = 0;  // index into the call's boxes and its result
   int64_t image = 0;
   bool finite = true;
-  std::array<Span, 2> cells;  // bounds all that the box reads
-  double reads = 0;           // per channel
+  std::array<Span, 2> pixels;  // bounds all that the box reads
+  double reads = 0;            // per channel
 
-  bool empty() const { return cells[0].empty() || cells[1].empty(); }
+  bool empty() const { return pixels[0].empty() || pixels[1].empty(); }
 };
 
 inline bool are_rotated(const Array& boxes) { return boxes.sizes[1] == 6; }
@@ -126,7 +126,7 @@ class PoolGeometry {
   int64_t per_box() const { return grid.bins[0] + grid.bins[1]; }
   int64_t first_span(int64_t box, int axis) const { return box * per_box() + axis * grid.bins[0]; }
 
-  static int64_t nearest_cell(float position) {
+  static int64_t nearest_pixel(float position) {
     constexpr float kFar = 1 << 29;
     return std::lround(position > -kFar ? std::min(position, kFar) : -kFar);
   }
@@ -137,17 +137,17 @@ class PoolGeometry {
     if (!corners.finite) return;
     footprint.reads = 1;
     for (int axis : {0, 1}) {
-      const int64_t first = nearest_cell(corners.low[axis]);
-      const int64_t length = std::max<int64_t>(nearest_cell(corners.high[axis]) - first + 1, 1);
+      const int64_t first = nearest_pixel(corners.low[axis]);
+      const int64_t length = std::max<int64_t>(nearest_pixel(corners.high[axis]) - first + 1, 1);
       const float step = static_cast<float>(length) / static_cast<float>(grid.bins[axis]);
-      const auto on_map = [&](int64_t cell) {
-        return static_cast<int32_t>(std::clamp<int64_t>(first + cell, 0, grid.map[axis]));
+      const auto on_map = [&](int64_t pixel) {
+        return static_cast<int32_t>(std::clamp<int64_t>(first + pixel, 0, grid.map[axis]));
       };
       int64_t reads = 0;
       for (int64_t bin = 0; bin < grid.bins[axis]; ++bin) {
         const Span span{on_map(std::floor(bin * step)), on_map(std::ceil((bin + 1) * step))};
         spans_[first_span(box, axis) + bin] = span;
-        footprint.cells[axis].include(span);
+        footprint.pixels[axis].include(span);
         reads += span.size();
         BinSides& sides = bin_sides_[box];
         if (!span.empty()) sides.thinnest = std::min(sides.thinnest, span.size());
@@ -172,7 +172,7 @@ template <class F>
 class AlignGeometry {
  public:
   struct Tap {
-    int32_t cell;
+    int32_t pixel;
     F weight;
   };
 
@@ -243,7 +243,7 @@ class AlignGeometry {
         box.longest = std::max(box.longest, box.taps.size() - box.starts.back());
       }
       for (const Tap& tap : std::span(box.taps).subspan(first_tap)) {
-        footprint.cells[axis].include({tap.cell, tap.cell + 1});
+        footprint.pixels[axis].include({tap.pixel, tap.pixel + 1});
       }
       footprint.reads *= box.taps.size() - first_tap;
     }
@@ -273,11 +273,11 @@ class AlignGeometry {
 
   // A weight of 0 keeps its own tap, so that 0 * inf gives NaN as it does without merging. Hundreds
   // of samples may share a tap, so `lost` keeps the rounding error of each recent tap's sum.
-  static void add_tap(Box& box, F* lost, int32_t cell, F weight) {
+  static void add_tap(Box& box, F* lost, int32_t pixel, F weight) {
     const size_t end = box.taps.size();
     for (size_t i = end - std::min(end - box.starts.back(), kNeighbours); i < end; ++i) {
       Tap& tap = box.taps[i];
-      if (tap.cell == cell && (tap.weight == 0) == (weight == 0)) {
+      if (tap.pixel == pixel && (tap.weight == 0) == (weight == 0)) {
         const F term = weight + lost[i % kNeighbours], sum = tap.weight + term;
         lost[i % kNeighbours] = term - (sum - tap.weight);
         tap.weight = sum;
@@ -285,7 +285,7 @@ class AlignGeometry {
       }
     }
     lost[end % kNeighbours] = 0;
-    box.taps.push_back({cell, weight});
+    box.taps.push_back({pixel, weight});
   }
 
   const Sampling sampling_;

@@ -38,7 +38,7 @@ std::array<F, 2> cosine_and_sine(F degrees) {
 }
 
 // The largest float under 2^31. Positions are clamped to it before they become pixel indices.
-constexpr float kFarthestCell = 0x7fffff80;
+constexpr float kFarthestPixel = 0x7fffff80;
 
 // A box's samples form a lattice, so only their offsets along its two sides are stored.
 template <class F>
@@ -70,23 +70,23 @@ class RotatedGeometry {
 
     // Returns bounds on the pixels read by the samples with offsets within `v` and `u`. Rounding is
     // monotonic, so no sample lies beyond the four corners.
-    std::array<Span, 2> cells_within(const Grid& grid, std::array<F, 2> v,
-                                     std::array<F, 2> u) const {
+    std::array<Span, 2> pixels_within(const Grid& grid, std::array<F, 2> v,
+                                      std::array<F, 2> u) const {
       F corners[2][4];
       for (int i = 0; i < 4; ++i) place(v[i / 2], u[i % 2], corners[0][i], corners[1][i]);
-      std::array<Span, 2> cells;
+      std::array<Span, 2> pixels;
       for (int axis : {0, 1}) {
         const auto [a, b, c, d] = corners[axis];
         const F low = std::min(std::min(a, b), std::min(c, d));
         const F high = std::max(std::max(a, b), std::max(c, d));
         const int32_t size = grid.map[axis];
-        const auto cell = [&](F position) {
-          return std::min<int32_t>(std::clamp<F>(position, 0, kFarthestCell), size - 1);
+        const auto pixel = [&](F position) {
+          return std::min<int32_t>(std::clamp<F>(position, 0, kFarthestPixel), size - 1);
         };
         if (high < -1 || low > size) return {};
-        cells[axis] = {cell(low), std::min(cell(high) + 1, size - 1) + 1};
+        pixels[axis] = {pixel(low), std::min(pixel(high) + 1, size - 1) + 1};
       }
-      return cells;
+      return pixels;
     }
   };
 
@@ -123,7 +123,7 @@ class RotatedGeometry {
     }
     const auto [top, bottom] = std::ranges::minmax(box.sides[0].offsets);
     const auto [left, right] = std::ranges::minmax(box.sides[1].offsets);
-    footprint.cells = box.cells_within(grid, {top, bottom}, {left, right});
+    footprint.pixels = box.pixels_within(grid, {top, bottom}, {left, right});
     if (footprint.empty()) return;
     footprint.reads = 4.0 * box.sides[0].offsets.size() * box.sides[1].offsets.size();
     box.sides[1].offsets.resize(box.sides[1].offsets.size() + kPadding);

@@ -20,7 +20,7 @@ struct Sweep {
   int64_t rows = 0;     // the number of rows that any box reads
   double reads = 0;     // per channel
 
-  double cells() const { return static_cast<double>(rows) * columns.size(); }
+  double pixels() const { return static_cast<double>(rows) * columns.size(); }
 };
 
 // The parts of a sweep's rows that its boxes read. A row is cut into at most 64 tiles, a bit each.
@@ -30,7 +30,7 @@ class Coverage {
       : tile(std::max<int64_t>(ceil_div(sweep.columns.size(), 64 * 16), 1) * 16) {
     for (int64_t box : sweep.boxes) {
       if (footprints[box].empty()) continue;
-      const auto [rows, columns] = footprints[box].cells;
+      const auto [rows, columns] = footprints[box].pixels;
       if (tiles_.empty()) top_ = rows.start;
       tiles_.resize(std::max<size_t>(tiles_.size(), rows.end - top_));
       const int64_t first = (columns.start - sweep.columns.start) / tile;
@@ -38,13 +38,13 @@ class Coverage {
       const uint64_t bits = (uint64_t{2} << last) - (uint64_t{1} << first);
       for (int64_t y = rows.start; y < rows.end; ++y) tiles_[y - top_] |= bits;
     }
-    for (uint64_t row : tiles_) cells += std::min(std::popcount(row) * tile, sweep.columns.size());
+    for (uint64_t row : tiles_) pixels += std::min(std::popcount(row) * tile, sweep.columns.size());
   }
 
   uint64_t of_row(int64_t y) const { return y - top_ < std::ssize(tiles_) ? tiles_[y - top_] : 0; }
 
   const int64_t tile;  // in columns
-  double cells = 0;
+  double pixels = 0;
 
  private:
   int32_t top_ = 0;
@@ -60,7 +60,7 @@ class Schedule {
     std::iota(order_.begin(), order_.end(), 0);
     // The order is total, because it decides the order in which gradients are added.
     const auto key = [&](int64_t box) {
-      const auto& [rows, columns] = footprints[box].cells;
+      const auto& [rows, columns] = footprints[box].pixels;
       return std::tuple(footprints[box].image, rows.start, left_to_right ? columns.start : 0, box);
     };
     std::sort(order_.begin(), order_.end(), [&](int64_t a, int64_t b) { return key(a) < key(b); });
@@ -95,8 +95,8 @@ class Schedule {
     for (int64_t box : boxes) {
       const Footprint& footprint = footprints_[box];
       if (footprint.empty()) continue;
-      const Span rows = footprint.cells[0];
-      sweep.columns.include(footprint.cells[1]);
+      const Span rows = footprint.pixels[0];
+      sweep.columns.include(footprint.pixels[1]);
       sweep.tallest = std::max(sweep.tallest, rows.size());
       sweep.rows += std::max(rows.end - std::max(rows.start, reached), 0);
       sweep.reads += footprint.reads;

@@ -10,13 +10,13 @@ struct Call {
 
   const Array &value, &locations, &weights;
   std::span<const int64_t> shapes;
-  const int64_t images = value.sizes[0], cells = value.sizes[1], heads = value.sizes[2];
+  const int64_t images = value.sizes[0], pixels = value.sizes[1], heads = value.sizes[2];
   const int64_t depth = value.sizes[3], padded = ceil_div(depth, N) * N;
   const int64_t queries = weights.sizes[1], levels = weights.sizes[3], points = weights.sizes[4];
 
   int64_t area(int64_t level) const { return shapes[2 * level] * shapes[2 * level + 1]; }
 
-  double work() const { return 1.0 * queries * levels * points * (padded + 16) + cells * depth; }
+  double work() const { return 1.0 * queries * levels * points * (padded + 16) + pixels * depth; }
 
   // Returns the offset of a head's part of a row, in a tensor of shape [N, rows, heads, ...].
   // `pair` is image * heads + head.
@@ -106,12 +106,12 @@ struct Run {
     const uintptr_t to_zeros = reinterpret_cast<uintptr_t>(zeros) - origin;
     UNROLL for (int tap = 0; tap < 4; ++tap) {
       store_bits(shares[count][tap], weight * taps.weight(tap));
-      int32_t cells[N];
-      store_bits(cells, taps.cell(tap, -1));
+      int32_t pixels[N];
+      store_bits(pixels, taps.cell(tap, -1));
       uintptr_t* addresses = rows[count][tap];
       for (int i = 0; i < N; ++i) {  // without a branch, so that it becomes vector code
-        const uintptr_t off_map = int64_t{cells[i] >> 31};
-        const uintptr_t on_map = uint64_t{static_cast<uint32_t>(cells[i])} * row_bytes;
+        const uintptr_t off_map = int64_t{pixels[i] >> 31};
+        const uintptr_t on_map = uint64_t{static_cast<uint32_t>(pixels[i])} * row_bytes;
         addresses[i] = origin + ((on_map & ~off_map) | (to_zeros & off_map));
       }
     }
@@ -151,7 +151,7 @@ bool reads_in_place(const Call<F>& call) {
   const bool is_wide = call.value.dtype == Dtype::kFloat32 || call.value.dtype == Dtype::kFloat64;
   const bool fits = is_wide && strides[3] == 1 && call.depth == call.padded && strides[1] < 1 << 28;
   return fits &&
-         (strides[1] <= call.depth || call.queries * call.levels * call.points < call.cells);
+         (strides[1] <= call.depth || call.queries * call.levels * call.points < call.pixels);
 }
 
 template <class F>
@@ -162,7 +162,7 @@ void attend(const Array& out, const Call<F>& call) {
   const int64_t stride = in_place ? call.value.strides[1] : padded;
 
   const auto attend_blocks = [&](int64_t begin, int64_t end) {
-    const Scratch<F> copy(in_place ? 0 : call.cells * padded), zeros(padded), sums(N * padded);
+    const Scratch<F> copy(in_place ? 0 : call.pixels * padded), zeros(padded), sums(N * padded);
     std::fill_n(zeros.get(), padded, 0);
     std::vector<F> totals(call.levels * call.points > Run<F>::kMost ? N * padded : 0);
     std::vector<F> rests(totals.size());
@@ -170,7 +170,7 @@ void attend(const Array& out, const Call<F>& call) {
     for (int64_t block = begin; block < end; ++block) {
       const int64_t pair = block / blocks, first = block % blocks * N;
       if (!in_place && (block == begin || first == 0)) {
-        call.copy_rows(call.value, pair, 0, call.cells, copy.get(), false);
+        call.copy_rows(call.value, pair, 0, call.pixels, copy.get(), false);
       }
       const F* map =
           in_place ? call.value.template as<F>() + call.offset(call.value, pair, 0) : copy.get();
@@ -202,7 +202,7 @@ void attend(const Array& out, const Call<F>& call) {
 // For one sample of each query, adds its gradient to the four pixels, and stores the dot products
 // of that gradient with their values in `products`.
 template <class F>
-ALWAYS_INLINE inline void spread(const int32_t (&cells)[4][kLanes<F>],
+ALWAYS_INLINE inline void spread(const int32_t (&pixels)[4][kLanes<F>],
                                  const F (&shares)[4][kLanes<F>], int queries, int64_t padded,
                                  const F* grads, const F* values, F* rows, RowCarries<F>& carries,
                                  Vec<F>* products) {
@@ -212,7 +212,7 @@ ALWAYS_INLINE inline void spread(const int32_t (&cells)[4][kLanes<F>],
     int64_t at[4];
     Vec<F> share[4], product[4] = {};
     UNROLL for (int tap = 0; tap < 4; ++tap) {
-      at[tap] = cells[tap][query] * padded;
+      at[tap] = pixels[tap][query] * padded;
       share[tap] = splat<Vec<F>>(shares[tap][query]);
     }
     add_in_runs(product, padded, [&](int64_t begin, int64_t end) ALWAYS_INLINE {
@@ -225,7 +225,7 @@ ALWAYS_INLINE inline void spread(const int32_t (&cells)[4][kLanes<F>],
       }
     });
     UNROLL for (int tap = 0; tap < 4; ++tap) partial[tap][query] = product[tap];
-    UNROLL for (int tap = 0; tap < 4; ++tap) carries.count_term(cells[tap][query]);
+    UNROLL for (int tap = 0; tap < 4; ++tap) carries.count_term(pixels[tap][query]);
   }
   for (int tap = 0; tap < 4; ++tap) {
     for (int query = queries; query < N; ++query) partial[tap][query] = Vec<F>{};
@@ -246,10 +246,10 @@ void differentiate(const Array& by_value, const Array& by_location, const Array&
   for (int64_t l = 0; l < call.levels; ++l) starts[l + 1] = starts[l] + call.area(l);
 
   parallel_workers(pairs * parts, threads, [&](TaskQueue& queue) {
-    const Scratch<F> values((call.cells + 1) * padded), grads(N * padded);
+    const Scratch<F> values((call.pixels + 1) * padded), grads(N * padded);
     // `values` and `sums` have an extra row for the taps outside the feature maps.
-    const Scratch<F> sums((call.cells + 1) * padded);
-    RowCarries<F> carries(call.cells + 1, padded);
+    const Scratch<F> sums((call.pixels + 1) * padded);
+    RowCarries<F> carries(call.pixels + 1, padded);
     for (int64_t task; queue.take(task);) {
       const int64_t pair = task % pairs, first_level = task / pairs * levels;
       const int64_t start = starts[first_level], count = starts[first_level + levels] - start;
@@ -267,14 +267,14 @@ void differentiate(const Array& by_value, const Array& by_location, const Array&
           for (int64_t point = 0; point < call.points; ++point) {
             const BilinearTaps<F> taps = queries.taps(level, point);
             const Vec<F> weight = queries.weight(level, point);
-            int32_t cells[4][N];
+            int32_t pixels[4][N];
             F shares[4][N];
             UNROLL for (int tap = 0; tap < 4; ++tap) {
-              store_bits(cells[tap], taps.cell(tap, count - before) + before);
+              store_bits(pixels[tap], taps.cell(tap, count - before) + before);
               store_bits(shares[tap], weight * taps.weight(tap));
             }
             Vec<F> products[4];
-            spread(cells, shares, queries.count, padded, grads.get(), values.get(), sums.get(),
+            spread(pixels, shares, queries.count, padded, grads.get(), values.get(), sums.get(),
                    carries, products);
 
             const Vec<F> sample = taps.blend(products);

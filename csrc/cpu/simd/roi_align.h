@@ -25,14 +25,14 @@ ALWAYS_INLINE inline void bin_average(const Reader& map, Taps rows, Taps columns
 // A bin sums over rows and over columns, so each of the two sums gets half a run.
 constexpr size_t kTapsPerRun = kRunLength / 2;
 
-// The sum of `value(cell) * weight` over any number of taps.
+// The sum of `value(pixel) * weight` over any number of taps.
 template <class Block, class Taps, class Value>
 ALWAYS_INLINE inline Block weighted_sum(Taps taps, Value value) {
   Block total{}, run{};
   for (size_t first = 0; first < taps.size(); first += kTapsPerRun) {
-    for (const auto& [cell, weight] :
+    for (const auto& [pixel, weight] :
          taps.subspan(first, smaller(kTapsPerRun, taps.size() - first))) {
-      const auto& values = value(cell);
+      const auto& values = value(pixel);
       UNROLL for (int i = 0; i < Block::kVectors; ++i) run[i] += values[i] * weight;
     }
     UNROLL for (int i = 0; i < Block::kVectors; ++i) carry(total[i], run[i]);

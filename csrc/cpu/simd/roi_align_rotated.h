@@ -14,7 +14,7 @@ struct RotatedBoxes : RotatedGeometry<F> {
   int64_t room_for_taps(const Array& map, int64_t item_size) const {
     int64_t tallest = 0;
     for (const Footprint& each : this->footprints)
-      tallest = std::max(tallest, each.cells[0].size());
+      tallest = std::max(tallest, each.pixels[0].size());
     const double results = 1.0 * this->footprints.size() * map.sizes[1] * this->grid.bin_count();
     const double rings = 2.0 * thread_count() * tallest * map.sizes[3] * sizeof(WideBlock<F>);
     return std::clamp(((map.numel() + results) * item_size - rings) / 2, 0.0, 0x1p40);
@@ -39,10 +39,10 @@ ALWAYS_INLINE inline void sum_samples(Block* sums, const typename RotatedGeometr
   Block* const runs = is_long ? long_runs : sums;
   if (is_long) std::fill_n(runs, count, Block{});
   const auto add = [&](int64_t slot, const LineTaps<F>& taps, int i) ALWAYS_INLINE {
-    const int64_t left = taps.cells[1][0][i], right = taps.cells[1][1][i];
+    const int64_t left = taps.pixels[1][0][i], right = taps.pixels[1][1][i];
     Block rows[2];
     UNROLL for (int r = 0; r < 2; ++r) {
-      const auto row = map.row(taps.cells[0][r][i]);
+      const auto row = map.row(taps.pixels[0][r][i]);
       const auto &before = row[left], &after = row[right];
       UNROLL for (int v = 0; v < Block::kVectors; ++v) {
         rows[r][v] = before[v] * taps.weights[r][0][i] + after[v] * taps.weights[r][1][i];
@@ -66,8 +66,8 @@ ALWAYS_INLINE inline void sum_merged(Block* sums, typename MergedTaps<F>::Reader
     Block total{}, run{};
     size_t terms = 0;
     merged.read(i, j, [&](auto taps) ALWAYS_INLINE {
-      for (const auto& [cell, weight] : taps) {
-        const auto& values = map.row(cell.y)[cell.x];
+      for (const auto& [pixel, weight] : taps) {
+        const auto& values = map.row(pixel.y)[pixel.x];
         UNROLL for (int v = 0; v < Block::kVectors; ++v) run[v] += values[v] * weight;
         if (++terms % kRunLength == 0) [[unlikely]] {
           UNROLL for (int v = 0; v < Block::kVectors; ++v) carry(total[v], run[v]);
@@ -123,17 +123,17 @@ void spread_box(const RowRing<Block>& sums, RowCarries<Compute<T>>& carries, Spa
   const auto add_sample = [&](int64_t slot, const LineTaps<F>& taps, int i) ALWAYS_INLINE {
     const Block share = shares[slot];
     UNROLL for (int r = 0; r < 2; ++r) {
-      if (!in_band(taps.cells[0][r][i])) continue;
-      const auto row = sums.row(taps.cells[0][r][i]);
+      if (!in_band(taps.pixels[0][r][i])) continue;
+      const auto row = sums.row(taps.pixels[0][r][i]);
       UNROLL for (int c = 0; c < 2; ++c)
-          add(row[taps.cells[1][c][i]], share, taps.weights[r][c][i]);
+          add(row[taps.pixels[1][c][i]], share, taps.weights[r][c][i]);
     }
   };
   const auto add_merged = [&](int64_t slot, int64_t i, int64_t j) ALWAYS_INLINE {
     merged.read(i, j, [&](auto taps) ALWAYS_INLINE {
       const Block share = shares[slot];
-      for (const auto [cell, weight] : taps) {
-        if (in_band(cell.y)) add(sums.row(cell.y)[cell.x], share, weight);
+      for (const auto [pixel, weight] : taps) {
+        if (in_band(pixel.y)) add(sums.row(pixel.y)[pixel.x], share, weight);
       }
     });
   };

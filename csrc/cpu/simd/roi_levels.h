@@ -54,7 +54,7 @@ void spread_boxes(const Array& grad_input, const Array& grad, const Grid& grid,
   int64_t tallest = 1;
   for (const Footprint& footprint : footprints) {
     work += footprint.reads * channels;
-    tallest = std::max(tallest, footprint.cells[0].size());
+    tallest = std::max(tallest, footprint.pixels[0].size());
   }
 
   // Bands are as tall as possible, provided that every thread has work and the rings stay smaller
@@ -102,7 +102,7 @@ void spread_boxes(const Array& grad_input, const Array& grad, const Grid& grid,
         }
       };
       for (int64_t box : schedule.of_image(image).boxes) {
-        const Span rows = footprints[box].cells[0];
+        const Span rows = footprints[box].pixels[0];
         if (footprints[box].empty() || rows.end <= band.start) continue;
         if (rows.start >= band.end) break;
         write_until(rows.start);

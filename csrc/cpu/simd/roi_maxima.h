@@ -17,7 +17,7 @@ class MaximaRing : public RingReader<T> {
     RingReader<T>::start(sweep, channel, channels);
     squares_.reset(sweep.tallest, sweep.columns);
     squared_ = 0, may_hold_nan_ = false;
-    uses_squares_ = has_room_ && sweep.reads > kReadsToRepay * sweep.cells();
+    uses_squares_ = has_room_ && sweep.reads > kReadsToRepay * sweep.pixels();
   }
 
   void cover(Span rows) {
@@ -101,8 +101,8 @@ void pool_maxima(const Array& out, const PoolGeometry& geometry, MaximaRing<T>& 
   const auto [thinnest, tallest] = geometry.bin_sides(box);
   const Footprint& footprint = geometry.footprints[box];
   const int64_t side =
-      !footprint.empty() && thinnest >= 2 && map.cover_squares(footprint.cells[0]) ? 2 : 1;
-  const auto squares_in = [&](int64_t cells) { return side == 2 ? (cells + 1) / 2 : cells; };
+      !footprint.empty() && thinnest >= 2 && map.cover_squares(footprint.pixels[0]) ? 2 : 1;
+  const auto squares_in = [&](int64_t pixels) { return side == 2 ? (pixels + 1) / 2 : pixels; };
   // Every bin takes as many steps down as the tallest, so that the loop's end is predicted.
   const int64_t down = squares_in(tallest);
   const RowRing<Block>& ring = map.maxima(side);

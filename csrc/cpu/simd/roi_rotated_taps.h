@@ -8,14 +8,14 @@ struct LineTaps {
   static constexpr int kSamples = 32, N = kLanes<F>;
   static_assert(N <= RotatedGeometry<F>::kPadding);
 
-  int32_t cells[2][2][kSamples];  // [axis][pixel before or after the sample][sample]
-  F weights[2][2][kSamples];      // by row and column
+  int32_t pixels[2][2][kSamples];  // [axis][pixel before or after the sample][sample]
+  F weights[2][2][kSamples];       // by row and column
 
   // Finds the taps of `count` samples from `first`. Returns a bit for each sample that is in range.
   ALWAYS_INLINE uint32_t find(const typename RotatedGeometry<F>::Box& box, const Grid& grid, F v,
                               size_t first, int count) {
     using V = Vec<F>;
-    using Cells = Vec<int32_t, N>;
+    using Pixels = Vec<int32_t, N>;
     uint32_t on_map = 0;
     for (int at = 0; at < count; at += N) {
       V position[2], shares[2][2];
@@ -25,11 +25,11 @@ struct LineTaps {
                           (position[1] <= width))
                 << at;
       UNROLL for (int axis = 0; axis < 2; ++axis) {
-        const V inside = smaller(larger(position[axis], V{}), splat<V>(kFarthestCell));
-        const Cells last = splat<Cells>(grid.map[axis] - 1);
-        const Cells low = smaller(__builtin_convertvector(inside, Cells), last);
-        const Cells high = smaller(low + 1, last);
-        store_bits(&cells[axis][0][at], low), store_bits(&cells[axis][1][at], high);
+        const V inside = smaller(larger(position[axis], V{}), splat<V>(kFarthestPixel));
+        const Pixels last = splat<Pixels>(grid.map[axis] - 1);
+        const Pixels low = smaller(__builtin_convertvector(inside, Pixels), last);
+        const Pixels high = smaller(low + 1, last);
+        store_bits(&pixels[axis][0][at], low), store_bits(&pixels[axis][1][at], high);
         shares[axis][1] =
             (inside - __builtin_convertvector(low, V)) * __builtin_convertvector(high - low, V);
         shares[axis][0] = 1 - shares[axis][1];
@@ -79,12 +79,12 @@ class MergedTaps {
  public:
   using Box = typename RotatedGeometry<F>::Box;
 
-  struct Cell {
+  struct Pixel {
     int32_t y, x;
   };
 
   struct Tap {
-    Cell cell;
+    Pixel pixel;
     F weight;
   };
 
@@ -140,18 +140,18 @@ class MergedTaps {
 
    private:
     // Tiles limit the memory, and the number of terms in a merged weight.
-    static constexpr size_t kTile = 16, kPatchCells = 1024;
+    static constexpr size_t kTile = 16, kPatchPixels = 1024;
 
     __attribute__((noinline)) std::span<const Tap> merge(size_t top, int lines, size_t left,
                                                          int samples) {
       const F* const v = &box_.sides[0].offsets[top];
       const F* const u = &box_.sides[1].offsets[left];
       const auto [rows, columns] =
-          box_.cells_within(grid_, {v[0], v[lines - 1]}, {u[0], u[samples - 1]});
+          box_.pixels_within(grid_, {v[0], v[lines - 1]}, {u[0], u[samples - 1]});
       if (rows.empty()) return {};
       const int64_t width = columns.size(), origin = rows.start * width + columns.start;
-      const bool fits = rows.size() * width <= int64_t{kPatchCells};
-      double patch[kPatchCells];
+      const bool fits = rows.size() * width <= int64_t{kPatchPixels};
+      double patch[kPatchPixels];
       if (fits) std::fill_n(patch, rows.size() * width, 0.0);
 
       Tap* end = merged_;
@@ -165,18 +165,18 @@ class MergedTaps {
           // If both of these weights are positive, none is 0, so the four pixels differ.
           if (fits && weight(0) * weight(3) > 0) [[likely]] {
             double* const corner =
-                &patch[taps.cells[0][0][i] * width + taps.cells[1][0][i] - origin];
+                &patch[taps.pixels[0][0][i] * width + taps.pixels[1][0][i] - origin];
             corner[0] += weight(0), corner[1] += weight(1);
             corner[width] += weight(2), corner[width + 1] += weight(3);
             continue;
           }
           // A weight of 0 keeps its own tap, so that 0 * inf gives NaN as without merging.
           for (int tap = 0; tap < 4; ++tap) {
-            const Cell cell{taps.cells[0][tap / 2][i], taps.cells[1][tap % 2][i]};
+            const Pixel pixel{taps.pixels[0][tap / 2][i], taps.pixels[1][tap % 2][i]};
             if (fits && weight(tap) > 0) {
-              patch[cell.y * width + cell.x - origin] += weight(tap);
+              patch[pixel.y * width + pixel.x - origin] += weight(tap);
             } else {
-              *end++ = {cell, weight(tap)};
+              *end++ = {pixel, weight(tap)};
             }
           }
         }

@@ -139,7 +139,7 @@ class RingReader {
   ALWAYS_INLINE auto row(int64_t y) const { return ring_.row(y); }
 
  protected:
-  Matrix<T> cells_of(int64_t y) const {
+  Matrix<T> pixels_of(int64_t y) const {
     return map_row<T>(map_, sweep_->image, channel_, y).from(0, sweep_->columns.start);
   }
 
@@ -169,13 +169,13 @@ class RingReader {
       for (int64_t x = first * tile; x < end; x += kPiece) {
         const int64_t count = std::min(kPiece, end - x);
         if (asks) {
-          const Matrix<T> below = cells_of(y + 1).from(0, x);
+          const Matrix<T> below = pixels_of(y + 1).from(0, x);
           for (int64_t index = 0; index < std::max(channels_, count); ++index)
             prefetch_run(below, channels_, count, index);
         }
         if (!copies) continue;
         if (channels_ < Block::kChannels) std::fill_n(row + x, count, Block{});
-        copy_matrix(channels_of(row + x), cells_of(y).from(0, x), channels_, count);
+        copy_matrix(channels_of(row + x), pixels_of(y).from(0, x), channels_, count);
       }
     }
   }
@@ -186,7 +186,7 @@ class RingReader {
     constexpr int N = kLanesOf<typename Block::V>, kLine = 64 / sizeof(T);
     const int64_t width = sweep_->columns.size(), plane = map_.strides[1];
     for (int v = 0; v < Block::kVectors; ++v) {
-      const T* const pixels = cells_of(y).at(v * N, 0);
+      const T* const pixels = pixels_of(y).at(v * N, 0);
       const bool is_last = v + 1 == Block::kVectors;
       const uint64_t asked = is_last ? tiles.next : tiles.here;
       const int64_t ahead = is_last ? map_.strides[2] - v * N * plane : N * plane;
@@ -228,14 +228,14 @@ class DirectReader {
 
   struct Row {
     const DirectReader& map;
-    const T* cells;
+    const T* pixels;
 
     ALWAYS_INLINE Block operator[](int64_t x) const {
       constexpr int N = kLanesOf<typename Block::V>;
       Block block;
       UNROLL for (int i = 0; i < Block::kVectors; ++i) {
         const auto offset = [&](int lane) ALWAYS_INLINE { return map.offsets_[i * N + lane]; };
-        block[i] = gather<N>(cells + x * map.column_stride_, offset);
+        block[i] = gather<N>(pixels + x * map.column_stride_, offset);
       }
       return block;
     }
@@ -284,7 +284,7 @@ void sweep_boxes(const Array& input, const Grid& grid, const std::vector<Footpri
   const auto repays_ring = [&](const Sweep& sweep) {
     if (channels <= kNarrow || ring_size(sweep) >= budget) return false;
     return 2 * sweep.reads >
-           (kSkipsTiles ? coverages[&sweep - sweeps.data()].cells : sweep.cells());
+           (kSkipsTiles ? coverages[&sweep - sweeps.data()].pixels : sweep.pixels());
   };
   int64_t capacity = 1;
   for (const Sweep& sweep : sweeps) {
@@ -304,9 +304,9 @@ void sweep_boxes(const Array& input, const Grid& grid, const std::vector<Footpri
         for (int64_t box : sweep.boxes) {
           if (!footprints[box].empty()) {
             if constexpr (kSkipsTiles) {
-              ring.cover(footprints[box].cells[0], &coverages[task / blocks]);
+              ring.cover(footprints[box].pixels[0], &coverages[task / blocks]);
             } else {
-              ring.cover(footprints[box].cells[0]);
+              ring.cover(footprints[box].pixels[0]);
             }
           }
           pool(ring, box, first, last - first);

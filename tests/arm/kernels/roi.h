@@ -7,13 +7,13 @@ namespace {
 void run_pooling(Dtype dtype, int64_t channels, const std::string& name) {
   Buffer map = Buffer(dtype, {1, channels, 19, 23}).randomize(), grad_map = map;
   Buffer boxes = random_boxes(40, 5), bins(dtype, {40, channels, 7, 5});
-  Buffer cells(Dtype::kInt32, bins.sizes);
-  const Array argmax = cells;
+  Buffer pixels(Dtype::kInt32, bins.sizes);
+  const Array argmax = pixels;
   const Grid grid{"driver", 1, {19, 23}, {7, 5}, {0.3, 0.4}};
   RoiKernels::k16.roi_pool(bins, nullptr, map, boxes, grid);
   bins.print("roi_pool" + name);
   RoiKernels::k16.roi_pool(bins, &argmax, map, boxes, grid);
-  cells.print("argmax" + name);
+  pixels.print("argmax" + name);
   RoiKernels::k16.roi_pool_backward(grad_map, bins, argmax, boxes, grid);
   grad_map.print("roi_pool_backward" + name);
 }

@@ -12,7 +12,7 @@ from ascend_emulator.estimate.costs import as_variable
 _KERNELS = Path(__file__).with_name("kernels")
 _TOOL = """#!/bin/sh
 [ "$1" = -print-targets ] && exec echo hiipu64
-exec "$ASCEND_EMULATOR_PYTHON" -m ascend_emulator.kernels.toolchain "${0##*/}" "$@"
+exec "$ASCEND_EMULATOR_PYTHON" -IS "$ASCEND_EMULATOR_TOOLCHAIN" "${0##*/}" "$@"
 """
 _FILES = {
     # torch_npu checks that an installation has these three folders.
@@ -66,6 +66,7 @@ def toolkit_variables(libraries: Path, torch_npu: Path) -> dict[str, str]:
         )
     return variables | {
         "ASCEND_EMULATOR_PYTHON": sys.executable,
+        "ASCEND_EMULATOR_TOOLCHAIN": str(_KERNELS / "toolchain.py"),
         "ASCEND_EMULATOR_PROGRAMS": str(_folder_for_programs()),
         "BISHENG_INSTALL_PATH": str(toolkit / "compiler/bin"),
         "TRITON_NPU_COMPILER_PATH": str(toolkit / "compiler/bin"),

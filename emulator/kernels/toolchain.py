@@ -1,18 +1,19 @@
 """Stands in for ``bisheng`` and ``ld.lld``, which turn a kernel's LLVM IR into a card's binary.
 
 Huawei's compiler in the triton-ascend wheel calls them, in a folder that also holds its input.
+This starts three times for each kernel, so it runs without the site's packages, and ours too.
 """
 
-import json
 import os
 import re
-import shlex
-import subprocess
 import sys
 from pathlib import Path
 
 
 def write_binary(folder: Path, binary: Path, final: Path | None) -> None:
+    import json
+    import subprocess
+
     stages = {"final": final.read_text()} if final else {}
     for source in folder.glob("*.ttadapter.mlir"):
         command = "bishengir-opt", "--mlir-print-op-generic", "--mlir-print-local-scope", source
@@ -25,6 +26,9 @@ def write_host_library(source: Path, library: Path) -> None:
     constants = re.findall(r"define i\d+ @(\w+)\(\).*\n +ret i\d+ (-?\d+)", source.read_text())
     # The kind of task matters only to the profiler, and most kernels have nothing else.
     if any("task_type" not in name for name, _ in constants):
+        import shlex
+        import subprocess
+
         text = "".join(f"long {name}(void) {{ return {value}L; }}\n" for name, value in constants)
         compiler = shlex.split(os.environ.get("CXX") or "c++")
         command = *compiler, "-xc", "-", "-shared", "-fPIC", "-o", str(library)

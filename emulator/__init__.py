@@ -1,4 +1,4 @@
-"""The Ascend runtime on host memory, for running torch_npu code without a card.
+"""Emulates the Ascend runtime in host memory, to run torch_npu code without a card.
 
 Start a process with ``ascend-emulate COMMAND...``. The functions here let a test inside that
 process look at the runtime and make it fail.
@@ -19,7 +19,7 @@ _RUNTIME = "libascendcl.so"
 
 
 def is_active() -> bool:
-    """Whether this process runs under ``ascend-emulate``."""
+    """Return whether this process runs under ``ascend-emulate``."""
     try:
         return hasattr(ctypes.CDLL(_RUNTIME), "AscendEmulatorLiveHandles")
     except OSError:
@@ -50,14 +50,14 @@ def fail_next(call: str) -> None:
 
 
 def live_handles() -> int:
-    """The number of aclnn descriptors and executors that have not been destroyed."""
+    """Return the number of aclnn descriptors and executors that have not been destroyed."""
     runtime = _runtime()
     _drain_task_queue()
     return int(runtime.AscendEmulatorLiveHandles())
 
 
 def modelled_calls() -> list[str]:
-    """The names of the aclnn calls that are modelled, on either chip, in alphabetical order."""
+    """Return the sorted names of the aclnn calls that are modelled on either chip."""
     _runtime()
     importlib.import_module("torch")  # loads the libraries that libopapi links to
     names = ctypes.CDLL("libopapi.so").AscendEmulatorModelledCalls
@@ -72,7 +72,7 @@ def _runtime() -> ctypes.CDLL:
 
 
 def _drain_task_queue() -> None:
-    # Not at the top: the command imports this package before torch_npu's libraries exist.
+    # Import late: `ascend-emulate` imports this package before torch_npu's libraries exist.
     import torch_npu
 
     # Asking for the raw stream waits for torch_npu's queue, and adds nothing to the trace.

@@ -92,7 +92,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _option_variables(arguments: argparse.Namespace) -> dict[str, str]:
-    """The options as the runtime reads them. Prepares the files and folders that they name."""
+    """Return the options as environment variables, and prepare the files and folders they name."""
     options = {
         "SOC": SOC_NAMES[arguments.chip],
         "CANN": arguments.cann,
@@ -129,14 +129,14 @@ def main() -> None:
         sys.exit(f"ascend-emulate: {error}")
     search_path = filter(None, [str(folder), os.getenv("LD_LIBRARY_PATH")])
     environment["LD_LIBRARY_PATH"] = os.pathsep.join(search_path)
-    # Through this, torch_npu would load a real CANN's operators ahead of the library path.
+    # With this variable, torch_npu would load a real CANN's operators ahead of the library path.
     environment.pop("ASCEND_CUSTOM_OPP_PATH", None)
 
-    # Python ignores these, and the command would inherit that.
+    # Python ignores these signals, and the command would inherit that setting.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    # For each device, a thread of torch_npu's polls between sleeps of a microsecond, which takes a
-    # tenth of a core. With this, the command's sleeps may end half a millisecond late.
+    # For each device, a torch_npu thread polls with sleeps of a microsecond, which takes a tenth of
+    # a core. The timer slack reduces that by letting sleeps end up to half a millisecond late.
     ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, ctypes.c_ulong(500_000))
     try:
         if arguments.report or arguments.report_file:

@@ -1,4 +1,4 @@
-"""Sums up a block's trace."""
+"""Adds up the trace of a block of code."""
 
 import contextlib
 import ctypes
@@ -16,15 +16,15 @@ def is_launch(call: dict[str, Any]) -> bool:
 
 @dataclass
 class Counts:
-    """Counts and bytes and, under ``--estimate``, estimates. None is a measured time."""
+    """Counts, bytes and, under ``--estimate``, estimated times. No time here is measured."""
 
     launches: int = 0
-    traffic: int = 0  # read and written by the launches
+    traffic: int = 0  # bytes that the launches read and wrote
     to_host: int = 0
     to_device: int = 0
-    waits: int = 0  # of the host, for the device
+    waits: int = 0  # times that the host waited for the device
     fallbacks: int = 0  # operators that computed on the CPU
-    on_ai_cpu: int = 0  # launches
+    on_ai_cpu: int = 0  # launches on the AI CPU
     estimated_us: float = 0.0  # of the kernels that have an estimate
     estimated_kind_us: float = 0.0
     estimated_harsh_us: float = 0.0
@@ -52,13 +52,13 @@ class Counts:
 class Costs(Counts):
     """The counts of a block, with its memory and its trace."""
 
-    scratch: int = 0  # the peak of device memory, over what is in use once the block ends
+    scratch: int = 0  # peak device memory, minus the memory in use when the block ends
     trace: list[dict[str, Any]] = field(default_factory=list, repr=False)
 
 
 @contextlib.contextmanager
 def costs() -> Iterator[Costs]:
-    """Yield a record that is filled in after the block. It resets torch's peak of memory."""
+    """Yield a `Costs` that is filled in after the block. Resets torch's peak memory statistics."""
     import torch_npu
 
     found = Costs()
@@ -77,7 +77,7 @@ def costs() -> Iterator[Costs]:
 
 @contextlib.contextmanager
 def _observing_operators() -> Iterator[None]:
-    """The runtime alone cannot tell a fallback from any other copy."""
+    """Turn on the observer, since the runtime alone cannot tell a fallback from other copies."""
     observer = ctypes.CDLL("libascend_observer.so")
     observer.AscendEmulatorStartObserving()
     try:

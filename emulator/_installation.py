@@ -8,7 +8,7 @@ from ascend_builder import Installation, find_package
 
 
 class EmulatorError(Exception):
-    """Why the emulator cannot start."""
+    """Raised when the emulator cannot start."""
 
 
 def find_installation() -> Installation:
@@ -40,7 +40,7 @@ def find_installation() -> Installation:
 
 
 def _pybind_abi(libraries: Iterable[Path]) -> int | None:
-    """conda-forge builds torch with a pybind11 of its own."""
+    """Return the pybind11 ABI version. conda-forge builds torch with its own pybind11."""
     pattern = re.compile(rb"__pybind11_internals_v(\d+)")
     for library in libraries:
         if found := pattern.search(library.read_bytes()):

@@ -15,7 +15,7 @@
 namespace emulator {
 namespace {
 
-// No body needs a workspace. Each call asks for one so that the caller's handling of it runs.
+// No modelled call needs a workspace. Each asks for one anyway, to exercise the caller's code.
 constexpr uint64_t kWorkspaceBytes = 1024;
 
 void RequireOnCurrentDevice(const void* start, size_t bytes, const std::string& what) {
@@ -50,8 +50,8 @@ struct Operand {
   }
 };
 
-// The bytes that a call cannot avoid moving. One that picks elements by an index or a mask may
-// leave most of its largest tensor alone.
+// Returns the fewest bytes that a call must move. A call that selects elements by an index or a
+// mask may skip most of its largest tensor.
 int64_t LeastBytes(std::string_view call, const std::vector<Operand>& tensors) {
   constexpr std::string_view kPicking[] = {
       "Gather", "Index",       "Embedding",  "Scatter", "Take",         "Put",         "Masked",
@@ -75,7 +75,7 @@ std::vector<const Call*>& ModelledCalls() {
   return calls;
 }
 
-// The last word of each parameter, unless that is its type.
+// Returns the name of each parameter: its last word, unless that word is its type.
 std::vector<std::string> ParameterNames(const std::string& declaration) {
   std::vector<std::string> parameters(1);
   int depth = 0;
@@ -115,7 +115,7 @@ Call::Call(const char* name, Source source, const char* declaration,
   ModelledCalls().push_back(this);
 }
 
-// What phase one hands to phase two.
+// Holds what phase one of a call passes to phase two.
 class Executor {
  public:
   static constexpr char kKind[] = "aclOpExecutor";
@@ -163,10 +163,10 @@ Executor::Executor(const Call& call, std::initializer_list<RawArgument> raw_argu
   try {
     launch_ = call.plan(call, arguments);
   } catch (const c10::Error& error) {
-    // Phase one reads only shapes, so what ATen objects to is an argument.
+    // Phase one reads only shapes, so an error from ATen means a bad argument.
     throw Refusal(kBadArgument, error.what_without_backtrace());
   }
-  // As in CANN, a call with nothing to write succeeds, whatever ATen makes of its empty tensors.
+  // As in CANN, a call with nothing to write succeeds, even if ATen would reject its empty tensors.
   if (bytes_written_ == 0) launch_ = [] {};
 }
 
@@ -230,7 +230,7 @@ Tensor Executor::View(const std::string& name, const Parameter& parameter, const
 void Executor::Run(const Call& call, void* workspace, uint64_t workspace_bytes,
                    const void* stream) {
   Require(&call == &call_, kBadArgument, "the executor is for ", call_.name);
-  // A graph outlives the descriptors, so it gets copies.
+  // A graph outlives the descriptors, so it needs copies of them.
   std::vector<Operand> tensors;
   tensors.reserve(uses_.size());
   for (const auto& [name, tensor, serial, mode] : uses_) {

@@ -77,9 +77,9 @@ struct Signature<Launch(Types...)> {
 
 }  // namespace emulator
 
-// A macro cannot spell the C signature of phase one, so its symbol is an ifunc that resolves to
-// the template instance which has that signature. A call of a later CANN resolves to nothing, so
-// that torch_npu takes the route that it takes there.
+// A macro cannot write the C signature of phase one, so its symbol is an ifunc that resolves to the
+// template instance with that signature. A call from a later CANN than the emulated one resolves to
+// null, so that torch_npu takes the same route as with the real release.
 #define EXPORT_CALL(call, source, plan, aten_operator, ...)                                     \
   using call##Signature = Signature<Launch(__VA_ARGS__)>;                                       \
   static const Call* call##Call =                                                               \

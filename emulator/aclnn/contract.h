@@ -1,4 +1,4 @@
-// The vocabulary of contracts: what a call accepts, and where that is published.
+// Types for contracts. A contract says what a call accepts, and where CANN publishes that.
 #pragma once
 
 #include <utility>
@@ -7,8 +7,9 @@
 
 namespace emulator {
 
-// What one tensor argument, or each tensor of a list, may be: kF32.On950(kBf16).Rank(4). Unless
-// refined, it has rank 0 to 8 and any format that is not private. Sets hold one bit per code.
+// The dtypes, ranks and formats allowed for a tensor argument, or for each tensor of a list, such
+// as kF32.On950(kBf16).Rank(4). The default is rank 0 to 8 and any format that is not private. Sets
+// hold one bit per code.
 struct Allowed {
   uint64_t dtypes_on_a2 = 0;  // the empty set stands for the dtype of the call's first tensor
   uint64_t dtypes_on_950 = 0;
@@ -39,7 +40,7 @@ struct Allowed {
   constexpr Allowed Rank(size_t only) const { return Rank(only, only); }
   constexpr Allowed Format(uint64_t allowed) const { return With(&Allowed::formats, allowed); }
   constexpr Allowed Optional() const { return With(&Allowed::optional, true); }
-  // A row converts the tensor to this dtype, for an ATen operator that takes no other.
+  // A ROW converts the tensor to this dtype, for an ATen operator that accepts no other.
   constexpr Allowed As(at::ScalarType dtype) const { return With(&Allowed::converted, dtype); }
 
   constexpr Allowed operator|(Allowed more) const { return OnA2(more).On950(more); }
@@ -81,8 +82,8 @@ constexpr uint64_t kNd = Bit(ACL_FORMAT_ND), kNcl = Bit(ACL_FORMAT_NCL),
 // A release of CANN: {9, 1}.
 using Release = std::pair<int, int>;
 
-// A folder of CANN's hicann/* repositories, which holds the call's document under docs/ and its
-// checks under op_api/. Where the two differ, contracts follow the checks.
+// A folder of CANN's hicann/* repositories, which holds the call's documentation under docs/ and
+// its checks under op_api/. Where the two differ, contracts follow the checks.
 struct Source {
   constexpr Source(const char* folder, bool on_a2 = true, bool on_950 = true)
       : folder(folder), on_a2(on_a2), on_950(on_950) {}
@@ -113,7 +114,7 @@ constexpr Source Only950(const char* folder) { return {folder, false, true}; }
 bool IsOnThisChip(const Source& source);
 // Whether any chip has the call in the emulated release, and so its symbol exists.
 bool IsInThisRelease(const Source& source);
-// {0, 0} for a call that this chip has always had.
+// Returns {0, 0} for a call that this chip has always had.
 Release FirstRelease(const Source& source);
 bool SendsToAiCpu(const Allowed& allowed, aclDataType dtype);
 void CheckTensor(const std::string& name, const Allowed& allowed, const aclTensor& tensor,

@@ -49,7 +49,7 @@ class Stored {
     blocks_.copy_(padded.view(blocks_.sizes()));
   }
 
-  // Gives its bytes.
+  // Adds the access to `event`, and returns the tensor's size in bytes.
   int64_t AddTo(Event& event, const std::string& name, Access::Mode mode) const {
     event.Touch(name, mode).Add(blocks_.data_ptr(), blocks_.nbytes());
     return blocks_.nbytes();

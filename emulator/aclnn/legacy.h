@@ -1,5 +1,5 @@
-// How to model an operator of the legacy route, through CANN's operator compiler. It has one phase,
-// and gives its results in the order of its outputs:
+// How to model an operator of the legacy route, which goes through CANN's operator compiler. Such
+// an operator has one phase, and returns its results in the order of its outputs:
 //
 //   LEGACY(Neg, kFloats) { return {-call.Input(0)}; }
 //
@@ -41,7 +41,7 @@ struct LegacyOperator {
   Tensors (*run)(const LegacyCall&);
 };
 
-// By their names in the trace, such as aclopDynamicRNN.
+// The keys are the operators' names in the trace, such as aclopDynamicRNN.
 std::map<std::string, LegacyOperator>& LegacyOperators();
 
 }  // namespace emulator

@@ -1,4 +1,4 @@
-// The types of a call's parameters. Each stands for a C type, and a tensor's holds its contract.
+// The types of a call's parameters. Each stands for a C type. Tensor types also hold a contract.
 #pragma once
 
 #include <ATen/core/ivalue.h>
@@ -30,7 +30,7 @@ struct OutList : Tensors {};
 template <Allowed>
 struct InOutList : Tensors {};
 
-// A null array is an empty one. Numbers and bools are passed as themselves.
+// A null array counts as empty. Numbers and bools are passed unchanged.
 using Ints = std::vector<int64_t>;
 using Bools = std::vector<bool>;
 using Floats = std::vector<double>;

@@ -5,7 +5,8 @@
 
 namespace emulator {
 
-// A body may run on the user's thread, whose autocast, autograd and modes are not the device's.
+// A call's body may run on the user's thread, whose autocast, autograd and dispatch modes must not
+// affect the emulated device.
 struct PlainDispatch {
   c10::InferenceMode no_inference{false};
   c10::impl::ForceDispatchKeyGuard keys{c10::default_included_set,

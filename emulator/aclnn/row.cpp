@@ -1,4 +1,4 @@
-// Runs a row: hands its arguments to an ATen operator by name, and stores the results in order.
+// Runs a ROW: passes its arguments to an ATen operator by name, and stores the results in order.
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include <algorithm>
@@ -35,7 +35,7 @@ std::vector<std::optional<size_t>> Pair(const Call& call, const c10::FunctionSch
   return places;
 }
 
-// ATen's pointwise operators compute in float32 as they are, and round scalars as CANN does.
+// ATen's pointwise operators already compute in float32, and round scalars as CANN does.
 c10::IValue ForAten(const c10::IValue& value, const Allowed& allowed, c10::TypePtr type,
                     bool is_pointwise) {
   if (const auto optional = type->cast<c10::OptionalType>()) {

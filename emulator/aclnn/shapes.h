@@ -21,7 +21,7 @@ inline void RequireShape(const Tensor& tensor, at::IntArrayRef shape) {
                   " is needed");
 }
 
-// Writes a result that has to fit its output exactly, but for a single value's rank.
+// Writes a result whose shape must equal the output's. A single value may have any rank.
 inline void Store(const Tensor& out, const Tensor& result) {
   if (out.numel() != 1 || result.numel() != 1) RequireShape(out, result.sizes());
   out.copy_(result.reshape(out.sizes()));
@@ -49,7 +49,7 @@ inline Launch Elementwise(const Tensor& out, const Tensors& inputs, Compute comp
   return Produce(out, BroadcastShape(inputs), compute);
 }
 
-// Throws for a dim that is repeated or out of range. No dims at all means every dim.
+// Throws for a dim that is repeated or out of range. An empty `dims` means every dim.
 inline Ints ReducedShape(const Tensor& self, const Ints& dims, bool keepdim) {
   const auto reduced = at::dim_list_to_bitset(dims, self.dim());
   Ints shape;

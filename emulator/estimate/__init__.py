@@ -37,7 +37,7 @@ def estimating(*, sampled_blocks: int = 0, **costs: float) -> Iterator[None]:
 
 
 def _set(variables: Mapping[str, str | None]) -> None:
-    """The task queue's thread reads these, so it has to be idle."""
+    """Set the variables once the task queue is idle, since the queue's thread reads them."""
     ascend_emulator._drain_task_queue()
     for name, value in variables.items():
         if value is None:

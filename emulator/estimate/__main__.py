@@ -1,4 +1,4 @@
-"""Prints the path of a kernel's host build, or else why there is none. The runtime calls this."""
+"""Prints the path of a kernel's host build, or the reason it has none. The runtime calls this."""
 
 import importlib.metadata
 import json
@@ -17,7 +17,7 @@ _MAKERS = "__main__", "instructions", "instrumentation", "linking", "../kernels/
 
 def host_build(final: str) -> Path:
     def build(folder: Path) -> None:
-        # Only here, since a kernel that is cached should not wait for LLVM to load.
+        # Import late, so that a cached kernel does not wait for LLVM to load.
         import llvmlite.binding as llvm
 
         from ascend_emulator.estimate.instrumentation import instrumented

@@ -38,7 +38,7 @@ BlockTime Core::End() {
 void Core::Note(Activity activity, const char* what, double start, double end) {
   if (end <= start) return;
   block_.busy[activity] += end - start;
-  // The line that happens to meet a full queue is not the one that filled it.
+  // Do not charge this source line for a full queue, which earlier lines filled.
   if (what != kFullQueue) busy_by_line[line_][activity] += end - start;
   if (!slices || slices->size() >= kMostSlices) return;
   Slice* last = slices->empty() ? nullptr : &slices->back();
@@ -92,7 +92,7 @@ void Core::Access(Memory memory, bool stores, uint64_t address) {
   ++counters.scalar_accesses;
   if (memory == Memory::kBuffer) return Spend(stores ? buffer_store_ : buffer_load_, "the buffer");
   const bool is_first = (stores ? written : read).Add(address, 1) && !stores;
-  // 16 KiB in lines of 64 bytes. The hash stands in for its several ways.
+  // The cache has 16 KiB in lines of 64 bytes. The hash approximates its associativity.
   const uint64_t line = address / 64;
   uint64_t& held = cache_lines_[line * 0x9e3779b97f4a7c15 >> 56];
   const bool hits = memory == Memory::kGlobal && held == line;

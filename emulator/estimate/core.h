@@ -30,7 +30,7 @@ struct Counters {
 struct Transfer {
   bool stores, atomic;
   uint64_t address, bursts, burst_bytes, gap_bytes;  // in global memory
-  bool has_gaps;                                     // there or in the buffer
+  bool has_gaps;                                     // in global memory or in the buffer
 };
 
 // A stretch of one activity.
@@ -56,7 +56,7 @@ class Core {
 
   void Compute(int line, int64_t integers, int64_t floats, int64_t divisions);
   void Access(Memory memory, bool stores, uint64_t address);
-  // `least_each` is what conflicts between the buffer's banks make a repeat take.
+  // `least_each` is the fewest cycles that a repeat takes, given bank conflicts in the buffer.
   void Vector(int kind, int64_t repeats, int least_each = 0);
   void Move(const Transfer& transfer);
   void SetFlag(Activity from, Activity to, int id);
@@ -70,7 +70,7 @@ class Core {
   std::vector<Busy> busy_by_line;
   TouchedMemory read, written;
 
-  // If set, it gets the slices until it has `kMostSlices`.
+  // If set, slices are appended here, up to `kMostSlices`.
   std::vector<Slice>* slices = nullptr;
   static constexpr size_t kMostSlices = 200'000;
 

@@ -1,11 +1,11 @@
-"""Every number of the time model. One changes only on evidence from a real card."""
+"""All numbers of the time model. Change one only with evidence from a real card."""
 
 import math
 from typing import NamedTuple
 
 
 class Cost(NamedTuple):
-    """A value, its values in the kind and the harsh set, and where it comes from."""
+    """A cost: its usual, kind (optimistic) and harsh (pessimistic) values, and their source."""
 
     usual: float
     kind: float
@@ -31,10 +31,11 @@ COSTS = {
     "cores": _known(48, _DEVKIT),
     "mhz": _known(1850, _DEVKIT),
     "memory_bytes_per_us": _known(1.49e6, _DEVKIT),
-    # A task lasts 0.63 µs longer than its one core works, and 1.65 µs longer than its 40.
+    # A task lasts 0.63 µs longer than its cores work with one core, and 1.65 µs longer with 40.
     "launch_us": _known(0.6, _VTRITON),
     "launch_us_per_core": _known(0.026, _PROFILE),
-    "block_start": Cost(1300, 1300, 3400, _VTRITON),  # an addition's; at worst an RMS norm's
+    # Measured for an addition; the harsh value is for an RMS norm.
+    "block_start": Cost(1300, 1300, 3400, _VTRITON),
     # The scalar unit
     "scalar_integer": Cost(1, 0.5, 1.5, GUESS),
     "scalar_float": Cost(2.5, 1, 4, GUESS),
@@ -47,7 +48,8 @@ COSTS = {
     # Between the pipes
     "flag": Cost(10, 0, 30, GUESS),
     "queue_depth": Cost(32, 128, 16, GUESS),  # instructions
-    # Transfers. One occupies its pipe for the longest of its least time, its bursts and its bytes.
+    # Transfers. Each occupies its pipe for the longest of three times: the minimum, the time for
+    # its bursts and the time for its bytes.
     "transfer": Cost(20.6, 10, 20.6, _DEVKIT),
     "burst": Cost(8, 2, 8, _DEVKIT),
     "load_bytes_per_cycle": Cost(67, 67, 40, f"{_DEVKIT}; the harsh one from {_AKG}"),
@@ -58,8 +60,8 @@ COSTS = {
     "misaligned_factor": _known(1.28, _DEVKIT),
     "atomic_factor": Cost(2, 1, 4, GUESS),
     "l2_miss": _known(235, _DEVKIT),
-    "cold_share": Cost(0, 0, 1, GUESS),  # of a launch's first reads of an address, those that miss
-    "lock": Cost(430, 215, 900, GUESS),  # to take one, and again to release it
+    "cold_share": Cost(0, 0, 1, GUESS),  # the share of a launch's first reads that miss the cache
+    "lock": Cost(430, 215, 900, GUESS),  # to take a lock, and again to release it
     # Vector operations. Each kind, from instructions.py, has a time for a repeat of 256 bytes, and
     # a latency after its last repeat. The latencies are 2 to 3 under the source's head plus tail,
     # and the unary one is that of the binary: a measured chain of unary operations gives 19.
@@ -97,7 +99,7 @@ COSTS = {
 
 
 def as_variable(**changes: float) -> dict[str, str]:
-    """The table as the runtime reads it. A change holds in all three sets."""
+    """Return the table as an environment variable. A change applies to all three sets of costs."""
     if unknown := changes.keys() - COSTS.keys():
         raise ValueError(f"there is no cost named {', '.join(sorted(unknown))}")
     for name, value in changes.items():

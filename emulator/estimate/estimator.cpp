@@ -13,7 +13,7 @@ namespace emulator::estimate {
 namespace {
 
 constexpr size_t kMostLines = 12;
-// If no pipe is busy for this share of the time, they mostly wait for each other.
+// If no pipe is busy for this share of the time, the pipes mostly wait for each other.
 constexpr double kBindingShare = 0.6;
 
 double UsualCycles(const BlockTime& time) { return time.cycles.usual(); }
@@ -67,11 +67,11 @@ void Estimator::AddBlock(int64_t block, const kernels::Tape& tape, int64_t count
   }
 }
 
-// Each byte that it reads comes from memory once, and each that it writes goes there once.
+// Assumes that each byte is read from memory at most once, and written to it at most once.
 Triple Estimator::FloorUs() const {
   double bytes = core_.read.Bytes() + core_.written.Bytes();
   if (replayed_blocks_ < launch_.blocks) {
-    // The other blocks touch as much again, unless the tensors are too small for that.
+    // Assume that the other blocks touch as many bytes each, up to the size of the tensors.
     double all_storages = 0;
     for (const auto& storage : launch_.storages) all_storages += storage.bytes;
     bytes = std::max(bytes, std::min(bytes * launch_.blocks / replayed_blocks_, all_storages));

@@ -16,7 +16,8 @@ class Estimator {
  public:
   Estimator(const HostBuild& build, const kernels::KernelLaunch& launch);
 
-  // Call it for the blocks in order. One that is a sample stands for the `count` from it on.
+  // Call this for the blocks in order. A sampled block stands for `count` blocks, starting with
+  // itself.
   void AddBlock(int64_t block, const kernels::Tape& tape, int64_t count);
   Time Finish(const std::string& kernel);
 
@@ -37,7 +38,7 @@ class Estimator {
   const std::string timeline_folder_;
   Core core_;
 
-  std::vector<BlockTime> cores_;  // the sums of the blocks that each has taken
+  std::vector<BlockTime> cores_;  // for each core, the total of its blocks
   int64_t replayed_blocks_ = 0;
   double replayed_cycles_ = 0;
   Triple locked_;

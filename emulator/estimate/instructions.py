@@ -4,7 +4,7 @@ import re
 
 from ascend_emulator.kernels.program import Unmodelled
 
-# The first that matches an instruction's name gives its kind, whose costs are in costs.py.
+# The first pattern that matches an instruction's name gives its kind. costs.py has the costs.
 VECTOR_KINDS = {
     "division": r"VDIV",
     "transcendental": r"VEXP|VLN|VSQRT",
@@ -23,7 +23,7 @@ VECTOR_KINDS = {
 }
 _WITHOUT_MASK = r"VBRCB|S\.VNCHWCONV|VBS32|VCMPV"
 _WITHOUT_STRIDES = r"S\.VNCHWCONV|VBS32|VGATHER|VC(ADD|MAX|MIN|G|PADD)"
-# These take their own arguments to the function of replay.cpp.
+# These instructions pass their arguments on to the named function of replay.cpp.
 _FORWARDED = {
     "SET.FLAG": "SetFlag",
     "WAIT.FLAG": "WaitFlag",
@@ -41,14 +41,14 @@ _REAL_BITS = {"half": "i16", "bfloat": "i16", "float": "i32", "double": "i64"}
 
 
 def call(function: str, *arguments: object, result: str = "") -> str:
-    """A call of a function of replay.cpp. All of them take 64-bit integers."""
+    """Return the IR that calls a function of replay.cpp. They all take 64-bit integers."""
     listed = ", ".join(f"i64 {argument}" for argument in arguments)
     start = f"{result} = call i64" if result else "call void"
     return f"  {start} @AscendEmulatorCore{function}({listed})"
 
 
 def stand_in(result: str, symbol: str, types: list[str]) -> str:
-    """The definition of a function whose parameters are ``%a0`` and so on."""
+    """Return the IR that defines a function whose parameters are ``%a0`` and so on."""
     parameters = ", ".join(f"{type} %a{i}" for i, type in enumerate(types))
     lines = _body(result, symbol.removeprefix("hivm."), types)
     has_value = any(line.startswith("  %value =") for line in lines)
@@ -94,7 +94,10 @@ def _taped_load(result: str, name: str, types: list[str]) -> list[str]:
 
 
 def _vector(kind: int, name: str, types: list[str]) -> str:
-    """One argument packs an instruction's repeats and strides. It is mostly the last."""
+    """Return the IR that reports a vector instruction.
+
+    One argument, usually the last, packs the instruction's repeats and strides.
+    """
     if name.startswith("MOV.UB"):
         return call("Copy", kind, "%a2")
     if name.startswith("VMRGSORT"):

@@ -24,7 +24,7 @@ _FREE = re.compile(
     r"|extractvalue|insertvalue|.*@(tape\.|llvm\.(assume|lifetime|experimental)))"
 )
 _FLOAT = re.compile(r"  \S+ = (f(add|sub|mul|cmp|p\w+)|[su]itofp|.*@llvm\.\S*f\d\d\()")
-# Not every libgcc has this, which rounds a float to a bfloat.
+# Not every libgcc has this function, which rounds a float to a bfloat.
 _ROUND_TO_BFLOAT = """define hidden bfloat @__truncsfbf2(float %x) {
   %bits = bitcast float %x to i32
   %high = lshr i32 %bits, 16
@@ -41,7 +41,7 @@ _ROUND_TO_BFLOAT = """define hidden bfloat @__truncsfbf2(float %x) {
 
 
 def instrumented(text: str, source_lines: list[str]) -> str:
-    """A module that exports what replay.cpp looks up."""
+    """Return an LLVM module that exports the symbols that replay.cpp looks up."""
     locations = {number: chain[0] for number, chain in line_chains(text).items()}
     code = "\n".join(_Rewriter(locations).rewrite(text))
     calls = re.findall(r"call (\w+) (@AscendEmulatorCore\w+)\((.*)\)", code)
@@ -60,7 +60,7 @@ def _table(name: str, rows: list[str]) -> str:
 
 
 def _entry(code: str) -> str:
-    """A function of the arguments as Triton-Ascend's launcher packs them."""
+    """Return an entry function that takes the arguments as Triton-Ascend's launcher packs them."""
     [signature] = re.findall(r"define .*@the\.kernel\((.*)\)", code)
     lines, arguments, offset = ["define void @run_block(ptr %packed) {"], [], 0
     for i, type in enumerate(_TYPES.findall(signature)):
@@ -74,7 +74,7 @@ def _entry(code: str) -> str:
 
 
 class _Rewriter:
-    """Counts scalar instructions, and reports them before whatever depends on the time."""
+    """Counts scalar instructions, and reports them before each step that depends on the time."""
 
     def __init__(self, locations: dict[str, int]) -> None:
         self._locations = locations
@@ -141,7 +141,7 @@ class _Rewriter:
 def _harmless_division(
     added: str, result: str, opcode: str, type: str, left: str, right: str
 ) -> Iterator[str]:
-    """By 0 and by -1, it gives what machine/functions.cpp does, and does not stop the host."""
+    """Divide without trapping. Divisors 0 and -1 give the results of machine/functions.cpp."""
     by_zero = left if opcode.endswith("rem") else -1
     yield f"  {added}.zero = icmp eq {type} {right}, 0"
     yield f"  {added}.minus = icmp eq {type} {right}, {-1 if opcode[0] == 's' else 0}"

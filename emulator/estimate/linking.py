@@ -13,7 +13,7 @@ from ascend_emulator.kernels.source_lines import source_lines
 
 _BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64}
 _OPAQUE = "nounwind memory(inaccessiblemem: readwrite)"
-# These wait for other cores or talk to the host, so instructions.py stands in for them.
+# These functions wait for other cores or talk to the host, so instructions.py replaces them.
 _REPLACED = re.compile(
     r"@_mlir_ciface_((?:sync_block_(?:un)?lock|free_lock_var|print_|init_debug|finish_debug)\w*)"
 )
@@ -35,7 +35,7 @@ def host_machine(level: int) -> llvm.TargetMachine:
 
 
 def optimised(final: str) -> tuple[str, list[str]]:
-    """The function ``the.kernel`` with the library inlined, and the names of its source lines.
+    """Return ``the.kernel`` with the library inlined, and the names of its source lines.
 
     The line in an instruction's debug location is an index into those names.
     """
@@ -68,7 +68,7 @@ def optimised(final: str) -> tuple[str, list[str]]:
 
 
 def _parse(text: str) -> llvm.ModuleRef:
-    """The compiler writes LLVM 15. The chip's instructions become ordinary functions."""
+    """Parse the compiler's LLVM 15 IR. The chip's instructions become ordinary functions."""
     text = text.replace("@llvm.hivm.", "@hivm.").replace(" extern_weak ", " ")
     text = re.sub(r"\binaccessiblememonly\b", "memory(inaccessiblemem: readwrite)", text)
     return llvm.parse_assembly(re.sub(r"(?m)^(attributes.*)readnone", r"\1memory(none)", text))
@@ -86,7 +86,7 @@ def _hide_all_but_the_kernel(module: llvm.ModuleRef) -> None:
 
 
 def _with_numbered_lines(final: str) -> tuple[str, list[str]]:
-    """Only the kernel keeps locations, so what is inlined gets that of its call."""
+    """Number the source lines. Only the kernel keeps locations, so inlined code gets its call's."""
     names = source_lines(final)
     lines = ["", *dict.fromkeys(names.values())]
     numbers = {name: number for number, name in enumerate(lines)}
@@ -107,7 +107,7 @@ def _with_numbered_lines(final: str) -> tuple[str, list[str]]:
 
 
 def _with_taped_loads(text: str) -> str:
-    """No vector value is computed, so the kernel's own loads take what the emulator loaded."""
+    """Make the kernel's loads return what the emulator loaded, since no vector is computed."""
     load = re.compile(r"= load (?:volatile )?(\w+), (ptr addrspace\((\d)\)) (.*), align \d+")
     declarations = {
         f"declare {type} @tape.{type}.{space}({pointer}) {_OPAQUE}\n"
@@ -117,7 +117,10 @@ def _with_taped_loads(text: str) -> str:
 
 
 def _with_saturation(text: str) -> str:
-    """The chip defines what LLVM leaves open, and the replay must take the emulator's path."""
+    """Make casts from float to integer saturate, as on the chip.
+
+    LLVM leaves an overflow undefined, and the replay must take the emulator's path.
+    """
     cast = re.compile(r"= (fpto[su]i) (\w+) (\S+) to (\w+)")
 
     def name(function: str, source: str, type: str) -> str:

@@ -11,7 +11,8 @@
 namespace emulator::estimate {
 namespace {
 
-// Ten seconds of a core. Only a library's loop over data, which the replay lacks, gets this far.
+// About ten seconds on a core. Only a library loop that depends on data gets this far, because the
+// replay has no data.
 constexpr int64_t kMostInstructions = 20'000'000'000;
 constexpr const char* kLeftThePath = "its replay took another path than its run";
 
@@ -88,7 +89,7 @@ BlockTime HostBuild::Replay(Core& core, const std::string& arguments, int64_t bl
   return core.End();
 }
 
-// What instructions.py and instrumentation.py call.
+// instructions.py and instrumentation.py generate calls to these functions.
 extern "C" {
 
 void AscendEmulatorCoreCompute(int64_t line, int64_t integers, int64_t floats, int64_t divisions) {
@@ -137,7 +138,8 @@ void AscendEmulatorCoreBarrier(int64_t pipe) {
 
 void AscendEmulatorCoreLock(int64_t takes) { replayed->core.Lock(takes); }
 
-// `lanes` is 0 if it ignores the mask. The strides between blocks start `packed`.
+// `lanes` is 0 if the instruction ignores the mask. The first fields of `packed` are the strides
+// between blocks.
 void AscendEmulatorCoreVector(int64_t kind, uint64_t packed, int64_t lanes, int64_t stride_bits) {
   const int64_t repeats = lanes && CountsElements() ? RepeatsForMask(lanes) : Field(packed, 56, 8);
   const int arrays = stride_bits == 8 ? 3 : stride_bits == 16 ? 2 : 0;
@@ -149,25 +151,25 @@ void AscendEmulatorCoreVector(int64_t kind, uint64_t packed, int64_t lanes, int6
   replayed->core.Vector(kind, repeats, least_each);
 }
 
-// Each of its repeats covers the whole count.
+// Each repeat of such an instruction covers the whole element count.
 void AscendEmulatorCoreCompact(int64_t kind, uint64_t packed, int64_t lanes) {
   const int64_t rows = std::max<int64_t>(Field(packed, 0, 8) | Field(packed, 56, 8) << 8, 1);
   replayed->core.Vector(kind, rows * (CountsElements() ? RepeatsForMask(lanes) : 1));
 }
 
-// Of four sorted lists. An element with its index has 8 bytes.
+// Merges four sorted lists. An element with its index has 8 bytes.
 void AscendEmulatorCoreMerge(int64_t kind, uint64_t lengths, uint64_t packed) {
   int64_t elements = 0;
   for (int list = 0; list < 4; ++list) elements += Field(lengths, 16 * list, 16);
   replayed->core.Vector(kind, std::max<int64_t>(Field(packed, 0, 8), 1) * ((elements + 31) / 32));
 }
 
-// Within the buffer, in rows of blocks of 32 bytes.
+// Copies within the buffer, in rows of 32-byte blocks.
 void AscendEmulatorCoreCopy(int64_t kind, uint64_t packed) {
   replayed->core.Vector(kind, Field(packed, 4, 12) * ((Field(packed, 16, 16) + 7) / 8));
 }
 
-// `gaps` has the source's and then the target's.
+// `gaps` packs the source's gap and then the target's.
 void AscendEmulatorCoreTransfer(int64_t stores, uint64_t address, uint64_t packed, uint64_t gaps) {
   const uint64_t burst_bytes = Field(packed, 16, 21);
   replayed->core.Move({.stores = stores != 0,

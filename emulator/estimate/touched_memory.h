@@ -1,4 +1,4 @@
-// The memory that a launch has touched, however often.
+// The set of memory that a launch has touched. Repeated accesses count once.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-"""Takes single functions out of the bitcode libraries that triton-ascend brings."""
+"""Extracts single functions from the bitcode libraries that come with triton-ascend."""
 
 import importlib.util
 import re
@@ -15,7 +15,7 @@ _ENTRY = re.compile(
     re.MULTILINE,
 )
 _PREAMBLE = re.compile(r"^(?:%|attributes|target datalayout).*\n", re.MULTILINE)
-# What only the chip's compiler understands, and what would refer to parts that are left out.
+# Matches what only the chip's compiler understands, and references to parts that are left out.
 _FOREIGN = re.compile(
     r',? ![\w.]+ !\d+|,? comdat(\([^)]*\))?|,? section "[^"]*"|^.*(llvm\.lifetime|scope\.decl).*\n',
     re.MULTILINE,
@@ -33,7 +33,7 @@ def identity(bitcode: Path) -> object:
 
 
 def extract(bitcode: Path, names: Iterable[str]) -> str:
-    """A module with those of the functions that the library has, and all that they use."""
+    """Return a module with the named functions that the library has, and everything they use."""
     inputs = identity(bitcode), Path(__file__).read_bytes()
     folder = cached("vector-library", inputs, lambda to: _split(bitcode, to / "symbols.zip"))
     with zipfile.ZipFile(folder / "symbols.zip") as archive:
@@ -48,7 +48,7 @@ def extract(bitcode: Path, names: Iterable[str]) -> str:
 
 
 def _split(bitcode: Path, path: Path) -> None:
-    """Reading all of the larger library takes seconds and a gigabyte, so it is done once."""
+    """Split a library by symbol, once: parsing the larger one takes seconds and a gigabyte."""
     import llvmlite.binding as llvm
 
     text = str(llvm.parse_bitcode(bitcode.read_bytes()))

@@ -32,7 +32,7 @@ struct Communicator {
   uint32_t ranks() const { return sockets.size(); }
 };
 
-// Graphs share a communicator with its handle.
+// A communicator is owned jointly by its handle and by the graphs that use it.
 using SharedCommunicator = std::shared_ptr<const Communicator>;
 
 const SharedCommunicator& Shared(HcclComm handle) {
@@ -58,7 +58,7 @@ void CombineAs(HcclReduceOp op, void* into, const void* from, size_t bytes) {
 struct DataType {
   const char* name;
   size_t width;
-  Combine combine = nullptr;  // for those that hccl.h lists for reductions
+  Combine combine = nullptr;  // set for the types that hccl.h lists for reductions
 };
 
 DataType Describe(HcclDataType dtype) {
@@ -108,7 +108,8 @@ struct Elements {
 // The work of one call, or of a group of calls.
 class Transfer {
  public:
-  // The pieces that follow belong to this call. With `op`, those for one place are reduced.
+  // The pieces that follow belong to this call. With `op`, pieces with the same destination are
+  // reduced.
   void Begin(const std::string& call, HcclComm handle, std::optional<HcclReduceOp> op = {}) {
     current_ = {Shared(handle), call, op};
     Require(own().device == CurrentDevice(), kHcclBadArgument, "the communicator is for device ",
@@ -129,7 +130,7 @@ class Transfer {
   }
 
   void operator()(Event& event) const {
-    // All is read before anything is written, because a call may work in place.
+    // Read everything before writing anything, because a call may work in place.
     std::vector<Message> outgoing, incoming;
     std::vector<std::string> to_self;
     size_t read = 0, written = 0;
@@ -236,7 +237,8 @@ HcclResult Communicate(const char* call, aclrtStream stream, Plan plan) {
   });
 }
 
-// `plan` says what this rank exchanges with one rank, and is asked for each, its own included.
+// `plan` says what this rank exchanges with one rank. It is called for every rank, including this
+// one.
 template <typename Plan>
 HcclResult Collective(const char* call, HcclComm handle, aclrtStream stream,
                       std::optional<HcclReduceOp> op, Plan plan) {
@@ -261,7 +263,7 @@ HcclResult PointToPoint(const char* call, std::span<const HcclSendRecvItem> item
   });
 }
 
-// The piece for `rank` of a buffer that a call with the suffix V divides.
+// Returns the part of a buffer that belongs to `rank`, for the calls with the suffix V.
 Elements Share(const void* buffer, const void* counts, const void* firsts, uint32_t rank,
                HcclDataType dtype) {
   return {buffer, static_cast<const uint64_t*>(firsts)[rank],
@@ -328,7 +330,7 @@ HcclResult HcclGetCommName(HcclComm handle, char* name) {
   return HcclEntry(__func__, [&] { std::strcpy(name, Shared(handle)->name.c_str()); });
 }
 
-// Every failure is the status of its own call.
+// There are no asynchronous errors: each call returns its own failure.
 HcclResult HcclGetCommAsyncError(HcclComm, HcclResult* error) { return *error = HCCL_SUCCESS; }
 uint32_t HcclGetCommConfigCapability() { return HCCL_COMM_CONFIG_RESERVED; }
 HcclResult HcclSetConfig(HcclConfig, HcclConfigValue) { return HCCL_SUCCESS; }
@@ -343,7 +345,7 @@ HcclResult HcclGroupEnd() {
     if (--group.depth > 0) return;
     Group ended = std::exchange(group, {});
     if (ended.streams.empty()) return;
-    // The calls run as one, on the first of their streams, and so order all of them.
+    // The calls run as one, on the first of their streams, so they synchronize all those streams.
     const auto lane = [](aclrtStream stream) { return races::LaneOf(OnStream("", stream)); };
     const aclrtStream first = *ended.streams.begin();
     for (const aclrtStream each : ended.streams)

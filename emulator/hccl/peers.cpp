@@ -21,7 +21,7 @@ namespace {
 constexpr size_t kLabelBytes = 128;
 constexpr int kPollMilliseconds = 10;
 
-// One of HCCL's own limits on waiting, in seconds.
+// One of HCCL's own timeouts, in seconds.
 class Patience {
  public:
   Patience(const char* variable, int seconds) : variable_(variable), seconds_(seconds) {
@@ -52,7 +52,7 @@ struct Address : sockaddr_un {
 
 Socket NewSocket() { return Socket(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)); }
 
-// Such a name has no permissions, so any user could reach it.
+// An abstract socket name has no permissions, so any user could connect to it.
 bool IsOwnUsers(int socket) {
   ucred peer;
   socklen_t size = sizeof peer;
@@ -63,7 +63,7 @@ bool IsOwnUsers(int socket) {
 struct Flow {
   struct Part {
     std::span<char> left;
-    const char* label = nullptr;  // for a label that comes in: where it lands, and the right one
+    const char* label = nullptr;  // for an incoming label: its buffer, and its expected value
     const std::string* expected = nullptr;
   };
 
@@ -96,7 +96,7 @@ std::vector<Socket> MeetPeers(const std::string& meeting, uint32_t rank, uint32_
       bind(listener, Address(meeting, rank), sizeof(Address)) == 0 && listen(listener, ranks) == 0,
       kHcclBadArgument, "cannot wait for peers as rank ", rank, ": ", std::strerror(errno));
 
-  // Each rank calls the lower ones and says who it is.
+  // Each rank connects to the lower ranks and sends its own rank.
   std::vector<Socket> sockets(ranks);
   for (uint32_t lower = 0; lower < rank; ++lower) {
     const Socket& peer = sockets[lower] = NewSocket();

@@ -34,11 +34,11 @@ struct Message {
   std::string payload;
 };
 
-// Waits until all `ranks` have come to `meeting`. Returns a socket for each but the own.
+// Waits until all `ranks` have joined `meeting`. Returns a socket for each other rank.
 std::vector<Socket> MeetPeers(const std::string& meeting, uint32_t rank, uint32_t ranks);
 
-// Sends and receives all at once, in order for each peer. The incoming payloads come with their
-// size.
+// Sends and receives all messages at once, in order for each peer. The caller must size the
+// incoming payloads.
 void Exchange(const std::vector<Message>& outgoing, std::vector<Message>& incoming);
 
 }  // namespace emulator

@@ -17,7 +17,7 @@ from ascend_emulator.kernels.program import (
 _UNSIGNED = re.compile(r"u(div|rem|max|min|itofp)|icmp_u..|lshr|zext|ctpop|bit_width")
 _SIGNED = re.compile(r"s(div|rem|max|min|itofp|ext)|icmp_s..")
 _CONVERSIONS = ("zext", "sext", "trunc_integer", "fpext", "fptrunc")
-# Of each float format: the bits of its fraction, and its least normal exponent.
+# For each float format: the number of fraction bits, and the smallest normal exponent.
 _FORMATS = {"f32": (23, -126), "f16": (10, -14), "bf16": (7, -126)}
 
 _DIRECTIONS = {"rn": "rint", "rd": "floor", "ru": "ceil", "rz": "trunc"}
@@ -79,7 +79,7 @@ def _bitcast(program: Program, type: str, source: str, value: Value) -> Value:
 
 
 def libdevice(program: Program, symbol: str, type: str, source: str, *inputs: Value) -> Value:
-    """A function such as ``tanh_fp32`` or ``div_rz_fp32``, exactly and then rounded."""
+    """Compute a function such as ``tanh_fp32`` or ``div_rz_fp32`` exactly, and then round it."""
     match = _LIBDEVICE.fullmatch(symbol)
     if not match:
         raise Unmodelled(symbol)

@@ -47,12 +47,12 @@ class Operation:
         return self.regions[0][0]
 
     def attribute(self, name: str, pattern: str = r"[^,}]+") -> str:
-        """The attribute's text, or its part in the pattern's group. Empty if it is absent."""
+        """Return the attribute's text, or the pattern's group in it. Empty if it is absent."""
         found = re.search(rf"\b{name} = (?:{pattern})", self.attributes)
         return "" if not found else found[1] if found.groups() else found[0].split(" = ", 1)[1]
 
     def text(self, name: str) -> str:
-        """A string, in which MLIR writes a byte that is not plain ASCII by its number."""
+        """Return a string attribute, decoding the hexadecimal escapes that MLIR writes."""
         written = self.attribute(name, r'"(.*?)"').replace("\\\\", "\\5C").encode()
         bytes_ = re.sub(rb"\\(..)", lambda found: bytes.fromhex(found[1].decode()), written)
         return bytes_.decode(errors="replace")
@@ -93,7 +93,7 @@ def _operation(line: str, lines: Iterator[str]) -> Operation:
 
 
 def _region(lines: Iterator[str]) -> tuple[list[Block], str]:
-    """Return its blocks, and the line that ends it."""
+    """Parse a region. Return its blocks, and the line that ends it."""
     blocks: list[Block] = []
     while not (line := next(lines)).startswith("}"):
         if header := re.match(r"(\^\w+)(?:\((.*)\))?:", line):
@@ -106,7 +106,7 @@ def _region(lines: Iterator[str]) -> tuple[list[Block], str]:
 
 
 def _split(text: str) -> list[str]:
-    """At the commas outside angle brackets."""
+    """Split at the commas outside angle brackets."""
     parts, depth = [""], 0
     for piece in re.split(r"(->|[<>,])", text):
         depth += (piece == "<") - (piece == ">")

@@ -7,15 +7,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Union
 
-# "bit" is a packed boolean, and "i1" one in a byte. Signless integers are held sign-extended.
+# "bit" is a boolean packed as one bit, and "i1" is a boolean in a byte. Signless integers are held
+# sign-extended.
 BITS = {"bit": 1, "i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "u8": 8, "u16": 16, "u32": 32}
 BITS |= {"f16": 16, "bf16": 16, "f32": 32, "f64": 64, "f8E4M3FN": 8, "f8E5M2": 8}
-# For a temporary whose size is known only at run time: all of the largest on-chip buffer.
+# A temporary whose size is known only at run time gets the size of the largest on-chip buffer.
 _MOST_ELEMENTS = 256 * 1024
 
 
 class Unmodelled(Exception):
-    """Names what a kernel uses and the emulator does not model."""
+    """Raised with the name of a feature that a kernel uses and the emulator does not model."""
 
 
 def is_real(type: str) -> bool:
@@ -58,14 +59,14 @@ class Array:
         return replace(self, sizes=sizes, strides=strides)
 
     def spread(self, sizes: Sequence[Index], dims: Sequence[int]) -> "Array":
-        """Broadcast to ``sizes``, with the own dimensions at ``dims``."""
+        """Broadcast to ``sizes``, with this array's dimensions at ``dims``."""
         own = dict(zip(dims, self.strides, strict=True))
         strides = tuple(own.get(dim, 0) for dim in range(len(sizes)))
         return replace(self, sizes=tuple(sizes), strides=strides)
 
 
 def counting(sizes: Sequence[Index], strides: Sequence[Index], offset: Index = 0) -> Array:
-    """An array of each element's own offset."""
+    """Return an array in which each element's value is its own offset."""
     return Array("counting", "i64", 0, tuple(sizes), tuple(strides), offset)
 
 
@@ -157,7 +158,7 @@ class Program:
         return Register(len(self._initial) - 1, type)
 
     def parameter(self, type: str) -> Register:
-        """The next argument, as Triton-Ascend's launcher packs them."""
+        """Declare the next argument, at the offset where Triton-Ascend's launcher packs it."""
         room = max(width(type), 4)
         offset = -(-self._argument_bytes // room) * room
         self._argument_bytes = offset + room
@@ -185,7 +186,7 @@ class Program:
         return product
 
     def assign(self, targets: Sequence[Register], values: Sequence[Scalar]) -> None:
-        """Set all at once, so that a value may be another target."""
+        """Set all targets at once, so that a value may also be a target."""
         moves = [(to, value) for to, value in zip(targets, values, strict=True) if to != value]
         changed = {to.number for to, _ in moves}
         staged = [
@@ -213,7 +214,7 @@ class Program:
         self.emit("jump", "same", condition, label)
 
     def branch(self, condition: Scalar, otherwise: Register) -> None:
-        """Go on if the condition holds."""
+        """Continue if the condition holds, and jump to `otherwise` if not."""
         self.jump(otherwise, self.scalar("icmp_eq", "i64", condition, 0))
 
     def require(self, condition: Scalar, failure: str) -> None:
@@ -241,7 +242,7 @@ class Program:
         return tuple(self.multiply(*sizes[dim + 1 :]) for dim in range(len(sizes)))
 
     def allocate(self, type: str, sizes: Sequence[Index]) -> Array:
-        """Room of its own for one place in the program."""
+        """Allocate a new array in scratch memory, for one point in the program."""
         count = self.multiply(*sizes)
         if isinstance(count, Register):
             self.require(
@@ -255,13 +256,13 @@ class Program:
 
     @contextlib.contextmanager
     def temporaries(self) -> Iterator[None]:
-        """What is allocated inside is not used afterwards."""
+        """Free, at the end of the block, the arrays that were allocated inside it."""
         top = self._scratch_top
         yield
         self._scratch_top = top
 
     def apply(self, function: str, type: str, *inputs: Value) -> Value:
-        """A new array of the function's values, or a register if no input is an array."""
+        """Return a new array of the function's values, or a register if no input is an array."""
         arrays = [each for each in inputs if isinstance(each, Array)]
         if not arrays:
             return self.scalar(function, type, *(as_array(each).address for each in inputs))
@@ -315,7 +316,7 @@ class Program:
         return self.slice(array, indices, (), ())
 
     def gather_along(self, out: Array, source: Array, indices: Array, dim: int) -> None:
-        """An index out of range gives an arbitrary element, as a masked-off lane's may."""
+        """Gather along `dim`. An index out of range, as in a masked lane, gives any element."""
         inside = self.apply("umin", "i64", indices, self.add(source.sizes[dim], -1))
         others = counting(out.sizes, [*source.strides[:dim], 0, *source.strides[dim + 1 :]])
         along = self.apply("mul", "i64", inside, source.strides[dim])
@@ -329,10 +330,10 @@ class Program:
 
 
 def _quoted(text: str) -> str:
-    """As C++'s std::quoted reads it."""
+    """Quote the text so that C++'s std::quoted can read it."""
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 def as_bits(array: Array) -> Array:
-    """The same memory as integers, which no conversion changes."""
+    """Return a view of the same memory as integers, so that no conversion changes the bits."""
     return replace(array, type=f"i{BITS[array.type]}") if is_real(array.type) else array

@@ -6,7 +6,7 @@ _LOCATION = re.compile(r"^!(\d+) = (?:distinct )?!DILocation\(line: (\d+)(.*)", 
 
 
 def line_chains(text: str) -> dict[str, tuple[int, ...]]:
-    """For each ``!dbg`` number, the line in the outermost function and those that it leads to."""
+    """Map each ``!dbg`` number to its chain of lines, from the outermost function inwards."""
     found = {
         number: (int(line), re.findall(r"inlinedAt: !(\d+)", rest))
         for number, line, rest in _LOCATION.findall(text)
@@ -20,7 +20,7 @@ def line_chains(text: str) -> dict[str, tuple[int, ...]]:
 
 
 def source_lines(text: str) -> dict[str, str]:
-    """For each ``!dbg`` number a name, such as ``norm.py:13 > 302`` for a line of a callee.
+    """Map each ``!dbg`` number to a name, such as ``norm.py:13 > 302`` for a line of a callee.
 
     The compiler does not keep the file of a function that it has inlined.
     """

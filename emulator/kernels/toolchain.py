@@ -22,9 +22,9 @@ def write_binary(folder: Path, binary: Path, final: Path | None) -> None:
 
 
 def write_host_library(source: Path, library: Path) -> None:
-    """Triton asks this library how much workspace a launch needs, and how many locks."""
+    """Write the library that tells Triton how much workspace and how many locks a launch needs."""
     constants = re.findall(r"define i\d+ @(\w+)\(\).*\n +ret i\d+ (-?\d+)", source.read_text())
-    # The kind of task matters only to the profiler, and most kernels have nothing else.
+    # Only the profiler needs the task type, and most kernels have no other constant.
     if any("task_type" not in name for name, _ in constants):
         import shlex
         import subprocess

@@ -14,18 +14,18 @@ class Footprint {
   };
 
   void Add(const void* start, int64_t bytes);
-  // A strided array, whose elements have `width` bytes. The strides count elements.
+  // Adds a strided array whose elements have `width` bytes. The strides count elements.
   void Add(const void* first, int64_t width, std::span<const int64_t> sizes,
            std::span<const int64_t> strides);
 
-  // In order, with a gap between any two.
+  // Returns the ranges in ascending order, with a gap between any two.
   const std::vector<Range>& Ranges() const;
   int64_t Bytes() const;
   int64_t SharedBytes(const Footprint& other) const;
 
  private:
   mutable std::vector<Range> ranges_;
-  mutable size_t in_order_ = 0;  // so many at the front
+  mutable size_t in_order_ = 0;  // how many ranges at the front are already sorted
 };
 
 }  // namespace emulator

@@ -23,7 +23,8 @@ struct Visit {
   Access access;
 };
 
-// A later visit with the same key races with all that the earlier one would.
+// A later visit with the same key races with everything that the earlier one races with, so it can
+// replace the earlier one.
 using VisitKey = std::tuple<Access::Mode, uintptr_t, uint64_t>;
 
 VisitKey KeyOf(const Access& access) {
@@ -108,7 +109,7 @@ void RequireNoRace(const Visit& visit, const Lane* own, const Clock& clock) {
   }
 }
 
-// Without a lane it is the host's own access, which is over before any further work is issued.
+// A null `lane` means an access by the host, which ends before any further work is issued.
 void CheckAt(const Event& event, const Lane* lane, const Clock& clock) {
   const auto* launch = std::get_if<events::Launch>(&event.what);
   const std::string call = launch && launch->kernel ? "kernel " + launch->kernel->name : event.call;

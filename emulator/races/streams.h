@@ -1,5 +1,5 @@
-// Races between streams. Work runs when it is issued, so the order that a card would guarantee is
-// kept apart, in vector clocks. Without --races, nothing here has any effect.
+// Finds races between streams. Work runs as soon as it is issued, so vector clocks separately track
+// the order that a card would guarantee. Without --races, nothing here has any effect.
 #pragma once
 
 #include <cstdint>
@@ -31,17 +31,17 @@ struct Point {
 inline Lane LaneOf(const Event& event) { return {*event.device, *event.stream}; }
 
 Point Mark(const Lane& lane);
-// The lane's further work comes after the point.
+// Orders the lane's later work after the point.
 void Follow(const Lane& lane, const Point& point);
-// All further work comes after the point, since the host has waited for it.
+// Orders all later work after the point, since the host has waited for it.
 void HostFollows(const Point& point);
 void HostFollowsDevice(int device);
 // Answers the host's question whether the point has been reached.
 bool Poll(const Point& point);
 
-// Throws a refusal if the event's accesses race with earlier ones, and else remembers them.
+// Throws a refusal if the event's accesses race with earlier ones. Otherwise records them.
 void Check(const Event& event);
-// The memory is given back, and its addresses may come to mean other memory.
+// Forgets the accesses to freed memory, since its addresses may be reused.
 void Forget(const void* start, size_t bytes);
 
 // One replay of a graph. Its branches keep only the order in which they were captured.

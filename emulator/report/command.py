@@ -1,4 +1,4 @@
-"""Runs the command as a child, so that the report follows however the command ends."""
+"""Runs the command as a child process, so that there is a report however the command ends."""
 
 import json
 import os
@@ -27,7 +27,7 @@ _PASSED_ON = {
 
 
 def line_variables(environment: dict[str, str]) -> dict[str, str]:
-    """Tell the observer whose lines are never shown, and whose are shown with their caller."""
+    """Return variables that say which folders' lines to hide, and which to show with a caller."""
     caches = (environment.get(name) for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"))
     folders = {
         "ASCEND_EMULATOR_TORCH_FOLDERS": [
@@ -35,7 +35,7 @@ def line_variables(environment: dict[str, str]) -> dict[str, str]:
             *filter(None, caches),
             str(cache_folder()),
         ],
-        # Besides all that is in a folder named site-packages.
+        # Any folder named site-packages also counts as a library.
         "ASCEND_EMULATOR_LIBRARY_FOLDERS": [
             *_package_folders("ascend_ops", "torchvision"),
             sysconfig.get_path("stdlib"),
@@ -52,7 +52,7 @@ def _package_folders(*names: str) -> list[str]:
 def run_and_report(
     command: list[str], environment: dict[str, str], show: bool, file: Path | None
 ) -> NoReturn:
-    """End as the command ends, after printing the report if `show` and writing it to `file`."""
+    """Run the command, print the report if `show`, write it to `file`, and exit as it did."""
     with tempfile.TemporaryDirectory(prefix="ascend-emulate-") as folder:
         status = _run(command, environment | {"ASCEND_EMULATOR_REPORT": folder})
         report = {
@@ -71,7 +71,8 @@ def run_and_report(
         except OSError as error:
             raise EmulatorError(f"cannot write {file}: {error.strerror}") from None
     if status < 0:
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # The command's core dump must stay.
+        # Do not overwrite the command's core dump.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)
         signal.raise_signal(-status)
@@ -82,7 +83,7 @@ def _run(command: list[str], environment: dict[str, str]) -> int:
     """Return the exit status, or the negative number of the signal that ended the command."""
     awaited = {signal.SIGCHLD, *_PASSED_ON}
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, the status is lost.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If SIGCHLD is ignored, the status is lost.
     try:
         child = os.posix_spawnp(command[0], command, environment, setsigmask=mask)
         while True:

@@ -1,4 +1,4 @@
-"""Adds up the events of a run, in all and for each line. The result is `--report-file`'s JSON."""
+"""Adds up the events of a run, in total and by line. The result is `--report-file`'s JSON."""
 
 import json
 import linecache
@@ -61,7 +61,7 @@ class _Peak:
 
 
 def summarize(files: Iterable[Path]) -> dict[str, Any]:
-    """Each file holds the events of one process, and has its number for a name."""
+    """Return the report. Each file holds the events of one process, and is named by its number."""
     totals = _Tally()
     lines: defaultdict[Place, _Tally] = defaultdict(_Tally)
     processes = []

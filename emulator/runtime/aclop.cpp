@@ -80,8 +80,8 @@ aclError aclopSetAttrListInt(aclopAttr* attributes, const char* name, int count,
   return Set(attributes, name, std::vector<int64_t>(values, values + count));
 }
 
-// No modelled operator has these. They are dropped, so that the refusal comes from the call that
-// names the operator.
+// No modelled operator has attributes of these types. They are ignored, so that the error comes
+// from the call that names the operator.
 aclError aclopSetAttrDataType(aclopAttr*, const char*, aclDataType) { return kOk; }
 aclError aclopSetAttrListBool(aclopAttr*, const char*, int, const uint8_t*) { return kOk; }
 aclError aclopSetAttrListFloat(aclopAttr*, const char*, int, const float*) { return kOk; }

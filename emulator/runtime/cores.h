@@ -4,7 +4,7 @@
 
 namespace emulator {
 
-// As Ascend/AscendNPU-IR lists them for these chips. Each cube core comes with two.
+// The counts are from Ascend/AscendNPU-IR. Each cube core comes with two vector cores.
 inline int VectorCores() { return CurrentChip() == Chip::k950 ? 72 : 48; }
 
 }  // namespace emulator

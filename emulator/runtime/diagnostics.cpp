@@ -80,11 +80,11 @@ extern "C" {
 const char* aclGetRecentErrMsg() {
   thread_local std::string returned;
   returned = std::exchange(recent_error, "");
-  // The queue's thread asks only when it gives up, which it does not for every failed call.
+  // The queue's thread asks for the message only when it gives up, and not after every failed call.
   if (OnThread("acl_thread")) {
     std::lock_guard lock(diagnostics.mutex);
     if (!diagnostics.queue_failure) diagnostics.queue_failure = returned;
-    returned = *diagnostics.queue_failure;  // It asks twice, and raises the second answer.
+    returned = *diagnostics.queue_failure;  // The thread asks twice, and raises the second answer.
   }
   return returned.empty() ? nullptr : returned.c_str();
 }

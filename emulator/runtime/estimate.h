@@ -13,8 +13,8 @@ class Json;
 
 struct Estimate {
   double us;
-  double kind_us, harsh_us;  // under the kind and the harsh guesses of the costs
-  double floor_us;           // of the memory
+  double kind_us, harsh_us;  // with the optimistic and the pessimistic costs
+  double floor_us;           // the time that the memory alone needs
   std::string bound_by;
   std::map<std::string, double> busy;  // each pipe's share of the slowest core's time
   double balance;                      // the mean core's time over the slowest's
@@ -24,7 +24,7 @@ struct Estimate {
     std::string name;
     std::map<std::string, double> busy;  // its shares of all cores' time
   };
-  std::vector<Line> lines;  // of the source, the costliest first
+  std::vector<Line> lines;  // source lines, the costliest first
   std::string timeline;     // a file, or empty
 };
 
@@ -40,7 +40,7 @@ struct NoEstimate {
 // Empty without --estimate.
 using Time = std::variant<std::monostate, Estimate, LowerBound, NoEstimate>;
 
-// The time in which the device's memory moves these bytes.
+// Returns the time that the device's memory needs to move these bytes.
 Time BoundFromBytes(int64_t bytes);
 
 // Adds the time's fields to a line of the trace.

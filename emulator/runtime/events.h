@@ -58,7 +58,7 @@ struct TensorPeak {
   size_t bytes;
 };
 
-// Memory is taken or given back.
+// Memory is allocated or freed.
 struct Allocation {
   size_t bytes;
   size_t in_use;  // on the device, afterwards
@@ -100,18 +100,18 @@ struct Event {
   bool replayed = false;
   const Origin* origin = nullptr;
 
-  // The footprint of this access, to add to. It is valid until the next call.
+  // Adds an access and returns its footprint, to be filled in. It is valid until the next call.
   Footprint& Touch(const std::string& name, Access::Mode mode);
 };
 
-// Hands the event to all its readers. Throws a refusal if it is in a race.
+// Passes the event to all its readers. Throws a refusal if the event is part of a race.
 void Publish(Event event);
 
 // An event on `stream`, which has to belong to the current device.
 Event OnStream(const std::string& call, const void* stream);
 
-// Does the work of a stream, and describes it in the event. A graph keeps it, so it owns all that
-// it uses and checks that its memory is still allocated.
+// Does the work of a stream, and describes it in the event. A graph may keep the function, so it
+// must own everything that it uses and check that its memory is still allocated.
 using Work = std::function<void(Event&)>;
 
 // Runs `work` and publishes its event: now or, if the stream is capturing, at each replay.

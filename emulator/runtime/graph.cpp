@@ -23,7 +23,8 @@ namespace {
 struct Task {
   Event event;  // as it is before the work fills it in
   Work work;
-  // Its stream among the graph's branches, and the steps of each that come before it or are it.
+  // The task's branch of the graph, and for each branch the number of steps up to and including the
+  // task.
   size_t branch;
   std::vector<uint64_t> steps;
 };
@@ -34,11 +35,11 @@ struct Graph {
   const void* origin;
   aclmdlRICaptureMode mode;
   std::thread::id thread;
-  // The order of issue is one in which every wait is already satisfied.
+  // In the order of issue, in which every wait is already satisfied.
   std::vector<Task> tasks = {};
   // The streams that are in the capture. Empty once it has ended.
   std::map<const void*, Progress> members = {};
-  // The streams that have been in it, in the order of their entry.
+  // All streams that have been in the capture, in the order in which they joined.
   std::vector<const void*> branches = {};
   uint64_t earlier_failures = FailuresSoFar().count;
 };

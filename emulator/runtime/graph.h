@@ -12,7 +12,7 @@ bool IsCapturingOnDevice(int device);
 // For synchronous copies and fills, which only the relaxed mode of capture allows.
 void RequireNoStrictCapture();
 
-// A stream's events bring further streams into a capture, and join them again.
+// Through events, other streams enter a capture and later rejoin the capturing stream.
 
 // For each stream, how many of its captured tasks come before some point.
 using Progress = std::map<const void*, uint64_t>;
@@ -22,7 +22,7 @@ struct CapturePoint {
   Progress progress;
 };
 
-// Where the stream stands in its capture, if it is in one.
+// Returns the stream's position in its capture, if it is capturing.
 std::optional<CapturePoint> MarkCapture(const void* stream);
 bool IsStillCapturing(const CapturePoint& point);
 // Puts the stream's further work after the point, and so into the same graph.

@@ -1,4 +1,4 @@
-// The register of descriptors and executors, which catches stale handles and reports leaks.
+// The registry of descriptors and executors, which catches stale handles and reports leaks.
 #include <cstdio>
 #include <map>
 #include <mutex>

@@ -27,7 +27,7 @@ namespace {
 constexpr std::string_view kBinaryStart = "{\"ascend-emulate\"";
 constexpr uint32_t kMostBlocks = 65535;
 
-// In another process, because this thread must never wait for Python's lock.
+// Runs Python in another process, because this thread must never wait for the GIL.
 std::string AskPython(const char* module, const std::string& binary) {
   const std::unique_ptr<FILE, int (*)(FILE*)> input(
       fdopen(memfd_create("kernel", MFD_CLOEXEC), "w"), fclose);
@@ -51,7 +51,7 @@ std::string Translation(const std::string& binary) {
   const size_t hash = std::hash<std::string>()(Text(stage ? stage : "", binary));
   const std::string path = Text(folder, "/", binary.size(), "-", hash);
   std::string program;
-  // It ends in a null, so that half a file is never taken.
+  // The file ends in a null byte, so that a partly written file is never used.
   if (std::ifstream kept(path); std::getline(kept, program, '\0') && !kept.eof()) return program;
   program = AskPython("kernels", binary);
   const std::string draft = Text(path, ".", getpid(), ".", std::this_thread::get_id());
@@ -64,7 +64,7 @@ class Kernel {
  public:
   Kernel(std::string name, std::string binary) : name(name), binary_(std::move(binary)) {}
 
-  // Made at the first launch, since an autotuner loads many kernels that it never launches.
+  // Translated at the first launch, since an autotuner loads many kernels that it never launches.
   const kernels::Program& program() {
     std::lock_guard lock(mutex_);
     if (!program_) program_.emplace(Translation(binary_));
@@ -209,7 +209,7 @@ aclError LaunchKernel(aclrtFuncHandle handle, uint32_t blocks, aclrtStream strea
       named([&] { kernel->Run(launch, event); });
     });
   });
-  // Without its queue, torch_npu crashes on a failed launch: it throws with Python's lock released.
+  // Without its task queue, torch_npu crashes on a failed launch: it throws with the GIL released.
   failure_for_python = python_waits && status != kOk;
   return python_waits ? kOk : status;
 }
@@ -218,7 +218,8 @@ const char* AscendEmulatorLaunchFailure() {
   return std::exchange(failure_for_python, false) ? aclGetRecentErrMsg() : nullptr;
 }
 
-// Cores signal each other through this, and the emulator runs one at a time.
+// Cores signal each other through this address. The emulator runs one core at a time, and needs
+// none.
 aclError aclrtGetHardwareSyncAddr(void** address) {
   *address = nullptr;
   return kOk;

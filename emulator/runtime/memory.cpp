@@ -1,4 +1,4 @@
-// Device memory: poisoned host memory whose every allocation is on record.
+// Device memory: host memory that is filled with kPoison, and whose allocations are all tracked.
 #include <acl/acl.h>
 
 #include <array>
@@ -98,7 +98,8 @@ struct Copy {
     events::Copy copy{direction, bytes};
     if (Estimates() && copy.direction == "d2d") copy.time = BoundFromBytes(2 * bytes);
     event.what = copy;
-    // Pageable memory is freed and reused unseen, so its addresses identify nothing.
+    // The runtime does not see when pageable memory is freed and reused, so it ignores such
+    // addresses.
     if (Remainder(from)) event.Touch("the source", Access::kRead).Add(from, bytes);
     if (Remainder(to)) event.Touch("the destination", Access::kWrite).Add(to, bytes);
   }

@@ -1,5 +1,5 @@
-// What only the program above torch_npu knows about an event: its line, and why it waits. The
-// library in report/observer finds that out, and is loaded only when something needs it.
+// What only the program above torch_npu knows about an event: its source line, and why it waits.
+// The library in report/observer finds these, and is loaded only when something needs it.
 #pragma once
 
 #include <cstddef>
@@ -16,8 +16,8 @@ struct SourceLine {
 
 // Each is made once and never destroyed, so its address identifies it.
 struct Origin {
-  SourceLine line;    // the innermost outside torch
-  SourceLine caller;  // the innermost of the user's own, if `line` is in a library
+  SourceLine line;    // the innermost line outside torch
+  SourceLine caller;  // the innermost line of user code, if `line` is in a library
   bool is_backward = false;
 
   auto operator<=>(const Origin&) const = default;
@@ -29,9 +29,9 @@ struct WaitReason {
   std::string inside;  // the operator that the program called, if any
 };
 
-// Both questions are about the calling thread.
+// Both functions describe the calling thread.
 struct Observer {
-  // Asking Python takes its lock, which is safe only where torch_npu holds none of its own.
+  // Asking Python takes the GIL, which is safe only where torch_npu holds none of its own locks.
   const Origin* (*origin)(bool may_ask_python);
   WaitReason (*wait_reason)();
 };
@@ -44,7 +44,7 @@ WaitReason CurrentWaitReason();
 
 // For the observer.
 
-bool NeedsLines();  // Counting fallbacks does not.
+bool NeedsLines();  // Counting fallbacks needs no source lines.
 void SetObserver(const Observer* observer);
 void PublishFallback(const std::string& operator_name);
 void PublishTensorPeak(int device, size_t bytes);

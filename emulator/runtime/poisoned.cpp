@@ -14,8 +14,8 @@ namespace emulator {
 namespace {
 
 constexpr size_t kAlignment = 512;
-// A card may have more memory than the host. From this size on, an allocation is a row of private
-// mappings of one poisoned file, so that only the pages that get written take memory.
+// A card may have more memory than the host. From this size on, an allocation is a series of
+// private mappings of one poisoned file, so that only the pages that are written take memory.
 constexpr size_t kMappedFrom = size_t{256} << 20, kFileBytes = size_t{16} << 20;
 
 int PoisonedFile() {

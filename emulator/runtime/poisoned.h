@@ -5,7 +5,7 @@
 
 namespace emulator {
 
-// Aligned to 512 bytes, or null if the host has no room.
+// Returns memory aligned to 512 bytes, or null if the host is out of memory.
 void* AllocatePoisoned(size_t bytes);
 void FreePoisoned(void* start, size_t bytes);
 

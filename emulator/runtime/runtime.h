@@ -61,8 +61,8 @@ void Require(bool condition, Status status, const Parts&... reason) {
 // Leaves the message for aclGetRecentErrMsg and returns `status`.
 int Fail(const std::string& call, Status status, const std::string& reason);
 void ThrowInjectedFailure(const std::string& call, Status status);
-// Once a call has failed in torch_npu's task queue, the queue drops all later work in silence.
-// Whatever would show its results to the host asks this first.
+// Once a call has failed in torch_npu's task queue, the queue silently drops all later work.
+// Anything that would show the results of that work to the host calls this first.
 void RequireTaskQueueAlive();
 
 // Runs the body of a C entry point, turning whatever it throws into a status.
@@ -84,7 +84,8 @@ int Entry(const std::string& call, Body body, Status injected = kInternalError) 
 
 void OpenHandle(const void* handle, const char* kind);
 void CloseHandle(const void* handle, const char* kind);
-// A number that no other handle ever has, even at the same address. Throws unless it is open.
+// Returns a number that no other handle ever has, even at the same address. Throws unless the
+// handle is open.
 uint64_t HandleSerial(const void* handle, const char* kind);
 
 // device.cpp
@@ -98,7 +99,7 @@ int CurrentDevice();
 
 // memory.cpp
 
-// Every byte of this is NaN in each float format and -1 in each signed integer.
+// Memory filled with this byte is NaN in every float format and -1 in every signed integer.
 constexpr int kPoison = 0xFF;
 
 // Returns the device that owns the range, which has to lie inside one live allocation.

@@ -16,7 +16,7 @@ namespace {
 
 struct StreamEvent {
   uint32_t flags;
-  // What its last record left: a time, or a place in a graph.
+  // The result of the event's latest record: a time, or a position in a graph.
   std::optional<std::chrono::steady_clock::duration> time = {};
   std::optional<CapturePoint> captured = {};
   races::Point point = {};
@@ -134,7 +134,7 @@ aclError aclrtSynchronizeEvent(aclrtEvent handle) {
     races::HostFollows(event.point);
     device = event.point.lane.device;
   });
-  // Not under the lock, since this may ask Python for the line.
+  // Publish outside the lock, since it may ask Python for the source line.
   if (status == kOk) Publish({.call = __func__, .device = device, .what = events::Wait{}});
   return status;
 }

@@ -137,7 +137,7 @@ void Trace(const Event& event) {
 
 extern "C" {
 
-// Returns the place to give to the matching stop, so that recordings nest.
+// Returns the position to pass to the matching stop call, so that recordings can nest.
 size_t AscendEmulatorStartRecording() {
   std::lock_guard lock(recording.mutex);
   ++recording.depth;

@@ -110,7 +110,7 @@ ROW(aclnnCelu, "ops-nn/activation/celu_v2", "celu", In<kCoreFloats> self, Scalar
     Out<kInexact> out)
 ROW(aclnnInplaceCelu, "ops-nn/activation/celu_v2", "celu", InOut<kCoreFloats> self, Scalar alpha)
 
-// torch_npu makes these two calls on an A2 whatever `approximate` says. They know only tanh.
+// On an A2, torch_npu makes these two calls for any `approximate`. They support only tanh.
 ACLNN(aclnnGelu, "ops-nn/activation/gelu", In<kCoreFloats> self, Out<kSame> out) {
   return Gelu(self, "tanh", out);
 }

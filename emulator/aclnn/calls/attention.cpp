@@ -11,7 +11,7 @@
 namespace emulator {
 namespace {
 
-// The sequences of one length: a whole batch, or in the layout TND one of the packed ones.
+// Sequences of equal length: a whole batch, or one packed sequence in the TND layout.
 struct Group {
   int64_t first_batch, query_start, query_end, key_start, key_end;
 };
@@ -107,7 +107,7 @@ class Plan : public Attention {
     return Widened(Columns(like_key, group)).repeat_interleave(heads / key_heads_, 1);
   }
 
-  // Each value is there eight times. By default a packed sequence's rows lie head by head.
+  // Each value is stored eight times. By default, a packed sequence's rows are ordered by head.
   Tensor Statistic(const Tensor& all, const Group& group) const {
     if (!packed_) return all;
     if (statistics_layout == "same_as_input") return Rows(all, group);
@@ -120,7 +120,7 @@ class Plan : public Attention {
     RequireArgument(!row_ends.empty() && row_ends.size() == column_ends.size(),
                     "actualSeqQLen and actualSeqKvLen must have one length");
     Group group{};
-    // Zeros may pad the ends.
+    // The list of sequence ends may be padded with zeros.
     for (size_t i = 0; i < row_ends.size() && (row_ends[i] > 0 || group.query_end == 0); ++i) {
       group = {int64_t(i), group.query_end, row_ends[i], group.key_end, column_ends[i]};
       RequireArgument(group.query_start <= group.query_end && group.query_end <= rows &&
@@ -227,7 +227,7 @@ class Plan : public Attention {
       }
     }
     const Tensor given = mask.narrow(-2, 0, rows).narrow(-1, 0, columns).to(at::kBool);
-    // A card skips the blocks outside the band, whatever the mask says of them.
+    // A card skips the blocks outside the band, even where the mask allows them.
     Require(sparse_mode != kDefault || given.logical_or(~outside_band(ahead)).all().item<bool>(),
             kInternalError, "attenMask lets through keys beyond preTokens or nextTokens");
     return given;

@@ -15,13 +15,14 @@ enum SparseMode {
   kShortPrefix
 };
 
-// The modes whose mask is a fixed triangle, from which the kernel cuts each block's.
+// In the compressed modes, the mask is a fixed triangle from which the kernel cuts each block's
+// mask.
 constexpr int64_t kTriangle = 2048;
 inline bool IsCompressed(int64_t mode) { return mode >= kCausalFromStart && mode != kPrefix; }
 
 void RequireUpperTriangle(const Tensor& mask, int64_t sparse_mode);
 
-// The arguments that every one of the calls has. Tensors and arrays may be left out, as there.
+// The arguments that all these calls share. As in the calls, tensors and arrays may be absent.
 struct Attention {
   Tensor query, key, value;
   Tensor bias, drop_mask, mask;

@@ -1,6 +1,7 @@
-// Multi-scale deformable attention and its gradient. As CANN's general kernels do, both skip a
-// sample unless its position is strictly between -1 and the map's size, so also one that is NaN.
-// For the sizes of DETRs, an A2's forward has a second kernel, which weighs every sample.
+// Multi-scale deformable attention and its gradient. Like CANN's general kernels, both skip a
+// sample unless its position is strictly between -1 and the feature map's size. So they also skip
+// NaN. For the sizes that DETR models use, an A2's forward has a second kernel, which skips no
+// sample.
 #include <ATen/ops/zeros.h>
 
 #include <cmath>
@@ -13,7 +14,8 @@ namespace {
 struct Inputs {
   Tensor value, shapes, starts, locations, weights;
 
-  // The shape of the result. The forward call leaves some of these unchecked, and would misread.
+  // Checks the shapes and returns the result's. CANN's forward omits some of these checks, and
+  // would then read the wrong data.
   Ints Checked() const {
     const int64_t images = value.size(0), heads = value.size(2), depth = value.size(3);
     const int64_t queries = locations.size(1), levels = shapes.size(0), points = locations.size(4);
@@ -44,8 +46,8 @@ struct Tap {
 struct Sample {
   int64_t index, result;  // in contiguous weights, and in a contiguous result
   float attention;
-  std::vector<Tap> taps;  // those on the map
-  float off_the_map;      // 0 times the weights of the others, where they are weighed
+  std::vector<Tap> taps;  // the taps inside the feature map
+  float off_the_map;      // 0 times the weights of the other taps, if they are not skipped
 };
 
 // The pixel at or before a position, and how far beyond that the position lies.
@@ -156,7 +158,7 @@ ACLNN(aclnnMultiScaleDeformableAttentionGrad,
     float* to_weight = sums[2].data_ptr<float>();
     ForEachSample(in, false, [&, depth = value.size(3)](const Sample& sample) {
       for (const Tap& tap : sample.taps) {
-        double product = 0;  // a card reduces a vector, which is no running sum
+        double product = 0;  // a card reduces a whole vector, and does not keep a running sum
         for (int64_t c = 0; c < depth; ++c) {
           product += from[sample.result + c] * values[tap.pixel + c];
           to_value[tap.pixel + c] += sample.attention * tap.weight * from[sample.result + c];

@@ -76,7 +76,8 @@ struct Deformation {
             s.x = (s.out_x * stride[3] - padding[2] + j * dilation[3]) + part(0);
             s.y = (s.out_y * stride[2] - padding[0] + i * dilation[2]) + part(1);
             s.mask = part(2);
-            // A card converts them to int32 unchecked, so its result is unknown.
+            // A card converts the positions to int32 without a check, so its result would be
+            // unknown.
             Require(std::abs(s.y) < 0x1p31f && std::abs(s.x) < 0x1p31f, kInternalError,
                     "a sample lies at ", s.y, ", ", s.x);
             visit(s);
@@ -87,8 +88,8 @@ struct Deformation {
   }
 };
 
-// Calls `visit(y, x, weight, slope by y, slope by x)` for the sample's cells that are on the map.
-// Gives how many are.
+// Calls `visit(y, x, weight, derivative by y, derivative by x)` for each of the sample's pixels
+// that is inside the feature map. Returns the number of such pixels.
 template <class Visit>
 int ForCells(const Sample& s, const Tensor& map, Visit visit) {
   const float top = std::floor(s.y), left = std::floor(s.x);
@@ -111,7 +112,7 @@ constexpr auto kSameImage = kSame.Rank(4).Format(kNchw);
 
 }  // namespace
 
-// Not modelled: an A2 also takes all the images as ND.
+// Not modelled: an A2 also accepts all the images in the ND format.
 ACLNN(aclnnDeformableConv2d, "ops-nn/conv/deformable_conv2d", In<kImage> x, In<kSameImage> weight,
       In<kSameImage> offset, In<kSame.Rank(1).Format(kNd).Optional()> bias, Ints kernel,
       Ints stride, Ints padding, Ints dilation, int64_t groups, int64_t offset_groups,
@@ -122,8 +123,8 @@ ACLNN(aclnnDeformableConv2d, "ops-nn/conv/deformable_conv2d", In<kImage> x, In<k
   return [=] {
     if (x.numel() == 0 || weight.numel() == 0) return;
     const Tensor map = Widened(x), samples = at::zeros(how.SamplesShape(x, offset), at::kFloat);
-    // With few channels, an A2 weights by 0 whatever cell its buffer last held for a tap off the
-    // map.
+    // With few channels, an A2 handles a tap outside the feature map by multiplying the stale value
+    // in its buffer by 0.
     const bool is_stale = CurrentChip() == Chip::kA2 && offset_groups == 1 && x.size(1) % 8 == 0 &&
                           kernel[0] * kernel[1] * x.size(1) <= 1024;
     const bool is_unknown = is_stale && !map.isfinite().all().item<bool>();
@@ -163,9 +164,10 @@ ACLNN(aclnnDeformableConv2dBackward, Only950("ops-nn/conv/convolution_backward")
     Floats4 cells = map.accessor<float, 4>(), pulls = by_sample.accessor<float, 4>();
     Floats4 by_cell = by_x.accessor<float, 4>(), by_part = by_offset.accessor<float, 4>();
     how.ForSamples(x, Widened(offset), [&](const Sample& s) {
-      // So there is no slope at exactly -1, and a sample off the map gives 0 whatever its factors.
+      // So the gradient is 0 at exactly -1, and a sample outside the feature map gives 0 whatever
+      // its factors are.
       if (s.y <= -1 || s.x <= -1 || s.y >= x.size(2) || s.x >= x.size(3)) return;
-      // A card floors a negative position by truncating one less, which may round to -2.
+      // A card floors a negative position by subtracting 1 and truncating, which may round to -2.
       Require(std::min(s.y, s.x) - 1.0f > -2, kInternalError,
               "a sample just after -1 writes outside the image");
       const float pull = pulls[s.image][s.channel][s.row][s.column];

@@ -24,7 +24,7 @@ ACLNN(aclnnCdist, Source("ops-math/math/cdist").Since(9, 0), In<kCoreFloats.Rank
   return [=] { Store(out, at::cdist(Widened(first), Widened(second), p, kWithoutMatmul)); };
 }
 
-// torch_npu gives an infinite p as -1.
+// torch_npu passes an infinite p as -1.
 ACLNN(aclnnCdistBackward, Source("ops-math/math/cdist_grad").Since(9, 0),
       In<kCoreFloats.Rank(2, 7)> grad, In<kSame> first, In<kSame> second, In<kSame> distances,
       float p, Out<kSame> out) {

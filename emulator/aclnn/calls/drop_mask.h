@@ -1,4 +1,4 @@
-// The masks of dropout: a bit an element, lowest first, set where the element is kept.
+// Dropout masks: one bit per element, lowest bit first. A set bit means that the element is kept.
 #pragma once
 
 #include <ATen/ops/arange.h>

@@ -56,7 +56,7 @@ ACLNN(aclnnEmbeddingBag, "ops-nn/index/embedding_bag", In<kCoreFloats.Rank(2)> w
   const int64_t bags = offsets.size(0) - has_last_offset;
   RequireShape(out, {bags, weight.size(1)});
   RequireShape(bag_sizes, {CurrentChip() == Chip::kA2 ? bags : offsets.size(0)});
-  // Bags that are all empty are left unwritten, where torch gives zeros.
+  // If all bags are empty, the output is left unwritten, whereas torch returns zeros.
   if (indices.numel() == 0) return [] {};
   return [=] {
     const Tensor rows = CheckedRows(indices, weight.size(0));
@@ -67,7 +67,7 @@ ACLNN(aclnnEmbeddingBag, "ops-nn/index/embedding_bag", In<kCoreFloats.Rank(2)> w
                            Widened(sample_weights), has_last_offset, padding_row);
     Store(out, std::get<0>(results));
     if (takes_max) Store(max_indices, std::get<3>(results));
-    // ATen leaves these two out where its own backward does without them.
+    // ATen omits these two outputs when its own backward does not need them.
     const Tensor bag = at::searchsorted(starts.narrow(0, 0, bags), at::arange(rows.numel()),
                                         /*out_int32=*/false, /*right=*/true)
                            .sub(1);

@@ -61,7 +61,7 @@ ACLNN(aclnnMoeGatingTopKSoftmaxV2, "ops-transformer/moe/moe_gating_top_k_softmax
   };
 }
 
-// The bias has a say in the choice, but not in the weights.
+// The bias affects which experts are chosen, but not their weights.
 ACLNN(aclnnMoeGatingTopK, "ops-transformer/moe/moe_gating_top_k", In<kCoreFloats.Rank(2)> x,
       In<kSame.Optional()> bias, int64_t k, int64_t chosen_groups, int64_t groups,
       int64_t by_best_two, int64_t renorm, int64_t norm, bool wants_scores, double factor,

@@ -13,21 +13,21 @@ namespace {
 constexpr Allowed kTokens = kCoreFloats.Rank(2), kPlaces = kI32.Rank(1),
                   kWeights = kCoreFloats.Rank(2).Optional(), kMap = (kBool | kI8).Rank(2);
 
-// Of a permutation, this is the inverse.
+// Returns the stable sort order. For a permutation, that is its inverse.
 Tensor Order(const Tensor& keys) { return keys.flatten().argsort(/*stable=*/true, 0); }
 
 Tensor Rows(const Tensor& table, const Tensor& places) {
   return table.index_select(0, places.flatten());
 }
 
-// A dropped choice has the place -1, or one after the last row.
+// A dropped choice has the index -1, or the index after the last row.
 Tensor RowsOrZeros(const Tensor& table, const Tensor& places) {
   const int64_t count = table.size(0);
   return Rows(at::constant_pad_nd(Widened(table), {0, 0, 0, 1}),
               places.masked_fill(places == -1, count).clamp_max(count));
 }
 
-// The sums of the rows that go to each place.
+// Returns the sum of the rows that go to each index.
 Tensor Summed(const Tensor& rows, const Tensor& places, int64_t count) {
   return rows.new_zeros({count, rows.size(1)}, at::kFloat).index_add_(0, places, Widened(rows));
 }
@@ -49,8 +49,9 @@ void StoreCensus(const Tensor& out, int64_t census, const Tensor& counts, int64_
   out.slice(0, used.numel(), used.numel() + 1).zero_();
 }
 
-// With a routing map, the token and the expert of each sorted row. Padded, every expert has equally
-// many rows and `places` holds their tokens. Otherwise it holds each choice's row.
+// The token and the expert of each sorted row, for calls with a routing map. If `padded`, all
+// experts have the same number of rows, and `places` holds the token of each row. Otherwise
+// `places` holds the row of each choice.
 struct Assignment {
   Assignment(const Tensor& places, const Tensor& map, bool padded, int64_t token_count,
              int64_t expert_count) {

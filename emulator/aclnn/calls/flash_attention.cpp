@@ -23,7 +23,7 @@ void RequireModelled(const Tensors& extras, const std::vector<Ints>& start_indic
 
 }  // namespace
 
-// The runs of parameters that the calls share.
+// The groups of parameters that the calls share.
 #define QKV In<kCoreFloats.Rank(3, 4)> query, In<kSame> key, In<kSame> value
 #define MASKS                                                                                      \
   In<kSame.Rank(4).Optional()> pse, In<kU8.Rank(1).Optional()> drop_mask, Unused /*padding_mask*/, \

@@ -1,4 +1,4 @@
-// Calls that work on each tensor of a list. Where a call has a V2, torch_npu takes only that.
+// Calls that work on each tensor of a list. If a call has a V2, torch_npu uses only the V2.
 
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/pow.h>
@@ -13,7 +13,7 @@ namespace {
 
 constexpr Allowed kSmallInts = kI16 | kI8 | kU8, kArithmetic = kCoreFloats | kI32;
 
-// Gives one result from the tensors at one place of the lists.
+// Computes one result from the tensors at one index of the lists.
 using Formula = std::function<Tensor(const Tensors& x, size_t place)>;
 
 Launch ForEach(const Tensors& outs, std::vector<Tensors> lists, Formula formula) {
@@ -29,7 +29,7 @@ Launch ForEach(const Tensors& outs, std::vector<Tensors> lists, Formula formula)
   };
 }
 
-// A lone scalar reaches the kernel as a tensor, which on the A2 is float16 beside float16.
+// A single scalar reaches the kernel as a tensor. On the A2, that is float16 for a float16 list.
 Scalar AsPassed(const Scalar& scalar, const Tensors& list) {
   RequireArgument(!list.empty(), "the list is empty");
   if (!list[0].is_floating_point()) return scalar.toLong();

@@ -9,7 +9,7 @@ namespace emulator {
 
 inline at::Generator GeneratorAt(uint64_t seed, uint64_t offset) {
   constexpr uint64_t kOddMultiplier = 0x9E3779B97F4A7C15;
-  // Without the 1, seed 0 would repeat the numbers that the CPU draws from it.
+  // Without the `+ 1`, seed 0 would give the same numbers as it does on the CPU.
   return at::detail::createCPUGenerator((seed + 1) * kOddMultiplier + offset);
 }
 

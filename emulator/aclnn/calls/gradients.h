@@ -1,4 +1,4 @@
-// For layers with an input, a weight and a bias, and for the gradients of those three.
+// Helpers for layers with an input, a weight and a bias, and for the gradients of those three.
 #pragma once
 
 #include "aclnn/shapes.h"
@@ -27,7 +27,7 @@ inline void StoreGradients(const Tensors& outs, std::array<bool, 3> wanted,
   if (wanted[2]) Store(outs[2], std::get<2>(gradients));
 }
 
-// The gradients where the input is empty.
+// Writes zero gradients, for an empty input.
 inline Launch ZeroGradients(const Tensors& outs, std::array<bool, 3> wanted) {
   return [=] {
     for (int i = 0; i < 3; ++i) {

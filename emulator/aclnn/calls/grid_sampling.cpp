@@ -1,4 +1,4 @@
-// Sampling at the places that a grid gives.
+// Sampling at the positions that a grid gives.
 #include <ATen/ops/grid_sampler_2d.h>
 #include <ATen/ops/grid_sampler_2d_backward.h>
 #include <ATen/ops/grid_sampler_3d.h>
@@ -9,7 +9,7 @@
 namespace emulator {
 namespace {
 
-// The result's shape, once the arguments are checked. Only images have bicubic interpolation.
+// Checks the arguments and returns the result's shape. Bicubic interpolation is only for 2-D.
 Ints SampledShape(const Tensor& input, const Tensor& grid, int64_t interpolation, int64_t padding) {
   const int64_t dims = input.dim() - 2;
   RequireArgument(interpolation >= 0 && interpolation <= (dims == 2 ? 2 : 1),

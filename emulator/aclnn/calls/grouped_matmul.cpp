@@ -44,7 +44,7 @@ struct Products {
   int64_t Experts() const { return IsStacked() ? weight[0].size(0) : weight.size(); }
   bool HasOneOutput() const { return split_item >= 2; }
 
-  // An expert's part of the weights, or of what goes with them.
+  // Returns one expert's part of the weights, or of another per-expert argument.
   Tensor Of(const Tensors& list, int64_t expert) const {
     if (list.empty()) return {};
     return IsStacked() ? list[0].select(0, expert) : list.at(expert);

@@ -1,4 +1,4 @@
-// Calls that address by index. An index out of range, undefined on a card, fails phase two.
+// Indexing calls. An index out of range is undefined on a card, and here makes phase two fail.
 #include <ATen/core/List.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/tensor.h>
@@ -12,10 +12,10 @@ namespace {
 
 constexpr Allowed kPlaces = kIndex.As(at::kLong), kSlowScatters = kI16 | kI64 | kF64 | kComplex;
 
-// An empty tensor in the list, of any dtype, leaves its dim whole.
+// An empty tensor in the list, of any dtype, selects its whole dim.
 bool IsGap(const Tensor& index) { return !index.defined() || index.numel() == 0; }
 
-// The dtype of an empty index is not looked at.
+// The dtype of an empty index is not checked.
 void RequirePlaces(const Tensor& index) {
   const ScalarType dtype = index.scalar_type();
   RequireArgument(index.numel() == 0 || dtype == at::kLong || dtype == at::kInt, "index has dtype ",
@@ -58,7 +58,7 @@ Launch Scatter(const Tensor& self, int64_t dim, const Tensor& index, const Value
   });
 }
 
-// Of all the reductions that the document lists, an A2 has one.
+// An A2 supports only the sum, although CANN's documentation lists more reductions.
 Launch ScatterSum(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
                   int64_t reduce, bool include_self, const Tensor& out) {
   RequireArgument(reduce == kAdd && include_self, "this chip only adds, with includeSelf");

@@ -101,7 +101,8 @@ struct Inference {
     if (log_sums.defined()) log_sums = Bnsd(log_sums, packed ? "TND" : "BNSD", heads);
   }
 
-  // No lengths mean whole sequences, and one length is every sequence's. Packed, they are the ends.
+  // Empty `lengths` means whole sequences, and a single length applies to every sequence. For
+  // packed sequences, `lengths` holds the end of each.
   static std::vector<Span> Spans(const Ints& lengths, int64_t count, int64_t room, bool are_ends) {
     RequireArgument(std::ssize(lengths) >= count || (!are_ends && lengths.size() <= 1),
                     "there are ", lengths.size(), " lengths for ", count, " sequences");
@@ -147,7 +148,7 @@ struct Inference {
         .repeat_interleave(heads / key_heads, 0);
   }
 
-  // The pairs that the mode leaves out, whatever the mask holds.
+  // Returns the query-key pairs that the sparse mode excludes, whatever the mask holds.
   Tensor OutsideBand(int64_t rows, int64_t columns) const {
     const Tensor all = at::ones({rows, columns}, at::kBool);
     if (!mask.defined() || sparse_mode == kAllMask || (decodes && sparse_mode == kDefault))
@@ -184,8 +185,8 @@ struct Inference {
       scores.masked_fill_(hidden, -FLT_MAX);
       if (sink.defined())
         scores = at::cat({scores, sink.view({heads, 1, 1}).expand({heads, rows, 1})}, 2);
-      // A row that only the mask hides is the mean of the values, unless innerPrecise asks for
-      // care.
+      // A row that only the mask hides gives the mean of the values, unless innerPrecise is 2 or
+      // more.
       const Tensor is_empty = (inner_precise >= 2 ? hidden : outside).all(-1, true);
       const Tensor weights = scores.softmax(2).narrow(2, 0, columns).masked_fill(is_empty, 0);
       Store(queries[i].Of(out), weights.matmul(Cached(value, i)));

@@ -1,5 +1,5 @@
-// The legacy operators that torch_npu still needs on an A2, but for the recurrent ones. Each one's
-// prototype is under op_graph/ in its folder of CANN's repositories.
+// The legacy operators that torch_npu still needs on an A2, except the recurrent ones. The
+// prototype of each is under op_graph/ in its folder of CANN's repositories.
 #include <ATen/ops/arange.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/convolution.h>
@@ -40,9 +40,9 @@ auto ConvolutionGradients(const LegacyCall& call, const Tensor& x, const Tensor&
                                   call.Attribute<int64_t>("groups"), wanted);
 }
 
-// The bilinear samples of a deformable convolution, as an image [N, OH * KH, OW * KW, C]. Each
-// group of channels is an image of its own to grid_sampler, which works in float64 on sides padded
-// to a power of two, so that positions keep their bits through its normalization.
+// The bilinear samples of a deformable convolution, as an image [N, OH * KH, OW * KW, C].
+// grid_sampler sees each group of channels as a separate image. It runs in float64 on sides padded
+// to a power of two, so that its normalization does not round the positions.
 struct Taps {
   Taps(const LegacyCall& call, const Tensor& x, const Tensor& offsets)
       : kernel(call.Attribute<Ints>("ksize")),
@@ -141,7 +141,7 @@ LEGACY(DeformableOffsets, kCoreFloats) {
 
 LEGACY(DeformableOffsetsGrad, kCoreFloats) {
   const Taps taps(call, call.Input(1), call.Input(2));
-  // The kernel skips these, so there is no slope at exactly -1.
+  // The kernel skips these samples, so the gradient is 0 at exactly -1.
   const Tensor off_the_map = ((taps.rows <= -1) | (taps.columns <= -1)).unsqueeze(1);
   const Tensor grad = taps.ByGroup(call.Input(0)).masked_fill(off_the_map, 0);
   const auto [of_map, of_grid] = at::grid_sampler_2d_backward(grad * taps.mask, taps.map, taps.grid,

@@ -20,7 +20,7 @@ ROW(aclnnAddmm, "ops-nn/matmul/mat_mul_v3", "addmm", In<kCoreFloats.Rank(0, 2)> 
     In<kMatrix> mat1, In<kMatrix> mat2, Scalar beta, Scalar alpha, Out<kMatrix> out, CubeMathType)
 ROW(aclnnInplaceAddmm, "ops-nn/matmul/mat_mul_v3", "addmm", InOut<kMatrix> self, In<kMatrix> mat1,
     In<kMatrix> mat2, Scalar beta, Scalar alpha, CubeMathType)
-// Either batch may be of one matrix, which `bmm` would refuse.
+// Either batch size may be 1, which `bmm` would reject.
 ROW(aclnnBatchMatMul, "ops-nn/matmul/batch_mat_mul_v3", "matmul", In<kMatrices> self,
     In<kMatrices> other, Out<kMatrices> out, CubeMathType)
 ROW(aclnnBaddbmm, "ops-nn/matmul/batch_mat_mul_v3", "baddbmm", In<kCoreFloats.Rank(0, 3)> self,
@@ -66,7 +66,7 @@ ACLNN(aclnnLinalgQr, "ops-math/math/qr", In<(kFactored | kF16).AiCpu(kAny)> self
   };
 }
 
-// It gives V, where ATen gives V's adjoint.
+// CANN returns V, whereas ATen returns the adjoint of V.
 ACLNN(aclnnSvd, "ops-math/math/svd", In<kFactored.AiCpu(kAny)> self, bool full_matrices,
       bool compute_uv, Out<kSame> sigma, Out<kSame> u, Out<kSame> v) {
   return [=] {

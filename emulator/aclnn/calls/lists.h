@@ -1,11 +1,11 @@
-// For calls that take lists of tensors.
+// Helpers for calls that take lists of tensors.
 #pragma once
 
 #include "aclnn/shapes.h"
 
 namespace emulator {
 
-// The lists have one length, and one shape at each place.
+// Checks that the lists have the same length, and the same shape at each index.
 inline void RequireAlike(const std::vector<Tensors>& lists) {
   for (const Tensors& list : lists) {
     RequireArgument(list.size() == lists[0].size(), "the lists differ in length");

@@ -19,7 +19,7 @@ constexpr Allowed kClasses = (kIndex | kU8).As(at::kLong), kOptional = kCoreFloa
                   kLabels = kIndex | kBool | kF16 | kF32;
 constexpr int64_t kBatchMean = 3;
 
-// What a reduction divides by. Only the Kullback-Leibler calls know the mean over the batch.
+// Returns the divisor of a reduction. Only the Kullback-Leibler calls support the batch mean.
 int64_t Divisor(int64_t reduction, const Tensors& inputs, int64_t last = at::Reduction::Sum) {
   RequireArgument(reduction >= 0 && reduction <= last, "reduction is ", reduction);
   const Ints shape = BroadcastShape(inputs);
@@ -27,7 +27,7 @@ int64_t Divisor(int64_t reduction, const Tensors& inputs, int64_t last = at::Red
   return reduction == kBatchMean && !shape.empty() ? shape[0] : 1;
 }
 
-// ATen reads the class that a label names without checking it. Padding may hold anything.
+// Checks the labels, since ATen indexes with them unchecked. Padding may hold any value.
 Tensor CheckedLabels(const Tensor& targets, const Ints& lengths, int64_t classes) {
   const Tensor labels = targets.to(at::kLong);
   int64_t start = 0;

@@ -1,4 +1,4 @@
-// Batch, layer and group normalization. torch composes instance normalization from the first.
+// Batch, layer and group normalization. torch builds instance normalization on batch normalization.
 #include <ATen/ops/native_batch_norm.h>
 #include <ATen/ops/native_batch_norm_backward.h>
 #include <ATen/ops/native_group_norm.h>
@@ -57,7 +57,7 @@ void RequireGroups(const Tensor& input, int64_t batch, int64_t channels, int64_t
 
 }  // namespace
 
-// An A2 saves the variance in saveInvstd, and a 950 the reciprocal of the deviation.
+// An A2 saves the variance in saveInvstd, and a 950 the reciprocal of the standard deviation.
 ACLNN(aclnnBatchNorm, "ops-nn/norm/batch_norm_v3", In<kCoreFloats.Rank(2, 8)> input,
       In<kOptional> weight, In<kOptional> bias, InOut<kOptional> running_mean,
       InOut<kOptional> running_var, bool training, double momentum, double eps, Out<kSame> out,

@@ -11,7 +11,7 @@ void RequireOneValue(const Tensor& tensor, const char* name) {
   RequireArgument(!tensor.defined() || tensor.numel() == 1, name, " must hold one value");
 }
 
-// The gradient to descend. It is unscaled in place, as torch's fused optimizers promise.
+// Returns the gradient for the step. `grad` is unscaled in place, as torch's fused optimizers do.
 Tensor Descent(const Tensor& grad, const Tensor& scale, bool maximize) {
   Tensor wide = Widened(grad);
   if (scale.defined()) Store(grad, wide = wide / scale.item());
@@ -21,7 +21,7 @@ Tensor Descent(const Tensor& grad, const Tensor& scale, bool maximize) {
 struct Adam {
   double lr, beta1, beta2, epsilon;
 
-  // Updates the moments and gives what to subtract. `largest` is AMSGrad's, or undefined.
+  // Updates the moments and returns the amount to subtract. `largest` is defined only for AMSGrad.
   Tensor Step(const Tensor& grad, const Tensor& mean, const Tensor& square, const Tensor& largest,
               double step) const {
     const Tensor first = Widened(mean) * beta1 + grad * (1 - beta1);

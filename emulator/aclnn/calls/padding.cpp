@@ -11,7 +11,8 @@ namespace {
 
 constexpr Allowed kReplicated = (kAny - kBool).On950(kBool);
 
-// In bfloat16 the 2-D backwards take no negative padding, and over 7 only along the width alone.
+// In bfloat16, the 2-D backward calls reject negative padding. They accept padding over 7 only if
+// the width alone is padded.
 void RequirePaddingOfImages(const Tensor& grad, const Ints& padding) {
   RequireArgument(padding.size() == 4, "padding has ", padding.size(), " entries");
   const auto [least, most] = std::ranges::minmax(padding);

@@ -86,8 +86,8 @@ Launch MaxPool(const Window& window, const Tensor& self, const Tensor& out, cons
 
 enum class Repeated { kAdds, kOverwrites };
 
-// Sends each value to its place within its plane, which is the last `dims` dimensions. Unlike
-// ATen's pooling backwards, scatter checks the places.
+// Writes each value at its index within its plane, which is the last `dims` dimensions. Unlike
+// ATen's pooling backward functions, scatter checks the indices.
 Launch Unpool(int64_t dims, const Tensor& values, const Tensor& places, Repeated repeated,
               const Tensor& out) {
   RequireShape(places, values.sizes());
@@ -127,8 +127,8 @@ Launch MaxUnpool(int64_t dims, const Tensor& self, const Tensor& places, const I
   return Unpool(dims, self, places, Repeated::kOverwrites, out);
 }
 
-// An A2 keeps the places as int32 at the start of the mask's bytes. For a 1x1 kernel it keeps a
-// layout of its own instead, which is left unwritten here.
+// An A2 stores the indices as int32 at the start of the mask's bytes. For a 1x1 kernel it uses a
+// private layout instead, which the emulator leaves unwritten.
 Tensor PlacesInMask(const Tensor& mask, const Tensor& pooled, const Ints& kernel) {
   RequireArgument(kernel.size() == 1 || kernel.size() == 2, "kernelSize has ", kernel.size(),
                   " entries");
@@ -208,7 +208,7 @@ ACLNN(aclnnMaxPool2dWithMaskBackward, OnlyA2("ops-nn/pooling/max_pool3d_grad_wit
       Ints dilation, bool ceil_mode, Out<kSame> out) {
   const Window window{2, kernel, stride, padding, dilation, ceil_mode};
   Tensor places = PlacesInMask(mask, grad, kernel);
-  // A 1x1 window has one place, whatever the values.
+  // A 1x1 window has only one position, so the indices do not depend on the values.
   if (!places.defined()) places = std::get<1>(window.Maxima(self.new_zeros(self.sizes())));
   return MaxPoolBackward(window, grad, self, places, out);
 }

@@ -57,7 +57,7 @@ Tensor Unpacked(const Tensor& matrices) {
   return ((nibbles ^ 8) - 8).flatten(-2).movedim(-1, dim);
 }
 
-// One value, or one for each place along `axis`, in the shape that broadcasts to x.
+// Reshapes one value, or one value for each index along `axis`, so that it broadcasts to x.
 Tensor Along(const Tensor& values, const Tensor& x, int64_t axis) {
   if (values.numel() == 1) return values.reshape({}).to(at::kFloat);
   Ints shape(x.dim(), 1);
@@ -116,7 +116,7 @@ ACLNN(aclnnAscendQuantV3, "ops-nn/quant/ascend_quant_v2", In<kCoreFloats.Rank(1,
   };
 }
 
-// `group_ends` says at which row each expert's row of `smooth` stops to hold.
+// `group_ends` gives the row of x at which each expert's row of `smooth` stops applying.
 ACLNN(aclnnDynamicQuantV2, "ops-nn/quant/dynamic_quant_v2", In<(kF16 | kBf16).Rank(2, 8)> x,
       In<kSame.Rank(1, 2).Optional()> smooth, In<kI32.Rank(1).Optional()> group_ends,
       int64_t /*dtype*/, Out<kI8 | kI32> out, Out<kF32> scale, Out<kF32.Optional()> offset) {

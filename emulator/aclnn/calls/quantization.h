@@ -11,7 +11,7 @@ Tensor Quantized(const Tensor& values, ScalarType dtype = at::kChar);
 // For each row, the scale that takes its largest magnitude to `top`. The last dim has size 1.
 Tensor RowScales(const Tensor& values, int top = 127);
 
-// What turns a product of int8 matrices into the result. Each tensor may be left out.
+// The tensors that turn a product of int8 matrices into the result. Each may be absent.
 struct Rescaling {
   Tensor scale;  // for each column: a float, or an int64 from aclnnTransQuantParam
   Tensor row_scale, bias, offset;

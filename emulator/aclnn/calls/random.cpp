@@ -7,7 +7,7 @@
 namespace emulator {
 namespace {
 
-// Seeding waits for phase two, since a graph's every replay has another state.
+// Seeding happens in phase two, since each replay of a graph has a different state.
 using Seeder = std::function<at::Generator()>;
 
 template <typename... State>

@@ -15,10 +15,10 @@ constexpr Allowed kValues = kF16 | kF32, kOptional = kSame.Optional();
 
 struct StepGradients {
   Tensor of_input_gates, of_hidden_gates;
-  Tensors of_state;  // without what reaches it through the hidden gates
+  Tensors of_state;  // excludes the gradient that flows through the hidden gates
 };
 
-// One time step. It gives the values that CANN keeps for the backward, in CANN's order.
+// One time step. `step` returns the values that CANN saves for the backward, in CANN's order.
 struct Cell {
   Tensors (*step)(const Tensor& input_gates, const Tensor& hidden_gates, const Tensors& state);
   StepGradients (*backward)(const Tensors& kept, const Tensors& state, const Tensors& grads);
@@ -86,9 +86,8 @@ struct Network {
   bool has_bias;
   int64_t layers, directions;
   bool batch_first;
-  bool reversed = false;  // the first pass of each layer
-  // [time, batch, 1]: 0 after a sequence's end, where its state stays and its output is
-  // 0.
+  bool reversed = false;  // whether the first pass of each layer runs backwards in time
+  // [time, batch, 1]: 0 after a sequence's end, where its state is unchanged and its output is 0.
   Tensor running = {};
 
   int64_t Passes() const { return layers * directions; }
@@ -178,7 +177,7 @@ struct Network {
     Store(TimeFirst(out), sequence);
   }
 
-  // Stores the gradients of a pass's first state and parameters, and gives that of its input.
+  // Stores the gradients of a pass's first state and parameters, and returns the input's gradient.
   Tensor PassBackward(int64_t pass, const Tensor& sequence, const Tensor& grad, Tensors of_state,
                       const Tensors& of_first_state, const Tensors& of_parameters) const {
     Tensors of_gates[2] = {Tensors(Steps()), Tensors(Steps())}, hidden(Steps());
@@ -257,7 +256,7 @@ Tensors EmptyLike(const Tensors& tensors) {
   return fresh;
 }
 
-// y, h, c, then the gates i, g, f and o, then tanh(c): each for every step.
+// Returns y, h, c, the gates i, g, f and o, and tanh(c), each for every step.
 Tensors LegacyForward(Network network) {
   const Tensor steps = network.first_state[0].expand({network.Steps(), -1, -1});
   const Tensors results = EmptyLike(Tensors(8, steps));
@@ -266,8 +265,8 @@ Tensors LegacyForward(Network network) {
   return results;
 }
 
-// Inputs 6 to 15 are h, c, the gradients of y, h and c, the four gates and tanh(c).
-// Gives the gradients of both weights, the bias, x and the first h and c.
+// Inputs 6 to 15 are h, c, the gradients of y, h and c, the four gates and tanh(c). Returns the
+// gradients of both weights, the bias, x and the first h and c.
 Tensors LegacyBackward(Network network, const LegacyCall& call) {
   for (const int place : {11, 12, 13, 14, 6, 7, 15}) network.kept.push_back({call.Input(place)});
   const Ints shape = network.first_state[0].sizes().vec();
@@ -379,7 +378,7 @@ ACLNN(aclnnThnnFusedLstmCellBackward, OnlyA2("ops-nn/rnn/thnn_fused_lstm_cell_gr
 }
 
 // The legacy operators: ops-nn/rnn/dynamic_rnn and dynamic_rnnv2. Their prototypes lack bfloat16,
-// but torch_npu sends it here on purpose.
+// but torch_npu passes bfloat16 to them on purpose.
 LEGACY(DynamicRNN, kCoreFloats) { return LegacyForward(JoinedLstm(call, call.OptionalInput(3))); }
 
 LEGACY(DynamicRNNGrad, kCoreFloats) {

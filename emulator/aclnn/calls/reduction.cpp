@@ -1,4 +1,4 @@
-// Calls that reduce or accumulate along dims. No dims at all means every dim.
+// Calls that reduce or accumulate along dims. An empty list of dims means every dim.
 #include <ATen/ops/linalg_vector_norm.h>
 
 #include <cmath>
@@ -97,7 +97,7 @@ ACLNN(aclnnEqual, "ops-math/math/tensor_equal",
   return [=] { out.fill_(self.equal(other)); };
 }
 
-// The document promises bfloat16 on an A2 as well, but the code refuses it.
+// CANN's documentation also lists bfloat16 for an A2, but CANN's code rejects it.
 constexpr Allowed kMoments = (kF16 | kF32).On950(kBf16);
 
 ACLNN(aclnnVarMean, "ops-math/math/reduce_var", In<kMoments> self, Ints dims, int64_t correction,

@@ -1,5 +1,5 @@
-// aclnnRoiAlignV2 and its backward, which the vendor documents as torchvision's roi_align.
-// Where CANN 8.1's kernels depart from that, so do these.
+// aclnnRoiAlignV2 and its backward, which the vendor documents as torchvision's roi_align. Where
+// CANN 8.1's kernels differ from torchvision, these models follow the kernels.
 #include <ATen/ops/zeros.h>
 
 #include <cmath>
@@ -19,7 +19,8 @@ struct Alignment {
 // One box along one axis.
 struct Span {
   Span(float from, float to, int64_t cells, int64_t bins, const Alignment& how) : cells(cells) {
-    // The documents allow only such boxes. A card does not check, so its result is unknown.
+    // CANN's documentation allows only such boxes. A card does not check, so its result for other
+    // boxes is unknown.
     Require(0 <= from && from <= to && to <= cells / how.scale, kInternalError, "a box spans ",
             from, " to ", to, ", which is inverted or outside the image");
     const float shift = how.aligned ? 0.5f : 0.f;
@@ -27,12 +28,12 @@ struct Span {
     const float length = to * how.scale - shift - start;
     const float size = how.aligned ? length : std::max(length, 1.f);
     step = size / bins;
-    // The kernel multiplies by a reciprocal: 21 cells in 7 bins get 4 samples a bin, not 3.
+    // The kernel multiplies by a reciprocal: 21 pixels in 7 bins get 4 samples per bin, not 3.
     const auto adaptive = static_cast<int64_t>(std::ceil(size * (1.f / bins)));
     samples = how.sampling_ratio > 0 ? how.sampling_ratio : adaptive;
   }
 
-  // The cells and weights of all the samples of a bin.
+  // Returns the pixels and weights of all the samples of a bin.
   std::vector<std::pair<int64_t, float>> Taps(int64_t bin) const {
     std::vector<std::pair<int64_t, float>> taps;
     for (int64_t i = 0; i < samples; ++i) {
@@ -50,8 +51,8 @@ struct Span {
   float start, step;
 };
 
-// Adds weighted cells of the map to the bins, or the other way round. Both are float32 and
-// laid out with the channels innermost.
+// Adds weighted pixels of the feature map to the bins, or the reverse if `to_map`. Both tensors are
+// float32 and channels-last.
 void Transfer(const Tensor& map, const Tensor& bins, const Tensor& boxes, const Alignment& how,
               bool to_map) {
   const int64_t height = map.size(1), width = map.size(2), channels = map.size(3);
@@ -63,7 +64,7 @@ void Transfer(const Tensor& map, const Tensor& bins, const Tensor& boxes, const 
     Require(box[0] >= 0 && box[0] < map.size(0), kInternalError, "there is no image ", box[0]);
     const Span down(box[2], box[4], height, how.bins_high, how);
     const Span across(box[1], box[3], width, how.bins_wide, how);
-    // The forward never writes the bins of a box without rows of samples. NaN stands for that.
+    // CANN's forward never writes the bins of a box with no sample rows. We fill them with NaN.
     if (!to_map && down.samples == 0)
       std::fill_n(bin, how.bins_high * how.bins_wide * channels, NAN);
     float* const image = cells + static_cast<int64_t>(box[0]) * height * width * channels;
@@ -106,7 +107,7 @@ ACLNN(aclnnRoiAlignV2, OnlyA2("ops-cv/objdetect/roi_align"),
   return Align(self, out, boxes, {bins_high, bins_wide, scale, sampling_ratio, aligned}, false);
 }
 
-// The 950 gains it after CANN 9.1, the version that the emulator reports.
+// The 950 has this call only after CANN 9.1, the version that the emulator reports by default.
 ACLNN(aclnnRoiAlignV2Backward, OnlyA2("ops-cv/objdetect/roi_align_grad"),
       In<kF32.Rank(4).Format(kNchw)> grad, In<kSame.Rank(2).Format(kNd)> boxes, Ints input_shape,
       int64_t bins_high, int64_t bins_wide, float scale, int64_t sampling_ratio, bool aligned,

@@ -7,7 +7,7 @@ namespace {
 constexpr Allowed kBatch = kCoreFloats.Rank(2, 8), kVector = kCoreFloats.Rank(1),
                   kOptional = kVector.Optional(), kGathered = (kF16 | kF32).On950(kBf16);
 
-// Each channel's values as a column, to which a vector broadcasts.
+// Returns a matrix with one column per channel, so that a per-channel vector broadcasts to it.
 Tensor Columns(const Tensor& batch) { return Widened(batch).movedim(1, -1).flatten(0, -2); }
 
 void StoreColumns(const Tensor& out, const Tensor& columns) {
@@ -25,7 +25,8 @@ Tensor Scaled(const Tensor& values, const Tensor& weight) {
   return weight.defined() ? values.mul(weight) : values;
 }
 
-// From each device's sums of values and of squares. The running variance is the unbiased one.
+// Computes the statistics from each device's sums of values and of squares. The running variance is
+// unbiased.
 void Gather(const Tensor& sums, const Tensor& squares, const Tensor& counts,
             const Tensor& running_mean, const Tensor& running_var, double momentum, double eps,
             const Tensor& mean_out, const Tensor& invstd_out) {

@@ -41,13 +41,13 @@ Launch RmsNorm(const Tensor& x, const Tensor& gamma, double epsilon, const Tenso
 
 enum RotaryMode { kHalves, kInterleaved, kQuarters, kInterleavedToHalves };
 
-// The two members of each pair that turns together.
+// Returns the two members of each pair that is rotated together.
 Tensors Pairs(const Tensor& x, int64_t mode) {
   if (mode == kInterleaved) return x.unflatten(-1, {-1, 2}).unbind(-1);
   return x.unflatten(-1, {mode == kQuarters ? 2 : 1, 2, -1}).unbind(-2);
 }
 
-// Each pair, a quarter turn on. Turning back is its negative.
+// Rotates each pair by 90 degrees. Negating the result gives the opposite rotation.
 Tensor Turned(const Tensor& x, int64_t mode) {
   const Tensors pairs = Pairs(x, mode);
   return at::stack({-pairs[1], pairs[0]}, mode == kInterleaved ? -1 : -2).view(x.sizes());
@@ -74,7 +74,8 @@ void CheckRotation(const Tensor& x, const Tensor& cos, const Tensor& sin, int64_
   RequireArgument(cos.dim() == x.dim() && cos.size(-1) == width, "cos does not match x");
   RequireShape(x, BroadcastShape({x, cos}));
   if (on_950) return;
-  // The A2 broadcasts in these ways only: over each of the three leading dims marked 1.
+  // The A2 supports only these broadcasts. A 1 marks each of the three leading dims that is
+  // broadcast.
   std::vector<String> layouts{"11x", "1x1", "x11"};
   if (mode == kHalves) layouts.insert(layouts.end(), {"x1x", "xx1", "xxx"});
   const auto fits = [&](const String& layout) {
@@ -163,7 +164,7 @@ ACLNN(aclnnRotaryPositionEmbeddingGrad,
   };
 }
 
-// In place. Only the first elements of each head turn, as many as cos has.
+// Works in place. Only the first elements of each head are rotated, as many as `cos` has.
 ACLNN(aclnnApplyRotaryPosEmbV2, "ops-transformer/posembedding/apply_rotary_pos_emb",
       InOut<kCoreFloats.Rank(3, 4)> query, InOut<kSame> key, In<kSame> cos, In<kSame> sin,
       int64_t layout, String mode_name) {

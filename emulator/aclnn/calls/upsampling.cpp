@@ -1,4 +1,4 @@
-// Interpolation to a new size. A scale that is not positive is absent, to CANN and ATen alike.
+// Interpolation to a new size. Both CANN and ATen treat a scale that is not positive as absent.
 #include <ATen/ops/_upsample_nearest_exact3d.h>
 #include <ATen/ops/upsample_bicubic2d.h>
 #include <ATen/ops/upsample_bilinear2d.h>
@@ -38,8 +38,8 @@ Launch ResizeConsistently(const Tensor& self, const Ints& size, const Floats& sc
   return Produce(out, shape, compute);
 }
 
-// An A2 has two bilinear kernels. It uses the one that knows only sizes unless both scales are
-// given and agree with the sizes.
+// An A2 has two bilinear kernels. Unless both scales are given and agree with the sizes, it uses
+// the kernel that ignores scales.
 Floats BilinearScales(const Tensor& input, const Ints& size, const Floats& scales) {
   const bool are_used = scales[0] > 0 && scales[1] > 0 && ScalesGiveSize(input, size, scales);
   return are_used || CurrentChip() != Chip::kA2 ? scales : Floats{0, 0};

@@ -37,7 +37,7 @@ _TYPES |= {f"uint{bits}_t": f"u{bits}" for bits in (8, 16, 32)} | {"fp32": "f32"
 _TYPE = re.compile(f"_({'|'.join(_TYPES)})(?=_|$)")
 _BLOCK_BYTES = 32
 
-# For integers, and for floats. The vector unit's maximum and minimum pass NaN on.
+# The names for integers and for floats. The vector unit's maximum and minimum propagate NaN.
 _FUNCTIONS = {
     **{name: (name, f"f{name}") for name in ("add", "sub", "mul", "abs")},
     **{"sum": ("add", "fadd"), "prod": ("mul", "fmul"), "div": ("sdiv", "fdiv")},
@@ -78,7 +78,7 @@ class Call:
 
 
 def call(program: Program, symbol: str, arguments: list[Any]) -> None:
-    """Arrays come untyped. Each gets the last type in the name, unless its model knows better."""
+    """Emit a library call. Arrays get the last type in the name, unless its model overrides it."""
     types = [_TYPES[name] for name in _TYPE.findall(symbol)] or ["i8"]
     name = re.sub(r"_\dd(?=_|$)", "", _TYPE.sub("", symbol))
     typed = [replace(x, type=types[-1]) if isinstance(x, Array) else x for x in arguments]
@@ -92,7 +92,7 @@ def call(program: Program, symbol: str, arguments: list[Any]) -> None:
 
 
 def pipe_of(symbol: str) -> int:
-    """The pipe by which the compiler orders a call. The library orders its scalar parts."""
+    """Return the pipe on which the compiler orders a call. The library orders its scalar parts."""
     if symbol.startswith("load_gm"):
         return LOAD_PIPE
     return STORE_PIPE if symbol.startswith("store_ubuf") else VECTOR_PIPE
@@ -112,7 +112,7 @@ def _either(program: Program, *conditions: Index) -> Index:
 
 
 def _past_block(program: Program, elements: Index, type: str) -> Index:
-    """How many elements lie beyond the last whole block."""
+    """Return how many elements lie beyond the last whole block."""
     mask = 8 * _BLOCK_BYTES // BITS[type] - 1
     return (
         elements & mask

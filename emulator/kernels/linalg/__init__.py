@@ -19,7 +19,7 @@ def translate(text: str) -> Program:
     # Before the 950, the arguments start with the address through which cores signal.
     if "Ascend950" not in text:
         program.parameter("i64")
-    # They end with the grid, and the function goes on to take the program's place in it.
+    # The arguments end with the grid. The function also takes the program's position in the grid.
     parameters = [
         program.parameter("i64" if type.kind == "memref" else type.element)
         for type in list(kernel.body.arguments.values())[:-3]

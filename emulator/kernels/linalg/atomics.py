@@ -1,4 +1,4 @@
-"""Finds the operations that make up an atomic, for the check of races."""
+"""Finds the operations that make up an atomic, for the race check."""
 
 from collections.abc import Iterator
 
@@ -8,8 +8,8 @@ _READS = "memref.copy", "memref.load"
 
 
 def parts_of_atomics(module: Block) -> Iterator[Operation]:
-    """Each atomic, and the plain read before it by which the IR gets its old value."""
-    roots: dict[str, str] = {}  # the argument that each view is of
+    """Yield each atomic, and the plain read before it by which the IR gets the old value."""
+    roots: dict[str, str] = {}  # maps each view to the argument that it views
     last_read = None
     for operation in module.walk():
         operands = [roots.get(name, name) for name in operation.operands]

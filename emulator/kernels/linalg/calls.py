@@ -124,7 +124,7 @@ def _indirect_load(
 def _strided(
     program: Program, base: Array, offset: Index, block: Array, layout: Sequence[Index]
 ) -> tuple[Array, Array]:
-    """The part of memory, and of the block, that a stride and a count for each dimension give."""
+    """Return the parts of memory and of the block that the given strides and counts select."""
     rank = len(block.sizes)
     counts = (program.scalar("smax", "i64", count, 0) for count in layout[rank:])
     sizes = tuple(

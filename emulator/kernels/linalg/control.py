@@ -10,7 +10,7 @@ from ascend_emulator.kernels.program import Array, Index, Register, Value
 
 
 class Variables:
-    """Places for the values that meet where control flow joins."""
+    """Storage for the values that merge where control flow joins."""
 
     def __init__(self, translation: Translation, types: Sequence[Type]) -> None:
         self._translation, self._types = translation, types
@@ -173,7 +173,7 @@ def _run_region(
     return entries["exit"][1].values
 
 
-# Hints to the compiler, and order between pipelines that here run in turn anyway.
+# Compiler hints, and synchronization of pipes that the emulator runs in order anyway.
 @handles("annotation", "gpu.barrier", "llvm.intr.assume", "memref.dealloc", "hivm.hir.pipe_barrier")
 @handles(
     "hivm.hir.create_sync_block_lock", "hivm.hir.sync_block_lock", "hivm.hir.sync_block_unlock"

@@ -18,7 +18,7 @@ from ascend_emulator.kernels.program import (
     is_real,
 )
 
-# As LLVM calls them. The math dialect's other names are C's.
+# Maps MLIR's names to LLVM's. The math dialect's other names are the same as in C.
 NAMES = {
     **{f"{name}i": name for name in ("add", "sub", "mul", "and", "or", "xor", "abs")},
     **{f"{name}f": f"f{name}" for name in ("add", "sub", "mul", "div", "neg", "abs")},
@@ -76,7 +76,10 @@ def _constant(translation: Translation, operation: Operation) -> Value:
 
 @handles("ub.poison")
 def _undefined(translation: Translation, operation: Operation) -> Value:
-    """Triton gives this to a loop's variable whose name an earlier loop has used."""
+    """Return an undefined value.
+
+    Triton gives one to a loop variable whose name an earlier loop has used.
+    """
     type = operation.result_types[0]
     if type.kind != "scalar":
         return translation.allocate(type)

@@ -83,7 +83,7 @@ def _from_address(
 
 
 def _slice_of(operation: Operation, dynamic: Sequence[Index]) -> list[tuple[Index, ...]]:
-    """Its offsets, sizes and strides."""
+    """Return the offsets, sizes and strides of a slice."""
     given = iter(dynamic)
     lists = (operation.numbers(f"static_{part}") for part in ("offsets", "sizes", "strides"))
     return [tuple(next(given) if n == _DYNAMIC else n for n in numbers) for numbers in lists]
@@ -122,7 +122,7 @@ def _subview(
 
 
 def _writable(translation: Translation, operation: Operation, tensor: Array) -> Array:
-    """The second operand, or a copy if anything else reads it."""
+    """Return the second operand, or a copy of it if anything else reads it."""
     reusable = translation.may_overwrite(operation.operands[1])
     return tensor if reusable else translation.program.clone(tensor)
 
@@ -147,7 +147,7 @@ def _concatenate(translation: Translation, operation: Operation, *parts: Array) 
 
 
 def _with_other_ones(array: Array, shape: Sequence[int | None]) -> Array | None:
-    """The array in a shape that differs only by dimensions of size 1, if this one does."""
+    """Return the array in `shape` if only dimensions of size 1 differ, and otherwise None."""
     dims = [dim for dim, size in enumerate(array.sizes) if size != 1]
     places = [dim for dim, size in enumerate(shape) if size != 1]
     if len(shape) == len(array.sizes) and len(dims) < len(places) and None in shape:
@@ -202,7 +202,7 @@ def _store(
 
 
 def atomic(kind: str, type: str) -> tuple[str, str]:
-    """The function of an atomic operation, and the type as which it sees memory."""
+    """Return the function of an atomic operation, and the type in which it accesses memory."""
     functions = {"xchg": "second", "cas": "swap_if"}
     if is_real(type) and kind in ("add", "fadd", "max", "min"):
         return {"max": "maximum", "min": "minimum"}.get(kind, "fadd"), type

@@ -16,7 +16,7 @@ from ascend_emulator.kernels.program import (
     positions,
 )
 
-# Those that need no care for the sign, and so have an instruction for the whole reduction.
+# These reductions need no special handling of the sign, so one instruction runs each of them.
 _PLAIN_REDUCTIONS = re.compile(r"arith\.((add|mul)[if]|(and|or|xor|maxs|mins)i|m..(imum|num)f)")
 
 

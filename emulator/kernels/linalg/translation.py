@@ -9,14 +9,14 @@ from ascend_emulator.kernels.linalg.atomics import parts_of_atomics
 from ascend_emulator.kernels.mlir import Block, Type
 from ascend_emulator.kernels.program import Array, Index, Program, Unmodelled, Value
 
-# It takes the translation, the operation and its operands, and returns its result or a list.
+# A handler takes the translation, the operation and its operands, and returns one result or a list.
 Handler = Callable[..., Any]
 AnyHandler = TypeVar("AnyHandler", bound=Handler)
 HANDLERS: dict[str, Handler] = {}
 
 
 def handles(*names: str) -> Callable[[AnyHandler], AnyHandler]:
-    """A name is an operation's, or a whole dialect's."""
+    """Register a handler. Each name is that of an operation or of a whole dialect."""
 
     def register(handler: AnyHandler) -> AnyHandler:
         HANDLERS.update(dict.fromkeys(names, handler))
@@ -26,7 +26,7 @@ def handles(*names: str) -> Callable[[AnyHandler], AnyHandler]:
 
 
 class Translation:
-    """A tensor is an array that nothing writes to once it is made."""
+    """The state of one translation. A tensor is an array that is never written after creation."""
 
     def __init__(self, program: Program, module: Block) -> None:
         self.program = program
@@ -35,7 +35,8 @@ class Translation:
         }
         self.values: dict[str, Value] = {}
         self.program_id: list[Value] = []
-        # In a structured operation's body, which is translated for all of its elements at once.
+        # The iteration sizes inside a structured operation's body, which is translated for all its
+        # elements at once.
         self.domain: tuple[Index, ...] = ()
         self.empty: set[Array] = set()  # tensors that give a shape and no values
         # Tensors with memory of their own, made in the current block, whose only use is there.
@@ -45,7 +46,7 @@ class Translation:
     def run(
         self, block: Block, arguments: Sequence[Value] = (), owned: bool = False
     ) -> list[Value]:
-        """Translate all but the terminator, and return that one's operands.
+        """Translate all operations but the terminator, and return the terminator's operands.
 
         With ``owned``, the block may write to its arguments.
         """

@@ -13,7 +13,7 @@ namespace emulator::kernels {
 namespace {
 
 using Int = int64_t;
-using Bits = uint64_t;  // for what must wrap around, or has no sign
+using Bits = uint64_t;  // for values that must wrap around, or are unsigned
 using Real = double;
 
 template <typename Number>
@@ -61,7 +61,7 @@ Int ToInteger(Real a, Int lowest, Int highest) {
   return a != a ? 0 : a <= Real(lowest) ? lowest : a >= Real(highest) ? highest : Int(a);
 }
 
-// By bisection, which is exact enough for any float32 and has no edge to get wrong.
+// Uses bisection, which is exact enough for any float32 and has no special cases.
 Real InverseErfc(Real y) {
   if (!(y > 0 && y < 2)) return y == 0 ? INFINITY : y == 2 ? -INFINITY : NAN;
   Real low = -11, high = 11;

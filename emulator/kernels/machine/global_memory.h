@@ -1,4 +1,4 @@
-// Holds a kernel's accesses to the tensors that it was given.
+// Checks that a kernel accesses only the tensors that it was given.
 #pragma once
 
 #include <set>
@@ -11,7 +11,7 @@
 
 namespace emulator::kernels {
 
-// "it reads bytes 0 to 8 of NAME, which has 4"
+// Returns a message such as "it reads bytes 0 to 8 of NAME, which has 4".
 std::string Overrun(Access::Mode mode, int64_t first, int64_t bytes, const std::string& name,
                     int64_t size);
 
@@ -22,9 +22,9 @@ class GlobalMemory {
   GlobalMemory(const KernelLaunch& launch, Event& event);
 
   void RequireInBounds(int64_t origin, const View& view, Access::Mode mode);
-  // Tells the check of races between streams.
+  // Records the access for the check of races between streams.
   void Touch(int64_t origin, const View& view, Access::Mode mode);
-  // "byte 4 of the storage of x"
+  // Returns a text such as "byte 4 of the storage of x".
   std::string NameOfByte(int64_t origin, int64_t address) const;
 
  private:
@@ -32,7 +32,7 @@ class GlobalMemory {
 
   const KernelLaunch& launch_;
   Event& event_;
-  std::set<std::pair<const Storage*, bool>> warned_;  // with whether of a read
+  std::set<std::pair<const Storage*, bool>> warned_;  // the bool is true for a read
 };
 
 }  // namespace emulator::kernels

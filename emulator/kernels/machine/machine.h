@@ -20,11 +20,12 @@ struct Storage {
 struct KernelLaunch {
   std::string arguments;
   uint32_t blocks;
-  // A pointer into one of these must stay in it. Any other must stay in its allocation.
+  // A pointer into one of these storages must stay inside it. Any other pointer must stay inside
+  // its allocation.
   std::vector<Storage> storages;
 };
 
-// `count` is 1, or else the number of blocks that this one is a sample of.
+// `count` is the number of blocks that this block stands for: 1, unless blocks are sampled.
 using AfterBlock = std::function<void(int64_t block, const Tape& tape, int64_t count)>;
 
 // Adds its counts and its accesses to the event, which holds the launch of a kernel.

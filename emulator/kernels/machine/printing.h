@@ -7,7 +7,7 @@
 
 namespace emulator::kernels {
 
-// A number, or lists of them in brackets.
+// Formats the lanes as a number, or as nested lists in brackets.
 std::string Printed(const Lane* lanes, const Shape& shape, Type type, bool hexadecimal);
 
 }  // namespace emulator::kernels

@@ -35,7 +35,7 @@ class Reader {
     return static_cast<Enum>(found - names.begin());
   }
 
-  // A count, and then that many.
+  // Reads a count, and then that many items.
   template <typename ReadOne>
   auto List(ReadOne read_one) {
     std::vector<decltype(read_one())> items;

@@ -7,7 +7,7 @@
 
 namespace emulator::kernels {
 
-// kBit is a packed boolean, and kI1 one in a byte.
+// kBit is a boolean packed as one bit, and kI1 is a boolean in a byte.
 enum class Type {
   kBit,
   kI1,
@@ -37,7 +37,7 @@ enum class Space {
   kCounting,  // each element is its own offset
   kGlobal,
   kBuffer,   // the core's on-chip buffer, as the compiler has laid it out
-  kScratch,  // the emulator's own
+  kScratch,  // the emulator's own scratch memory
 };
 
 using Register = int;
@@ -55,10 +55,10 @@ using Function = void (*)(Lane* out, const Lane* const* in, int64_t count);
 constexpr int kMostInputs = 4;
 constexpr int kMostDims = 20;
 
-// Fails unless there is one of that name that needs at most so many inputs.
+// Fails unless there is a function of that name that needs at most `inputs` inputs.
 Function FindFunction(const std::string& name, size_t inputs);
 
-// program.py says what each does with its operands.
+// program.py says what each opcode does with its operands.
 enum class Opcode {
   kScalar,
   kJump,
@@ -71,7 +71,7 @@ enum class Opcode {
   kMatmul,
   kGather,
   kScatter,
-  // The text of these is no function.
+  // For the following opcodes, `text` is not the name of a function.
   kRequire,
   kPrint,
   kAtomically,
@@ -102,7 +102,7 @@ struct Program {
 
   std::string stage;
   size_t buffer_bytes, scratch_bytes;
-  std::string why_not_final;  // empty in that stage
+  std::string why_not_final;  // empty if the program comes from the final stage
   std::vector<Lane> registers;
   std::vector<Parameter> parameters;
   std::vector<Instruction> instructions;

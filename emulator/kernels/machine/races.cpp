@@ -123,7 +123,7 @@ void PipeRaces::Check(const View& view, Access::Mode mode) {
       return;
     }
     for (int pipe = 0; pipe < kPipes; ++pipe) require_ended(pipe, kRead, cell.read[pipe], address);
-    // Whatever comes after this write comes after those reads too.
+    // Whatever comes after this write also comes after the earlier reads, so forget them.
     cell = {now_, {}, static_cast<uint8_t>(pipe_), mode == kAtomic};
   };
   ForEachRun(view, [&](uintptr_t start, uintptr_t end) {

@@ -1,4 +1,4 @@
-// Finds two accesses of a kernel to one byte that nothing orders, of which at least one writes.
+// Finds races in a kernel: two unordered accesses to one byte, of which at least one writes.
 #pragma once
 
 #include <array>
@@ -27,9 +27,9 @@ struct Stamp {
   int32_t operation = -1;
 };
 
-// Between blocks, in global memory. Only atomics order blocks: one that has read what another's
-// atomic wrote comes after all that any block did before an atomic of its own. That is more order
-// than a card gives, so no sound kernel fails.
+// Finds races between blocks, in global memory. Only atomics order blocks. A block that has read
+// the result of another block's atomic comes after everything that any block did before its own
+// atomics. A card guarantees less order than that, so no correct kernel fails the check.
 class BlockRaces {
  public:
   explicit BlockRaces(const Program& program) : program_(program) {}
@@ -44,7 +44,7 @@ class BlockRaces {
     uint32_t start, last_atomic;
   };
   struct History {
-    Stamp latest, of_another_block;  // the latest before that one's block
+    Stamp latest, of_another_block;  // the latest access, and the latest from a different block
   };
   using Cell = std::array<History, 3>;  // by mode
 
@@ -57,7 +57,8 @@ class BlockRaces {
   bool has_acquired_ = false;
 };
 
-// Between the pipes of a core, and between operations in flight on one. Each has a vector clock.
+// Finds races between the pipes of a core, and between operations in flight on one pipe. Each pipe
+// has a vector clock.
 class PipeRaces {
  public:
   explicit PipeRaces(const Program& program) : program_(program) {}

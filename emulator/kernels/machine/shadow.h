@@ -1,4 +1,5 @@
-// A cell for each byte of memory. The 32 bytes of a sector share one until an access divides them.
+// Shadow memory: a cell for each byte. The 32 bytes of a sector share one cell until an access
+// covers only some of them.
 #pragma once
 
 #include <algorithm>
@@ -12,8 +13,8 @@ namespace emulator::kernels {
 template <typename Cell>
 class Shadow {
  public:
-  // Calls `visit(cell, address)` for each cell of the range. If it leaves all of them equal, as
-  // `equalizes` promises, the bytes of a whole sector share a cell again.
+  // Calls `visit(cell, address)` for each cell of the range. `equalizes` promises that the visit
+  // leaves all cells equal, so that the bytes of a whole sector can share one cell again.
   template <typename Visit>
   void ForEach(uintptr_t start, uintptr_t end, bool equalizes, Visit visit) {
     for (uintptr_t first = start - start % kSectorBytes; first < end; first += kSectorBytes) {

@@ -1,4 +1,4 @@
-// What the machine shares with those who follow a block's run.
+// What the machine records of a block's run, so that the estimator can replay it.
 #pragma once
 
 #include <cstdint>
@@ -6,14 +6,15 @@
 
 namespace emulator::kernels {
 
-// As the compiler numbers them.
+// The values are the compiler's numbers for the pipes.
 enum Pipe { kScalarPipe = 0, kVectorPipe = 1, kLoadPipe = 4, kStorePipe = 5, kAllPipes = 6 };
 
 struct ScalarLoad {
   uint64_t address, bits;
 };
 
-// What the kernel's own scalar code has loaded, in order. With its arguments, that fixes its path.
+// The values that the kernel's own scalar code has loaded, in order. Together with the arguments,
+// they determine the kernel's control flow.
 using Tape = std::vector<ScalarLoad>;
 
 }  // namespace emulator::kernels

@@ -74,7 +74,7 @@ void ForEach(const View& view, Visit visit) {
   std::array<int64_t, kMostDims> index;
   std::fill_n(index.begin(), inner, 0);
   for (int64_t number = 0, row = view.offset;; number += size) {
-    if (stride == 1) {  // apart, so that it is vectorized
+    if (stride == 1) {  // a separate loop, so that the compiler vectorizes it
       for (int64_t i = 0; i < size; ++i) visit(number + i, row + i);
     } else {
       for (int64_t i = 0; i < size; ++i) visit(number + i, row + i * stride);
@@ -133,7 +133,7 @@ void View::Append(int64_t size, int64_t stride) {
 }
 
 std::pair<int64_t, int64_t> View::Reach() const {
-  // Wide enough that a wild offset cannot wrap around into bounds.
+  // 128 bits, so that a huge offset cannot wrap around into bounds.
   __int128 first = offset, last = offset;
   for (int dim = 0; dim < shape.rank; ++dim) {
     (strides[dim] < 0 ? first : last) += __int128(shape.sizes[dim] - 1) * strides[dim];

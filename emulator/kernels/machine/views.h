@@ -26,9 +26,9 @@ struct View {
 
   // Adds an innermost dimension, merged with the one before it if that gives the same elements.
   void Append(int64_t size, int64_t stride);
-  // The first byte that it reaches and the one after the last, from `start`.
+  // Returns the view's first byte and the byte after its last, as offsets from `start`.
   std::pair<int64_t, int64_t> Reach() const;
-  // How many runs of adjacent elements it has.
+  // Returns the number of runs of adjacent elements.
   int64_t Runs() const;
 };
 

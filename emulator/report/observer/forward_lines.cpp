@@ -6,7 +6,7 @@
 namespace emulator {
 namespace {
 
-// A long run makes nodes without end, and needs only those of its latest steps.
+// A long run creates ever more nodes, and needs only those of its latest steps.
 constexpr size_t kMostRemembered = 1 << 20;
 
 struct Forwards {
@@ -21,7 +21,7 @@ Forwards& forwards = *new Forwards;
 void RememberForward(uint64_t thread, int64_t sequence, const Origin* origin) {
   std::lock_guard lock(forwards.mutex);
   auto& origins = forwards.by_thread[thread];
-  // Operators that make no node leave the number to the next, so the last to have it counts.
+  // An operator that creates no node leaves its sequence number to the next, so the last one wins.
   origins[sequence] = origin;
   if (origins.size() > kMostRemembered) origins.erase(origins.begin());
 }

@@ -1,4 +1,4 @@
-// Which line made each node of autograd's graphs.
+// Records which source line created each node of autograd's graphs.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 
 namespace emulator {
 
-// A node has the number of its thread, and the next of that thread's sequence.
+// A node is identified by its thread's number and its sequence number in that thread.
 void RememberForward(uint64_t thread, int64_t sequence, const Origin* origin);
 const Origin* FindForward(uint64_t thread, int64_t sequence);
 

@@ -18,7 +18,7 @@
 #include "runtime/options.h"
 #include "runtime/runtime.h"
 
-// torch_npu's. Runs `call` on the current device's task queue.
+// Defined by torch_npu. Runs `call` on the current device's task queue.
 void RunAclCall(const std::string& label, const std::function<int()>& call);
 
 namespace emulator {
@@ -55,9 +55,10 @@ struct Frame : at::ObserverContext {
 struct ThreadState {
   std::vector<Frame*> frames;  // outermost first
   int engine_steps = 0;
-  // Of the latest node. The engine sums gradients and stores them after the node has returned.
+  // The origin of the latest node. The engine sums and stores gradients after the node has
+  // returned.
   const Origin* backward = nullptr;
-  // On a task queue's thread, that of the tasks that it is running.
+  // On a task queue's thread, the origin of the tasks that it is running.
   std::optional<const Origin*> queued;
   bool is_sending = false;
 };
@@ -92,7 +93,7 @@ bool IsSetTo(const char* variable, std::string_view value) {
 bool BlocksEachLaunch() { return IsSetTo("ASCEND_LAUNCH_BLOCKING", "1"); }
 
 bool HasDynamicShape(const Frame* frame) {
-  // Its result has a fixed shape, but it turns a mask into indices.
+  // This operator's result has a fixed shape, but it turns a mask into indices.
   if (frame->op->name == "aten::_index_put_impl_") return true;
   const auto op = c10::Dispatcher::singleton().findSchema(*frame->op);
   return op && op->hasTag(at::Tag::dynamic_output_shape);
@@ -141,8 +142,8 @@ bool HasTaskQueue() {
   return has;
 }
 
-// torch_npu opens a record just before it queues a task. A task of ours goes ahead of that one,
-// and tells the queue's thread where it comes from.
+// torch_npu opens a record just before it queues a task. We queue our own task first, which tells
+// the queue's thread the origin of the next one.
 void SendOriginAhead(std::string_view name) {
   ThreadState& thread = ThisThread();
   // The allocator queues events under its lock. A failed queue would throw its error to us.

@@ -50,7 +50,7 @@ bool IsInOneOf(const char* variable, const std::string& path) {
 }
 
 File Classify(const std::string& name) {
-  // Such code has no file. Most is generated, by torch.fx for example.
+  // Such code has no file. Most of it is generated, for example by torch.fx.
   if (name.empty() || name.starts_with('<')) {
     const bool typed =
         name == "<string>" || name.starts_with("<stdin") || name.find("input-") != name.npos;
@@ -66,7 +66,7 @@ File Classify(const std::string& name) {
                                                                                    : Owner::kUser};
 }
 
-// Python's lock guards the cache. It keeps each code object alive, so no other takes its address.
+// The GIL guards the cache. The cache keeps each code object alive, so its address is never reused.
 const File& FileOf(PyObject* code) {
   static auto& files = *new std::unordered_map<PyObject*, File>;
   if (const auto found = files.find(code); found != files.end()) return found->second;

@@ -5,9 +5,9 @@
 
 namespace emulator {
 
-// Null if the thread runs no Python outside torch. Takes Python's lock.
+// Returns null if the thread runs no Python outside torch. Takes the GIL.
 const Origin* AskPython();
-// The same lines, as the origin of their backward work.
+// Returns the same lines, marked as the origin of backward work.
 const Origin* BackwardOf(const Origin* forward);
 
 }  // namespace emulator

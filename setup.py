@@ -30,11 +30,12 @@ FOLDERS = {
 WIDTHS = (16, 32, 64) if sysconfig.get_platform().endswith("x86_64") else (16,)  # bytes per vector
 # pip builds in a new folder each time. Objects kept here serve every build of the same sources.
 OBJECTS = Path(os.environ.get("ASCEND_OPS_OBJECTS") or "build/objects")
-# These come last, so that they win. A sanitizer is wasted on a width that this CPU cannot run.
+# These flags come last, so they override ours. Sanitizing a width that this CPU cannot run is
+# wasted.
 EXTRA_FLAGS = shlex.split(os.environ.get("ASCEND_OPS_CXXFLAGS", ""))
 WIDEST_WITH_EXTRA_FLAGS = int(os.environ.get("ASCEND_OPS_CXXFLAGS_UP_TO") or max(WIDTHS))
 MOST_COMPILERS = 8  # each may take a gigabyte
-WORTH_PRECOMPILING = 4  # objects that read the same headers
+WORTH_PRECOMPILING = 4  # the fewest objects that must share a header before it is precompiled
 
 # Our own helper for C++ builds, which is not installed yet.
 spec = spec_from_file_location("ascend_builder", "csrc/builder/__init__.py")
@@ -43,7 +44,7 @@ spec.loader.exec_module(builder)
 
 
 def installed_torch() -> Path | None:
-    """The target environment's torch, even from inside pip's isolated build environment.
+    """Returns the target environment's torch folder, even inside pip's isolated build environment.
 
     As a build requirement, torch would be downloaded a second time, with gigabytes of CUDA.
     It is not imported, because a torch_npu without its runtime makes that import fail.
@@ -79,11 +80,11 @@ class Job(NamedTuple):
     width: int  # 0 outside the families
     flags: tuple[str, ...]
     target: Path
-    size: int  # of all its text, which hints at how long it compiles
+    size: int  # the length of the source and its headers, as an estimate of compile time
 
     @property
     def preamble(self) -> tuple[str, tuple[str, ...]]:
-        """The header that may be compiled ahead of it, and the flags for that."""
+        """Returns the header that may be precompiled for this job, and the flags to use."""
         return f"csrc/cpu/precompiled/{'families' if self.width else 'bindings'}.h", self.flags
 
 
@@ -91,7 +92,7 @@ class BuildKernels(build_ext):
     """Compiles each family of kernels once for each width, in parallel, and only if it changed."""
 
     def build_extension(self, extension: Extension) -> None:
-        # Of the copies of an inline function, the linker keeps the first. So the widest come last.
+        # The linker keeps the first copy of an inline function, so the widest vectors come last.
         jobs = [
             self.job_for(extension, source, width)
             for width in (0, *WIDTHS)
@@ -102,13 +103,14 @@ class BuildKernels(build_ext):
         linked = copy.copy(extension)
         linked.sources, linked.language = [], "c++"
         linked.extra_objects = [str(job.target) for job in jobs]
-        self.force = self.compiler.force = True  # an object that is new here may be an old file
+        # A cached object can be new to this build but have an old timestamp.
+        self.force = self.compiler.force = True
         super().build_extension(linked)
 
     def job_for(self, extension: Extension, source: str, width: int) -> Job:
         flags = extension.extra_compile_args + EXTRA_FLAGS * (width <= WIDEST_WITH_EXTRA_FLAGS)
         read = builder.Source.read(Path(source), [Path("csrc/cpu")])
-        # No path counts, so that checkouts and environments can share objects.
+        # The hash includes no path, so that checkouts and environments can share objects.
         name = builder.cache.digest(
             read,
             self.compiler.compiler_so_cxx,
@@ -121,7 +123,7 @@ class BuildKernels(build_ext):
 
     def compile_missing(self, extension: Extension, jobs: list[Job]) -> None:
         def translate(source: str, width: int, target: Path, flags: list[str], *first: str) -> None:
-            with tempfile.TemporaryDirectory(dir=target.parent) as folder:  # none finds half a file
+            with tempfile.TemporaryDirectory(dir=target.parent) as folder:  # hides partial files
                 options = macros_of(extension, width), extension.include_dirs
                 (draft,) = self.compiler.compile(
                     [source], folder, *options, extra_preargs=list(first), extra_postargs=flags
@@ -129,7 +131,7 @@ class BuildKernels(build_ext):
                 os.replace(draft, target)
 
         def precompile(header: str, flags: tuple[str, ...]) -> list[str]:
-            # setuptools compiles only what has a source's name.
+            # setuptools compiles only files that have a source suffix.
             copied = shutil.copy(header, Path(tempfile.mkdtemp(dir=scratch), "preamble.cpp"))
             translate(str(copied), 0, Path(f"{copied}.gch"), list(flags), "-xc++-header")
             return ["-include", str(copied)]

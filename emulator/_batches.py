@@ -1,4 +1,4 @@
-"""Compiles the files of calls several at a time, which halves the first build."""
+"""Compiles the sources of aclnn calls in batches, which halves the time of the first build."""
 
 import re
 import zlib
@@ -11,7 +11,7 @@ _BATCHES = 4
 
 
 def in_batches(calls: Sequence[Source], root: Path) -> list[Source]:
-    """A file's name chooses its batch, so that a change or a new file compiles only one again."""
+    """Joins the sources into batches by file name, so a changed or new file rebuilds one batch."""
     # What a header declares must be defined in the namespace `emulator` itself.
     shared = [source for source in calls if source.path.with_suffix(".h").exists()]
     batches: dict[int, list[Source]] = {}
@@ -22,7 +22,7 @@ def in_batches(calls: Sequence[Source], root: Path) -> list[Source]:
 
 
 def _kept_apart(sources: Sequence[Source], root: Path) -> Source:
-    """After all their headers, each file gets a namespace of its own, where no name can clash."""
+    """Joins the sources after all their headers, each in its own namespace so no names clash."""
     lines = re.findall(r"(?m)^#include .*", "".join(s.texts[s.path].decode() for s in sources))
     for source in sources:
         namespace = f"#define emulator emulator::in_{source.path.stem}"

@@ -28,12 +28,13 @@ _ATEN = ("-lascendcl", "-ltorch_cpu", "-lc10")
 class _Library(NamedTuple):
     name: str
     links: tuple[str, ...] = ("-lascendcl",)
-    # Each folder's sources, with their optimization. Those that every call passes through are worth
-    # a longer build.
+    # Each source folder with its optimization level. Code that every call runs is worth a longer
+    # build.
     folders: tuple[tuple[str, str], ...] = ()
 
 
-# In the order of linking. One without sources only passes look-ups on to the runtime library.
+# The libraries are in link order. One without sources only forwards look-ups to the runtime
+# library.
 _LIBRARIES = (
     _Library(
         "ascendcl",
@@ -48,17 +49,17 @@ _LIBRARIES = (
     _Library("acl_tdt_channel"),
     _Library("ge_runner"),
     _Library("graph"),
-    # The interpreter that loads this one has the functions of Python that it calls.
+    # The Python symbols that this library calls come from the interpreter that loads it.
     _Library(
         "ascend_observer", (*_ATEN, "-ltorch_npu", "-Wl,-z,undefs"), (("report/observer", "-O1"),)
     ),
 )
-# A library keeps to its own functions. Otherwise it might run another's unoptimized templates.
+# Each library binds to its own functions, or it might run another's unoptimized templates.
 _FLAGS = "-ffp-contract=off", "-fno-semantic-interposition"
 _LINK_OPTIONS = "-Wl,--no-undefined", "-Wl,-Bsymbolic-functions"
 
-# What torch_npu looks up by name in the runtime, and cannot do without. The functions that it only
-# probes for stay absent, as in an older CANN.
+# The runtime functions that torch_npu looks up by name and requires. The optional functions that it
+# only probes for stay absent, as in an older CANN.
 _LOOKED_UP = (
     rb"aclmdlRI\w+",
     rb"aclprof(?:Init|Finalize|Start|Stop|GetStepTimestamp|(?:Create|Destroy)\w+)",
@@ -119,10 +120,11 @@ def _read(folder: str) -> Source:
 
 
 def _write_refusals(installation: Installation, folder: Path) -> None:
-    """Write, for each function that torch_npu may ask of a library, one that refuses by name.
+    """Write a stub for each function that torch_npu may call. A stub fails and reports its name.
 
-    If a call were simply absent, torch_npu would take a route that a real CANN never sees, and the
-    error would name that route instead of the call. They are weak, so a model replaces its own.
+    If a call were absent, torch_npu would take a route that it never takes on a real CANN, and the
+    error would name that route instead of the call. Stubs are weak symbols, so a model of the call
+    replaces its stub.
     """
     torch_npu = installation.torch_npu.folder / "lib" / "libtorch_npu.so"
     listing = run("nm", "--portability", "--dynamic", "--undefined-only", torch_npu)

@@ -24,7 +24,8 @@ _FILES = {
     # Only Triton-Ascend reads this, and --cann does not change it. For an earlier release, Triton
     # would launch through another interface. For a later one, it would compile differently.
     f"{platform.machine()}-linux/ascend_toolkit_install.info": "version=9.1.0\n",
-    # Triton-Ascend's launcher takes only the profiler's types from this, and torch_npu has most.
+    # Triton-Ascend's launcher needs only the profiler's types here, and torch_npu ships most of
+    # them.
     "include/runtime/runtime/rt.h": """#include <profiling/prof_api.h>
 enum { MSPROF_GE_TASK_TYPE_AIV = 2, MSPROF_GE_TASK_TYPE_MIX_AIC = 4, MSPROF_GE_TASK_TYPE_MIX_AIV };
 """,
@@ -32,7 +33,7 @@ enum { MSPROF_GE_TASK_TYPE_AIV = 2, MSPROF_GE_TASK_TYPE_MIX_AIC = 4, MSPROF_GE_T
 
 
 def toolkit_variables(libraries: Path, torch_npu: Path) -> dict[str, str]:
-    """The environment in which torch_npu and any Triton-Ascend find no real CANN."""
+    """Returns the environment variables that point torch_npu and Triton-Ascend at the stand-in."""
 
     def fill(folder: Path) -> None:
         for name, text in _FILES.items():
@@ -42,7 +43,8 @@ def toolkit_variables(libraries: Path, torch_npu: Path) -> dict[str, str]:
         for name in ("acl", "profiling"):
             (folder / "include" / name).symlink_to(torch_npu / "include/third_party/acl/inc" / name)
 
-    # Apart from the libraries, because Triton rebuilds its launcher whenever this path changes.
+    # The toolkit is cached apart from the libraries, because Triton rebuilds its launcher whenever
+    # this path changes.
     toolkit = cached("toolkit", (_FILES, torch_npu), fill)
     stand_ins = str(Path(__file__).with_name("stand_ins"))  # for CANN's Python packages
     variables = {
@@ -58,7 +60,7 @@ def toolkit_variables(libraries: Path, torch_npu: Path) -> dict[str, str]:
     ):
         return variables
 
-    # A card must never find the emulator's binaries, or tuning by the host's time, in its caches.
+    # Separate caches keep the emulator's binaries and host-timed tuning away from real cards.
     for variable, name in ("TRITON_CACHE_DIR", "triton"), ("TORCHINDUCTOR_CACHE_DIR", "inductor"):
         chosen = os.environ.get(variable)
         variables[variable] = str(
@@ -81,6 +83,6 @@ def toolkit_variables(libraries: Path, torch_npu: Path) -> dict[str, str]:
 
 
 def _folder_for_programs() -> Path:
-    """Where the runtime keeps what this version of the translator has made of kernels."""
+    """Returns the folder where the runtime caches kernels from this version of the translator."""
     translator = [path.read_bytes() for path in sorted(_KERNELS.rglob("*.py"))]
     return cached("programs", translator, lambda _: None)

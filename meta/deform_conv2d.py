@@ -50,7 +50,7 @@ def deform_conv2d_backward(
 ) -> tuple[Tensor, ...]:
     """Returns the gradients of input, offset, weight and mask.
 
-    One that is not `wanted` has shape [0].
+    A gradient that is not `wanted` has shape [0].
     """
     op = "deform_conv2d_backward"
     shape = _result_shape(op, input, offset, weight, mask, stride, padding, dilation)

@@ -5,11 +5,11 @@ from torch import Tensor
 
 from ascend_ops.meta.checks import REALS, check_device, check_dtype, check_shape, exceeds
 
-MAX_BOXES = 2**24  # float32 holds every box's number
+MAX_BOXES = 2**24  # float32 represents every box index exactly
 
 
 def points_in_boxes(points: Tensor, boxes: Tensor, first: bool = False) -> Tensor:
-    """bool [B, P, M], or with `first` int64 [B, P]. Contiguous."""
+    """Returns contiguous bool [B, P, M], or with `first` int64 [B, P]."""
     op = "points_in_boxes"
     check_dtype(op, "points", points, REALS)
     check_shape(op, "points", points, ("B", "P", 3))

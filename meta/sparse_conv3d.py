@@ -24,7 +24,7 @@ SITE_DTYPES = (torch.int32, torch.int64)
 DEFAULT_BATCH_SIZE = 2**16
 MAX_INT32 = 2**31 - 1
 MAX_KEYS = 2**60
-# Small enough that no position of a tap leaves 64 bits, on any route.
+# These limits keep every tap's position within 64 bits, on every route.
 MAX_STEP = MAX_TAPS = 2**16
 
 
@@ -38,7 +38,7 @@ def sparse_sites(
     padding: Sequence[int],
     dilation: Sequence[int],
 ) -> Tensor:
-    """No rows yet: the data decides how many, and a kernel resizes it."""
+    """Returns a tensor with no rows. The count depends on the data, so the kernel resizes it."""
     check_sites("sites", sites)
     check_window(kernel_size, stride, padding, dilation)
     check_grid("spatial_shape", spatial_shape, batch_size)
@@ -132,7 +132,7 @@ def check_grid(name: str, shape: Sequence[int], batch_size: int | None) -> None:
 
 
 def batch_limit(batch_size: int | None) -> int:
-    """The number that every batch index is under."""
+    """Returns the exclusive upper bound of the batch indices."""
     return DEFAULT_BATCH_SIZE if batch_size is None else batch_size
 
 
@@ -143,7 +143,7 @@ def strided_shape(
     padding: Sequence[int],
     dilation: Sequence[int],
 ) -> list[int]:
-    """The spatial shape of `conv3d`'s result."""
+    """Returns the spatial shape of `conv3d`'s result."""
     check_window(kernel_size, stride, padding, dilation)
     check_triple("spatial_shape", spatial_shape, 1, MAX_INT32)
     shape = window_counts(spatial_shape, kernel_size, stride, padding, dilation)
@@ -169,7 +169,7 @@ def centred_padding(
     padding: Sequence[int],
     dilation: Sequence[int],
 ) -> list[int]:
-    """The padding that puts the middle of a submanifold layer's window on its site."""
+    """Returns the padding that centres a submanifold layer's window on its site."""
     check_window(kernel_size, stride, padding, dilation)
     if any(step != 1 for step in stride):
         raise ValueError(f"{OP}: stride must be 1 in a submanifold layer, got {list(stride)}")
@@ -187,12 +187,18 @@ def centred_padding(
 
 
 def differ(size: int, other: int) -> bool:
-    """False if that depends on data. Under torch.jit.trace, sizes are tensors."""
+    """Returns whether the sizes differ, or False if that depends on data.
+
+    Under torch.jit.trace, sizes are tensors.
+    """
     return bool(size != other) if isinstance(size, Tensor) else known(size != other)
 
 
 def check_rows(features: Tensor, sites: Tensor) -> None:
-    """What ties a call's tensors together, in the user's terms. torch.compile traces this."""
+    """Checks that the features and sites match, with errors that name the public arguments.
+
+    torch.compile traces this function.
+    """
     if sites.dim() != 2 or sites.shape[1] != 4:
         raise ValueError(f"{OP}: sites must have shape [N, 4], got {list(sites.shape)}")
     if features.dim() != 2 or differ(features.shape[0], sites.shape[0]):

@@ -37,7 +37,7 @@ def deform_conv2d(
     dilation: Integers = 1,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """Convolve bilinear samples of a map that is 0 beyond its edges, as torchvision does.
+    """Convolves bilinear samples of a zero-padded feature map, as torchvision does.
 
     Positions and sums are float32, or float64 for a float64 input. An offset that is not finite
     gives NaN in the outputs that use it. All five tensors get gradients.
@@ -47,7 +47,7 @@ def deform_conv2d(
         offset (Tensor[N, 2 * offset groups * KH * KW, OH, OW]): how far each tap moves, as (y, x)
             in pixels. Any float dtype.
         weight (Tensor[O, C / groups, KH, KW]): in the dtype of ``input``, except under autocast.
-        bias (Tensor[O]): likewise.
+        bias (Tensor[O]): in the dtype of ``input``, except under autocast.
         stride, padding, dilation: as for ``conv2d``, an integer or ``(height, width)``.
         mask (Tensor[N, offset groups * KH * KW, OH, OW]): each sample's factor. Any float dtype.
 
@@ -70,7 +70,10 @@ def deform_conv2d(
 
 
 def _static(tensor: Tensor, *dims: int) -> Tensor:
-    """ONNX makes attributes of these sizes, and its exporter keeps even a guarded size symbolic."""
+    """Makes the sizes of `dims` constant, because ONNX needs them as attributes.
+
+    The exporter keeps even a guarded size symbolic.
+    """
     sizes = [int(size) if dim in dims else size for dim, size in enumerate(tensor.shape)]
     is_static = all(isinstance(tensor.shape[dim], int) for dim in dims if dim < tensor.dim())
     return tensor if is_static else tensor.flatten().view(sizes)
@@ -82,7 +85,7 @@ def _pair(name: str, value: Integers) -> list[int]:
 
 
 class DeformConv2d(torch.nn.Module):
-    """:func:`deform_conv2d` as a module, with the parameters of torchvision's."""
+    """:func:`deform_conv2d` as a module, with the parameters of torchvision's ``DeformConv2d``."""
 
     def __init__(
         self,
@@ -121,7 +124,7 @@ class DeformConv2d(torch.nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """As `torch.nn.Conv2d` starts."""
+        """Initializes the parameters as `torch.nn.Conv2d` does."""
         bound = 1 / math.sqrt(self.weight.shape[1:].numel())
         for parameter in filter(torch.is_tensor, (self.weight, self.bias)):
             torch.nn.init.uniform_(parameter, -bound, bound)
@@ -159,7 +162,7 @@ DEFORM_CONV2D_BACKWARD = Operator(
     refuses=_REFUSES,
 )
 
-# How the CPU's backward is divided. It depends on sizes alone, so the threads change no sum.
+# These divide the CPU's backward pass by sizes alone, so no sum depends on the thread count.
 _SLAB_CHANNELS, _MOST_SLABS, _MOST_BATCHES = 32, 4, 16
 
 
@@ -214,7 +217,7 @@ def _backward_on_cpu(
 
 
 def _by_tap(input: Tensor, weight: Tensor) -> Tensor:
-    """[KH, KW, groups, outputs, inputs]."""
+    """Returns the weight as [KH, KW, groups, outputs, inputs]."""
     groups = input.shape[1] // max(weight.shape[1], 1) or 1
     return weight.permute(2, 3, 0, 1).unflatten(2, (groups, len(weight) // groups))
 
@@ -245,21 +248,24 @@ def _backward(
 
 
 def bias_gradient(grad: Tensor) -> Tensor:
-    """Not torch's sum, whose last bits on the CPU depend on the thread count."""
+    """Sums in a fixed order.
+
+    On the CPU, the last bits of torch's sum depend on the thread count.
+    """
     return ORDERED_SUM.op(grad, [0, 2, 3]).reshape(grad.shape[1])
 
 
 def _change(
     moves: dict[str, Tensor], steps: dict[str, Sequence[int]], tensors: dict[str, Tensor]
 ) -> Tensor:
-    """How fast the result changes as `tensors` move, as a sum of further convolutions."""
+    """Returns the result's derivative along the tangents `moves`, as a sum of convolutions."""
 
     def convolve(**changed: Tensor) -> Tensor:
         return DEFORM_CONV2D.op(**{"bias": None, "mask": None, **tensors, **changed}, **steps)
 
     terms = [convolve(**{name: move}) for name, move in moves.items() if name != "offset"]
     if "offset" in moves:
-        # Along an axis, a sample's slope is the difference of the samples in the two next pixels.
+        # Along an axis, a sample's slope is the difference between its two neighbouring pixels.
         offset = tensors["offset"]
         for axis, regular in enumerate(regular_grid(offset, tensors["weight"], **steps)):
             speed = moves["offset"][:, axis::2] * tensors.get("mask", 1)
@@ -275,7 +281,7 @@ def _change(
 def _second_backward(
     grads: Sequence[Tensor | None], grad: Tensor, wanted: Sequence[bool], **rest: Any
 ) -> tuple[Tensor | None, ...]:
-    """The backward is the transpose of `_change`, so this is that function and its gradient."""
+    """Returns `_change` and its gradients, since the backward is the transpose of `_change`."""
     dtype = compute_dtype(grad.dtype)
     steps = {name: rest[name] for name in ("stride", "padding", "dilation")}
     tensors = {name: rest[name].to(dtype) for name in _SAMPLED if rest[name] is not None}
@@ -298,7 +304,10 @@ DEFORM_CONV2D.derivatives([*_SAMPLED, "bias"], backward=_backward)
 
 @DEFORM_CONV2D.autocast
 def _autocast(input: Tensor, weight: Tensor, bias: Tensor | None, **rest: Any) -> Tensor:
-    """As in torchvision, the map may come lowered and the weights not. Nothing is rounded."""
+    """Widens the input and the parameters if their dtypes differ, so no argument is rounded.
+
+    As in torchvision, the input may have a lower precision than the weights.
+    """
     tensors = {"input": input, "weight": weight, "bias": bias}
     if any(tensor is not None and tensor.dtype != input.dtype for tensor in tensors.values()):
         tensors = {

@@ -18,15 +18,15 @@ DEGREES_A_RADIAN = 180 / math.pi
 def points_in_boxes(points: Tensor, boxes: Tensor, *, first: bool = False) -> Tensor:
     """Finds the 3-D boxes that hold each point.
 
-    A box's sides are open, and its top and bottom are closed. A point on an edge gets the same
-    answer on every device. A box with a value that is not finite holds nothing, and a point with
-    one is in no box.
+    A point on a box's side is outside, and a point on its top or bottom is inside. A point on an
+    edge gets the same answer on every device. A box with a non-finite value holds nothing, and a
+    point with a non-finite coordinate is in no box.
 
     Args:
         points (Tensor[B, P, 3]): rows of (x, y, z), of any real dtype.
         boxes (Tensor[B, M, 7]): rows of (centre x, y, z, length, width, height, yaw). The yaw
             turns the length from x towards y, in radians.
-        first: give only the first box that holds each point.
+        first: whether to return only the first box that holds each point.
 
     Returns:
         Tensor[B, P, M] of bools; or with ``first`` Tensor[B, P] of int64, with -1 for no box.
@@ -68,7 +68,7 @@ def fill_in_blocks(out: Tensor, points: Tensor, boxes: Tensor, first: bool) -> N
 
 
 def _frames(boxes: Tensor) -> Tensor:
-    """[8, B, 1, M]: the centre, half of each size, the cosine and the sine."""
+    """Returns [8, B, 1, M]: each box's centre, its half sizes, and its yaw's cosine and sine."""
     fields = boxes.permute(2, 0, 1)[:, :, None]
     nan_or_zero = (fields - fields).sum(0)
     turn = cosine_and_sine(fields[6:] * DEGREES_A_RADIAN)
@@ -85,7 +85,7 @@ def _inside(points: Tensor, frames: Tensor) -> Tensor:
 
 
 def blocks_of_points(points: Tensor, at_once: int) -> Iterator[tuple[slice, slice]]:
-    """Several whole clouds, or a part of one."""
+    """Yields the slices of each block, which is several whole clouds or a part of one cloud."""
     clouds, count, _ = points.shape
     together = max(at_once // count, 1)
     for cloud in range(0, clouds, together):

@@ -1,8 +1,9 @@
 """sparse_conv3d: a convolution of the occupied cells of a grid, and the operators it is made of.
 
-`sparse_sites` finds the output's sites, `sparse_neighbours` makes the table that ties them to the
-input's, and `sparse_product` convolves over a table. With `sparse_reverse`, which turns a table
-round, and `sparse_weight_grad`, they are closed under differentiation.
+`sparse_sites` finds the output's sites. `sparse_neighbours` builds the table that lists the input
+sites under each output site's window. `sparse_product` convolves over a table, `sparse_reverse`
+inverts a table, and `sparse_weight_grad` computes the weight's gradient. Derivatives of any order
+need only these operators and a sum.
 """
 
 import functools
@@ -35,7 +36,7 @@ def sparse_conv3d(
     *,
     submanifold: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """``conv3d`` of a grid that is 0 but at ``sites``, computed only at the output's sites.
+    """Computes ``conv3d`` of a grid that is 0 outside ``sites``, only at the output's sites.
 
     Sums are float32, or float64 for float64 features. Features, weight and bias get gradients.
 
@@ -45,15 +46,15 @@ def sparse_conv3d(
             index is under 65,536.
         spatial_shape: the grid's ``(depth, height, width)``.
         weight (Tensor[O, C, KD, KH, KW]): in the dtype of ``features``, except under autocast.
-        bias (Tensor[O]): likewise.
+        bias (Tensor[O]): in the dtype of ``features``, except under autocast.
         stride, padding, dilation: as for ``conv3d``, one integer or three.
         submanifold: keep the input's sites and their order, with the window centred on each. The
             kernel's sizes must be odd and the stride 1. ``padding`` may be left at 0.
 
     Returns:
-        Features ``[M, O]`` and their sites ``[M, 4]``. Unless ``submanifold``, those are all the
-        sites whose window holds an input, sorted. They are int64 for int64 ``sites``, and int32 for
-        smaller integers.
+        Features ``[M, O]`` and their sites ``[M, 4]``. Unless ``submanifold`` is set, the output
+        has every site whose window holds an input site, in sorted order. The output's sites are
+        int64 for int64 ``sites``, and int32 for smaller integers.
     """
     arguments = features, sites, spatial_shape, weight, bias, stride, padding, dilation
     if has_proxy(*arguments, submanifold):
@@ -77,7 +78,7 @@ def sparse_conv3d(
 
 
 def as_sites(sites: Tensor) -> Tensor:
-    """In a dtype that the operators take."""
+    """Checks the sites, and returns them in a dtype that the operators accept."""
     check_tensor(OP, "sites", sites)
     check_dtype(OP, "sites", sites, INTEGERS)
     if sites.dtype in rules.SITE_DTYPES:
@@ -98,7 +99,10 @@ def live(sizes: Sequence[int]) -> list[Any]:
 def strided_table(
     sites: Tensor, spatial_shape: Sequence[int], batch_size: int | None, *window: Sequence[int]
 ) -> tuple[Tensor, Tensor, list[int]]:
-    """The output's sites, table and spatial shape, for (kernel_size, stride, padding, dilation)."""
+    """Returns the output's sites, the table and the output's spatial shape.
+
+    `window` is (kernel_size, stride, padding, dilation).
+    """
     grid, output_shape = (spatial_shape, batch_size), rules.strided_shape(spatial_shape, *window)
     if is_traced(spatial_shape):
         output_shape = as_ints(
@@ -111,7 +115,7 @@ def strided_table(
 def convolve(
     features: Tensor, table: Tensor, weight: Tensor, bias: Tensor | None, *, symmetric: bool
 ) -> Tensor:
-    """`sparse_product` with a weight in `conv3d`'s shape."""
+    """Calls `sparse_product` with a weight that has the shape of `conv3d`'s weight."""
     by_tap = weight.flatten(2).permute(2, 1, 0)
     return SPARSE_PRODUCT.fast_call(features, table, by_tap, bias, symmetric)
 
@@ -139,7 +143,7 @@ _float_operator = functools.partial(
 _GRID = "SymInt[] spatial_shape, SymInt? batch_size"
 _WINDOW = "SymInt[] kernel_size, int[] stride, SymInt[] padding, int[] dilation"
 
-# It comes first, because `npu.supports` and `npu.describe` speak of the first.
+# This operator is defined first, because `npu.supports` and `npu.describe` report on the first.
 # `symmetric` promises that the table's reverse is the table with its taps in the opposite order.
 SPARSE_PRODUCT = _float_operator(
     "ascend_ops::sparse_product(Tensor features, Tensor table, Tensor weight, Tensor? bias,"
@@ -231,7 +235,7 @@ def _product_backward(
     return (
         _features_grad(grad, table, weight, features.shape[0], symmetric) if of_features else None,
         SPARSE_WEIGHT_GRAD.fast_call(features, table, grad, symmetric) if of_weight else None,
-        # Not torch's sum, whose last bits on the CPU depend on the thread count.
+        # On the CPU, the last bits of torch's sum would depend on the thread count.
         ORDERED_SUM.fast_call(grad, [0]).reshape(grad.shape[1]) if of_bias else None,
     )
 
@@ -290,7 +294,7 @@ for _of_integers in (SPARSE_SITES, SPARSE_NEIGHBOURS, SPARSE_REVERSE):
 def _autocast(
     features: Tensor, table: Tensor, weight: Tensor, bias: Tensor | None, symmetric: bool
 ) -> Tensor:
-    """As `conv3d` does, in autocast's dtype."""
+    """Computes in autocast's dtype, as `conv3d` does."""
     dtype = torch.get_autocast_dtype(features.device.type)
 
     def lowered(tensor: Tensor) -> Tensor:

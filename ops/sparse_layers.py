@@ -32,7 +32,7 @@ _ONE_TAP = (1, 1, 1), (1, 1, 1), (0, 0, 0), (1, 1, 1)  # kernel_size, stride, pa
 
 @dataclass(eq=False, repr=False)
 class _Origin:
-    """The sites that a strided layer was given, and its table: what its inverse goes back to."""
+    """The input sites and the table of a strided layer, which its inverse layer needs."""
 
     sites: Tensor
     spatial_shape: Sequence[int]
@@ -52,8 +52,8 @@ class SparseTensor:
         spatial_shape: a grid's ``(depth, height, width)``.
         batch_size: the number of grids.
 
-    The layers fill in ``tables`` and ``origin``, which belong to these sites. For other sites, make
-    a new tensor from the first four arguments.
+    The layers fill in ``tables`` and ``origin``, which are valid only for these sites. To change
+    the sites, create a new tensor from the first four arguments.
     """
 
     features: Tensor
@@ -65,7 +65,7 @@ class SparseTensor:
 
     @classmethod
     def from_dense(cls, dense: Tensor) -> "SparseTensor":
-        """The cells of ``[B, C, D, H, W]`` at which any channel is not 0."""
+        """Returns the cells of ``dense``, ``[B, C, D, H, W]``, at which any channel is not 0."""
         check_tensor("SparseTensor.from_dense", "dense", dense)
         if dense.dim() != 5:
             raise ValueError(
@@ -77,21 +77,21 @@ class SparseTensor:
         return cls(features, sites.int(), tuple(dense.shape[2:]), dense.shape[0])
 
     def with_features(self, features: Tensor) -> "SparseTensor":
-        """Other features at the same sites."""
+        """Returns a sparse tensor with the same sites and the given ``features``."""
         grid = self.spatial_shape, self.batch_size
         return SparseTensor(features, self.sites, *grid, self.tables, self.origin)
 
     def to(self, device: torch.device | str) -> "SparseTensor":
-        """On another device, without the layers' tables."""
+        """Returns this tensor on ``device``, without the layers' tables."""
         grid = self.spatial_shape, self.batch_size
         return SparseTensor(self.features.to(device), self.sites.to(device), *grid)
 
     def dense(self) -> Tensor:
-        """Contiguous ``[B, C, D, H, W]``."""
+        """Returns the grids as a contiguous ``[B, C, D, H, W]`` tensor."""
         sites, shape, batch_size = _parts(self)
         rules.check_rows(self.features, sites)
         rules.check_triple("spatial_shape", shape, 1, rules.MAX_INT32)
-        if sites.is_cpu:  # a table of no targets, for its errors
+        if sites.is_cpu:  # building an empty table raises for invalid sites
             SPARSE_NEIGHBOURS.fast_call(sites, sites[:0], shape, batch_size, *_ONE_TAP)
         sites = sites.long() if known(batch_size * math.prod(shape) > rules.MAX_INT32) else sites
         sizes = live((batch_size, *shape))
@@ -117,7 +117,7 @@ for _kind in (_Origin, SparseTensor):
 
 
 def _parts(input: SparseTensor) -> tuple[Tensor, list[int], int]:
-    """The sites, spatial shape and batch size, as the operators take them."""
+    """Returns the sites, spatial shape and batch size in the form that the operators accept."""
     if not isinstance(input, SparseTensor):
         raise TypeError(f"{OP}: input must be a SparseTensor, got {type(input).__name__}")
     check_tensor(OP, "features", input.features)
@@ -133,7 +133,7 @@ class SparseModule(nn.Module):
 
 
 class SparseSequential(nn.Sequential, SparseModule):
-    """Gives each :class:`SparseModule` the sparse tensor, and any other module its features."""
+    """Passes the sparse tensor to each :class:`SparseModule`, and its features to other modules."""
 
     def forward(self, input: Any) -> Any:
         for module in self:
@@ -147,7 +147,10 @@ class SparseSequential(nn.Sequential, SparseModule):
 
 
 def _traced_batch_norm(norm: nn.BatchNorm1d | nn.SyncBatchNorm, features: Tensor) -> Any:
-    """torch asks whether there are 0 or 1 rows, which no trace knows after a strided layer."""
+    """Applies `norm` in a trace, where the row count is unknown after a strided layer.
+
+    torch's batch norm would branch on whether there are 0 or 1 rows.
+    """
     rows = features.shape[0]
     if known(rows > 1) or known(rows <= 1):
         return norm(features)
@@ -158,7 +161,7 @@ def _traced_batch_norm(norm: nn.BatchNorm1d | nn.SyncBatchNorm, features: Tensor
 
 
 class _Convolution(SparseModule):
-    """The parameters of `torch.nn.Conv3d`."""
+    """The base of the sparse layers. It holds the same parameters as `torch.nn.Conv3d`."""
 
     _SHOWN: tuple[str, ...] = ()
 
@@ -183,7 +186,7 @@ class _Convolution(SparseModule):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """As `torch.nn.Conv3d` starts."""
+        """Initializes the parameters as `torch.nn.Conv3d` does."""
         bound = 1 / math.sqrt(self.weight.shape[1:].numel())
         for parameter in self.parameters(recurse=False):
             nn.init.uniform_(parameter, -bound, bound)
@@ -247,10 +250,10 @@ class SparseConv3d(_Convolution):
 
 
 class SparseInverseConv3d(_Convolution):
-    """Goes back to the sites that the last :class:`SparseConv3d` not yet undone was given.
+    """Restores the input sites of the latest :class:`SparseConv3d` that is not yet inverted.
 
-    It has that layer's kernel size, and uses its table. The values are those of
-    ``conv_transpose3d`` with ``weight.transpose(0, 1)``.
+    This layer must have that layer's kernel size, and it reuses that layer's table. The values
+    equal those of ``conv_transpose3d`` with ``weight.transpose(0, 1)``.
     """
 
     def __init__(
@@ -336,9 +339,15 @@ _AXES = {"spconv": (0, 4, 1, 2, 3), "mmcv": (4, 3, 0, 1, 2)}
 def converted_weights(
     model: nn.Module, state_dict: dict[str, Any], source: Literal["spconv", "mmcv"]
 ) -> dict[str, Any]:
-    """A ``state_dict`` from spconv 2 or from MMCV, ready for ``model.load_state_dict``.
+    """Converts a checkpoint's sparse convolution weights to the layout of ``conv3d``.
 
-    Only the weights of the sparse convolutions of ``model`` change. spconv 1 has MMCV's order.
+    Args:
+        model: the model to load. Only the weights of its sparse convolutions are converted.
+        state_dict: a checkpoint from spconv or MMCV. It is not modified.
+        source: ``"spconv"`` for spconv 2, or ``"mmcv"`` for MMCV and spconv 1.
+
+    Returns:
+        A new dict, ready for ``model.load_state_dict``.
     """
     op = "converted_weights"
     if source not in _AXES:

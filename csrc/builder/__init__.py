@@ -1,6 +1,6 @@
 """Builds C++ against the installed torch and torch_npu, and caches it.
 
-The aclnn launcher and the emulator both use it. It imports neither of them, nor torch.
+The aclnn launcher and the emulator both use this package. It imports neither of them, nor torch.
 """
 
 from ascend_builder.cache import cache_folder, cached

@@ -1,4 +1,4 @@
-"""Folders that are made once, named after all that went into them, and dropped when unused."""
+"""A cache of build folders. Each is named by a hash of its inputs, and removed when unused."""
 
 import contextlib
 import hashlib
@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 LIMIT_BYTES = 2 << 30
-# A running program may still load from a folder, so one used this recently is never dropped.
+# A running program may still load from a folder, so a folder used this recently is kept.
 GRACE_SECONDS = 24 * 3600
 
 _MANIFEST = "manifest"
@@ -27,9 +27,9 @@ def digest(*inputs: object) -> str:
 
 
 def cached(name: str, inputs: object, fill: Callable[[Path], object]) -> Path:
-    """Return the folder that `fill` makes from `inputs`, calling it unless that is there and whole.
+    """Return the folder that `fill` makes from `inputs`, calling `fill` unless it is cached intact.
 
-    `inputs` counts by its repr. Of many processes that ask at once, one calls `fill`.
+    `inputs` is compared by its repr. If several processes ask at once, only one calls `fill`.
     """
     folder = cache_folder() / f"{name}-{digest(inputs)}"
     if not _is_whole(folder):
@@ -40,7 +40,7 @@ def cached(name: str, inputs: object, fill: Callable[[Path], object]) -> Path:
         with FileLock(f"{folder}.lock"):
             if not _is_whole(folder):
                 _make(folder, fill)
-    with contextlib.suppress(OSError):  # an image's cache may be read-only
+    with contextlib.suppress(OSError):  # the cache in a container image may be read-only
         os.utime(folder)
     return folder
 
@@ -50,7 +50,7 @@ def _make(folder: Path, fill: Callable[[Path], object]) -> None:
     for remains in [folder, *folder.parent.glob(f"{folder.name}.partial-*")]:
         shutil.rmtree(remains, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix=f"{folder.name}.partial-", dir=folder.parent) as holder:
-        attempt = Path(holder, "files")  # unlike its holder, readable by an image's other users
+        attempt = Path(holder, "files")  # unlike `holder`, this folder is readable by other users
         attempt.mkdir()
         fill(attempt)
         lines = [f"{_checksum(path)} {path.name}\n" for path in attempt.iterdir()]
@@ -78,7 +78,7 @@ def _checksum(path: Path) -> str:
 
 
 def prune() -> None:
-    """Drop what was used longest ago, until the cache is within its limit."""
+    """Remove the least recently used folders until the cache is within its limit."""
     # If another process removes something meanwhile, the next build prunes instead.
     with contextlib.suppress(FileNotFoundError):
         total = 0

@@ -28,7 +28,7 @@ with open("paths.json", "w") as file:
 
 
 class BuildError(RuntimeError):
-    """Why C++ could not be built."""
+    """Raised when C++ code cannot be built."""
 
 
 def run(*command: str | Path, folder: Path | None = None, **variables: str) -> str:
@@ -52,7 +52,7 @@ def run(*command: str | Path, folder: Path | None = None, **variables: str) -> s
 
 
 class Compiler:
-    """The compiler in CXX, or c++. Make one only when there is something to build."""
+    """Runs the compiler in CXX, or c++. Create one only when there is something to build."""
 
     def __init__(self, installation: Installation, *flags: str) -> None:
         self._command = _find_compiler()
@@ -104,7 +104,7 @@ class Compiler:
         self._run(*options, copy, "-o", f"{copy}.gch")
 
     def _translate(self, source: Source, output: Path, *options: str) -> None:
-        # Compiled from a copy of what was read, or an edit meanwhile would poison the cache.
+        # Compile a copy of the text that was hashed, so a concurrent edit cannot corrupt the cache.
         with tempfile.TemporaryDirectory(dir=output.parent) as copy:
             for path, text in source.texts.items():
                 Path(f"{copy}{path}").parent.mkdir(parents=True, exist_ok=True)
@@ -133,7 +133,7 @@ def _find_compiler() -> list[str]:
 
 
 def _torch_folders(installation: Installation) -> list[list[str]]:
-    """Where torch says that its headers and its libraries are. conda puts them elsewhere."""
+    """Return torch's header and library folders. torch is asked, because conda moves them."""
 
     def ask(folder: Path) -> None:
         command = sys.executable, "-c", _ASK_TORCH, *map(os.path.abspath, sys.path)

@@ -1,4 +1,4 @@
-"""Finds torch and torch_npu without importing them, which needs an Ascend runtime."""
+"""Finds torch and torch_npu without importing them, since the import needs an Ascend runtime."""
 
 import importlib.util
 import platform
@@ -21,7 +21,7 @@ class Installation(NamedTuple):
     torch_npu: Package
 
     def identity(self) -> tuple[str, ...]:
-        """What tells these builds of the two from others, wherever they are installed."""
+        """Return values that identify these builds of torch and torch_npu, whatever their paths."""
         return platform.machine(), *((each.folder / "version.py").read_text() for each in self)
 
 

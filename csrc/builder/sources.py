@@ -14,7 +14,7 @@ _SUFFIXES = (".cpp", ".cc", ".cxx")
 
 @dataclass(frozen=True)
 class Source:
-    """A file as it was when read. Its repr changes with its text or a header's, not its place."""
+    """A snapshot of a file. Its repr depends on its text and its headers, but not on its folder."""
 
     fingerprint: str
     path: Path = field(repr=False)
@@ -38,10 +38,10 @@ class Source:
 
     @classmethod
     def joined(cls, sources: Sequence["Source"], root: Path, lines: Sequence[str] = ()) -> "Source":
-        """A file in `root` that includes the sources, by itself or through `lines`.
+        """Return a file in `root` that includes the sources, or that consists of `lines` if given.
 
-        A source costs the compiler seconds for the templates in its headers, whatever else it
-        holds. Joined sources pay that once, but no two may define the same private name.
+        Every source costs the compiler seconds for the templates in its headers. Joined sources pay
+        that cost once, but no two of them may define the same private name.
         """
         lines = lines or [source.inclusion(root) for source in sources]
         texts = {path: text for source in sources for path, text in source.texts.items()}

@@ -33,7 +33,10 @@ def _tensors(value: Any) -> Iterator[torch.Tensor]:
 
 
 def _launch_with_bounds(launcher: Any, *arguments: Any, **options: Any) -> None:
-    """A pointer alone gives no useful bounds: torch_npu carves many tensors from one allocation."""
+    """Tells the runtime the bounds of each tensor's storage, and launches the kernel.
+
+    A pointer alone gives no useful bounds, because torch_npu puts many tensors in one allocation.
+    """
     names = (
         [launcher.src.fn.arg_names[index] for index in launcher.signature]
         if hasattr(launcher.src, "fn")
@@ -60,14 +63,14 @@ def _launch_with_bounds(launcher: Any, *arguments: Any, **options: Any) -> None:
 
 
 def _options_in_one_piece(backend: Any, given: dict[str, Any]) -> Any:
-    """For the 950, a kernel may else become a cube half and a vector half that run side by side."""
+    """Stops the compiler from splitting a 950 kernel into concurrent cube and vector halves."""
     options = _parse_options(backend, given)
     object.__setattr__(options, "enable_dynamic_cv_pipeline", False)  # The class is frozen.
     return options
 
 
 def _compile_in_its_folder(command: list[str], *arguments: Any, **options: Any) -> Any:
-    """Asked for the buffer's use, the compiler leaves a report in its working folder."""
+    """Runs the compiler in the kernel's folder, because it writes a buffer-usage report there."""
     # A kernel is one function, so threads would only add to the work.
     command = ["env", "-C", os.path.dirname(command[1]), *command, "--mlir-disable-threading"]
     return _compile(command, *arguments, **options)
@@ -76,5 +79,5 @@ def _compile_in_its_folder(command: list[str], *arguments: Any, **options: Any) 
 NPULauncher.__call__ = _launch_with_bounds
 compiler.AscendBackend.parse_options = _options_in_one_piece
 compiler._run_vendor_npubin = _compile_in_its_folder
-# The emulator prints by itself. With this on, the launcher would be built from CANN's headers.
+# The emulator does the printing. With device_print on, the launcher would need CANN's headers.
 type(knobs.ascend).device_print = property(lambda _: False, lambda *_: None)

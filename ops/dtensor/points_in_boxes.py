@@ -1,4 +1,4 @@
-"""points_in_boxes can be split by cloud, by point or, if it gives every pair, by box."""
+"""points_in_boxes can be split by cloud, by point or, without `first`, by box."""
 
 from typing import Any
 

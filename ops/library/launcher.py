@@ -50,7 +50,10 @@ def build() -> Path:
 
 
 def load() -> str | None:
-    """Load the launcher, or return why that cannot be. A process tries once, and warns once."""
+    """Load the launcher.
+
+    Return None, or the reason for a failure. A process tries and warns once.
+    """
     with _loading:
         if not _outcome:
             try:

@@ -1,8 +1,8 @@
 """Sort integer keys, find the runs of equal ones, and reduce each run, in stock operators.
 
 Nothing here waits for the device, and no size or launch depends on the data. Before the 950, the AI
-Core sorts only floats, and float32 holds integers only up to 2^24. But the bits of positive floats
-rise with their values, so an int32 key is sorted as the float that has its bits.
+Core sorts only floats, and float32 holds integers only up to 2^24. But positive floats have the
+same order as their bits, so an int32 key is sorted as the float that has its bits.
 
 Keys lie in [0, bound]. A row whose key is `bound` is skipped: it sorts last and is in no run.
 """
@@ -16,17 +16,18 @@ from torch import Tensor
 
 from ascend_ops.library.chips import current_chip
 
-KEY_BIAS = 2**23  # the bits of the least normal float32; a chip may take smaller ones for zero
-MAX_INT32_BOUND = 2**31 - 2**25  # which stays clear of infinity and NaN
+KEY_BIAS = 2**23  # the bits of the least normal float32; a chip may treat smaller floats as zero
+MAX_INT32_BOUND = 2**31 - 2**25  # biased keys stay below the bits of infinity and NaN
 MAX_BOUND = 2**60
 
-_DIGIT_BITS = 30  # of an int64 key, that one sort takes
-_LEVELS, _SHORTEST_PIECE = 4, 16  # of a long sum: 2 million rows give running sums of 38 terms
+_DIGIT_BITS = 30  # the bits of an int64 key that one sort handles
+# With these, a sum of 2 million rows has running sums of 38 terms.
+_LEVELS, _SHORTEST_PIECE = 4, 16
 _CHIPS_WITH_BAGS = ("A2", "A3", "950")
 
 
 class Runs(NamedTuple):
-    """Run r is `order[starts[r] : starts[r + 1]]`. Runs go by rising key, and their rows rise."""
+    """Run r is `order[starts[r] : starts[r + 1]]`. Runs are sorted by key, and a run by row."""
 
     order: Tensor  # [P] int64
     ids: Tensor  # [P] int32: the run of each entry of `order`, or `count` for a skipped row
@@ -35,12 +36,12 @@ class Runs(NamedTuple):
 
 
 def key_dtype(bound: int) -> torch.dtype:
-    """int64 keys take two sorts."""
+    """Returns int32 if the keys fit, because int64 keys need two sorts."""
     return torch.int32 if bound <= MAX_INT32_BOUND else torch.int64
 
 
 def bounded(keys: Tensor, bound: int) -> Tensor:
-    """Signed integers of any value as keys: those outside [0, bound) are skipped."""
+    """Converts signed integers to keys. Values outside [0, bound) become the skipped key."""
     if keys.dtype is not torch.int64:
         keys = keys.to(key_dtype(bound))
     keys = keys.clamp(-1, bound).to(key_dtype(bound))
@@ -48,14 +49,14 @@ def bounded(keys: Tensor, bound: int) -> Tensor:
 
 
 def sort_keys(keys: Tensor, bound: int) -> tuple[Tensor, Tensor]:
-    """The [P] keys in rising order, and their int64 rows. Equal keys keep their order."""
+    """Returns the [P] keys in ascending order, and their int64 rows. The sort is stable."""
     keys = keys.to(key_dtype(bound))
-    if len(keys) < 2:  # which would go to the AI CPU
+    if len(keys) < 2:  # such a sort would run on the AI CPU
         return keys, torch.arange(len(keys), device=keys.device)
     if keys.dtype is torch.int32:
         floats, order = _as_floats(keys).sort(stable=True)
         return floats.view(torch.int32) - KEY_BIAS, order
-    # Dividing int64 takes the AI CPU. So a product moves the high digit to the high word.
+    # int64 division runs on the AI CPU, so a product moves the high digit to the high word.
     high = (keys * 2 ** (32 - _DIGIT_BITS)).view(torch.int32)[1::2]
     low = (keys - high.long() * 2**_DIGIT_BITS).int()
     order = _as_floats(low).sort(stable=True).indices
@@ -74,9 +75,10 @@ def find_runs(keys: Tensor, bound: int) -> Runs:
 
 
 def group_starts(keys: Tensor, groups: int, bound: Tensor | None = None) -> Tensor:
-    """[groups + 1] int32: where each key below `groups` starts once sorted, and where they end.
+    """Returns int32 [groups + 1]: the sorted start of each key below `groups`, then the end.
 
-    A key that no row has gives an empty run. A 0-d `bound` skips that key, in place of `groups`.
+    A key that no row has gives an empty run. If the 0-d `bound` is given, it is the skipped key
+    instead of `groups`.
     """
     ones = keys.new_ones([1], dtype=torch.int32).expand(len(keys))
     counted = ones if bound is None else (bound - keys).clamp_(max=1)
@@ -86,7 +88,10 @@ def group_starts(keys: Tensor, groups: int, bound: Tensor | None = None) -> Tens
 
 
 def first_rows(keys: Tensor, bound: int) -> Tensor:
-    """[P] int32: for each row, the lowest row with its key. Skipped rows share a key too."""
+    """Returns int32 [P]: for each row, the lowest row with its key.
+
+    Skipped rows share a key too.
+    """
     runs = find_runs(keys, bound)
     firsts = runs.order.int().index_select(0, runs.starts.index_select(0, runs.ids))
     # Before the 950, scatter_ goes to the AI CPU from 1.2 million rows on.
@@ -94,9 +99,10 @@ def first_rows(keys: Tensor, bound: int) -> Tensor:
 
 
 def find_keys(table: Tensor, queries: Tensor, bound: int) -> Tensor:
-    """int32: each query's lowest row in `table`, or `len(table)` if it is absent or skipped.
+    """Returns each query's lowest row in `table`, or `len(table)` if it is absent or skipped.
 
-    Neither needs to be sorted. `searchsorted` would run on the AI CPU.
+    The result is int32, and neither input needs to be sorted. `searchsorted` would run on the AI
+    CPU.
     """
     rows, flat = len(table), queries.flatten()
     found = first_rows(torch.cat([table, flat]), bound)[rows:]
@@ -105,10 +111,10 @@ def find_keys(table: Tensor, queries: Tensor, bound: int) -> Tensor:
 
 
 def sum_runs(table: Tensor, rows: Tensor, starts: Tensor, weights: Tensor | None = None) -> Tensor:
-    """[len(starts) - 1, C]: the sums of `table[rows] * weights` over the runs that `starts` cuts.
+    """Returns [len(starts) - 1, C]: the sum of `table[rows] * weights` over each run.
 
-    Every entry of `rows` must be a row of `table`, also those after the last run. Long runs are
-    added in pieces, and those in pieces again, which bounds the rounding and occupies all cores.
+    Every entry of `rows` must be a row of `table`, even after the last run. Long runs are summed in
+    pieces, over several levels, which bounds the rounding error and keeps all cores busy.
     """
     runs, piece = len(starts) - 1, _piece_length(len(rows), _LEVELS)
     if 0 in (runs, len(rows), table.numel()):
@@ -121,16 +127,19 @@ def sum_runs(table: Tensor, rows: Tensor, starts: Tensor, weights: Tensor | None
 
 
 def max_runs(table: Tensor, rows: Tensor, starts: Tensor) -> Tensor:
-    """As `sum_runs`, for a table that is not empty and has no NaN. An empty run gives any value."""
+    """Returns each run's maximum, with the arguments of `sum_runs`.
+
+    The table must not be empty or hold NaN. An empty run gives an arbitrary value.
+    """
     pieces, starts = _in_pieces(starts, len(rows), _piece_length(len(rows), 2))
     maxima = _reduce_bags(table, rows, pieces, "max")
-    # A run that starts on a cut starts with an empty piece, for which the next one stands in.
+    # A run that starts on a cut starts with an empty piece, so the next piece is read instead.
     is_filled = F.pad((pieces[1:] - pieces[:-1]).clamp_(max=1), (0, 1), value=1)
     return _reduce_bags(maxima, _numbers(len(pieces), rows) + 1 - is_filled, starts, "max")[:-1]
 
 
 def sum_by_key(terms: Tensor, keys: Tensor, bound: int) -> Tensor:
-    """[bound]: the sum of the [P] terms of each key, for keys that are mostly distinct.
+    """Returns [bound]: the sum of each key's `terms` [P], for keys that are mostly distinct.
 
     Each piece of the sorted terms passes the sum of its last run on to the next level. So a level
     adds less than one piece to any key.
@@ -160,7 +169,7 @@ def _numbers(count: int, like: Tensor, step: int = 1) -> Tensor:
 
 
 def _in_pieces(starts: Tensor, rows: int, piece: int) -> tuple[Tensor, Tensor]:
-    """Also cuts the runs every `piece` rows. Gives the pieces' starts, and each run's first."""
+    """Cuts the runs every `piece` rows. Returns the pieces' starts and each run's first piece."""
     pieces, _ = sort_keys(torch.cat([starts, _numbers(rows, starts, piece)]), rows)
     # Before a run's start lie the starts of the earlier runs, and the cuts below it.
     cuts_below = (starts + (piece - 1)).div(piece, rounding_mode="floor")
@@ -170,7 +179,10 @@ def _in_pieces(starts: Tensor, rows: int, piece: int) -> tuple[Tensor, Tensor]:
 def _reduce_bags(
     table: Tensor, rows: Tensor, starts: Tensor, mode: str, weights: Tensor | None = None
 ) -> Tensor:
-    """A row for each of `starts`. The first is 0, and the last bag takes the remaining rows."""
+    """Returns one reduced row per bag.
+
+    `starts[0]` is 0, and the last bag has the remaining rows.
+    """
     if table.dtype is not torch.float64 and current_chip().name in _CHIPS_WITH_BAGS:
         return F.embedding_bag(
             rows.int(), table.detach(), starts, mode=mode, per_sample_weights=weights
@@ -180,7 +192,7 @@ def _reduce_bags(
     if mode == "sum":
         terms = terms if weights is None else terms.mul_(weights[:, None])
         return table.new_zeros(len(starts), table.shape[1]).index_add_(0, bags, terms)
-    # Each step doubles the number of its bag's rows that a row has seen.
+    # Each step doubles the number of rows of its bag that a row's maximum covers.
     for step in (2**power for power in range((len(rows) - 1).bit_length())):
         later = terms[step:].masked_fill((bags[step:] != bags[:-step])[:, None], -math.inf)
         terms[:-step] = torch.maximum(terms[:-step], later)

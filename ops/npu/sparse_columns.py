@@ -1,7 +1,7 @@
-"""A sparse convolution's matrix products, which are aclnn's on every route.
+"""The matrix products of a sparse convolution. aclnn computes them on every route.
 
-A row of the column matrix holds the features under each tap of one target, or zeros. A route says
-how to fill it, and this takes as many targets at a time as the scratch allows.
+A row of the column matrix holds the features under each tap of one target, or zeros. Each route
+supplies the function that fills the matrix. Targets go in blocks that fit the scratch memory.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from torch import Tensor
 from ascend_ops.shared.long_sums import MOST_TERMS_ON_NPU, PairwiseSum, product_in_runs
 
 Columns = Callable[[Tensor, Tensor], None]  # fills [targets, taps * C] from a table's rows
-Gathering = Callable[[Tensor], Columns]  # of these features
+Gathering = Callable[[Tensor], Columns]  # makes the fill function for the given features
 
 _SCRATCH_BYTES = 208 * 2**20
 _RUN = 512  # targets in one running sum of the weight's gradient
@@ -35,7 +35,7 @@ def fill_product(
     matrix = weight.flatten(0, 1)
     terms, outputs = matrix.shape
     is_long = terms > MOST_TERMS_ON_NPU
-    if is_long:  # so it is added in runs, which takes float32, a copy and each run's products
+    if is_long:  # summing in runs needs float32, a copy and memory for each run's products
         features, matrix = features.float(), matrix.float()
     width = terms * (2 + outputs // 128 + 1) if is_long else terms
     rows = _block_rows(len(out), width * features.itemsize + table[0].nbytes, 1)

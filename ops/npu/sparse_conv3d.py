@@ -1,7 +1,7 @@
 """The operators of sparse_conv3d for NPU tensors, in stock operators.
 
-A site's key is its cell's number in the batch of grids. Along an axis, a place off the grid is -1.
-Keys pass 2^24, so they are chosen by arithmetic: some chips take `where` through float32.
+A site's key is its cell's index in the batch of grids. A coordinate off the grid becomes -1. Keys
+can exceed 2^24, so they are selected by arithmetic: some chips compute `where` in float32.
 """
 
 import math
@@ -25,19 +25,22 @@ from ascend_ops.sparse_conv3d import (
 )
 
 _KEYS_AT_ONCE = 3 * 2**20  # each takes up to 70 bytes of scratch
-_FARTHEST = 2**40  # from so far no tap reaches the grid, and no place leaves 64 bits
+_FARTHEST = 2**40  # no tap reaches the grid from this far, and no coordinate overflows int64
 
 Triple = Sequence[int]
 
 
 def _on_grid(places: Tensor, grid: Sequence[int]) -> Tensor:
-    """[N, 4, taps] of int64 as int32, with -1 for each that is off its axis."""
+    """Converts int64 coordinates [N, 4, taps] to int32, with -1 for those off the grid."""
     limits = upload(torch.tensor(grid)[:, None], places)
     return places.clamp(min=-1).add_(1).mul_(places < limits).sub_(1).int()
 
 
 def _window_keys(axes: Sequence[Tensor], grid: Sequence[int]) -> Tensor:
-    """[N, taps], from each axis's [N, its taps]. A cell off the grid has the key that skips it."""
+    """Returns keys [N, taps] from each axis's coordinates [N, taps of that axis].
+
+    A cell off the grid gets the key `bound`, which is skipped.
+    """
     bound = math.prod(grid)
     keys, least = axes[0].to(key_dtype(bound)), axes[0].clamp(max=0)
     for places, size in zip(axes[1:], grid[1:], strict=True):
@@ -47,13 +50,13 @@ def _window_keys(axes: Sequence[Tensor], grid: Sequence[int]) -> Tensor:
 
 
 def _by_axis(batch: int, axes: Sequence[Sequence[int]], like: Tensor, width: int) -> Tensor:
-    """[4, width] on the device. Each row ends in values that reach no grid."""
+    """Returns [4, width] on the device. Rows are padded with values that are off every grid."""
     rows = [[*row, *[-(2**60)] * (width - len(row))] for row in ([batch], *axes)]
     return upload(torch.tensor(rows), like)
 
 
 def _taps(kernel_size: Triple, padding: Triple, dilation: Triple) -> list[range]:
-    """Along each axis, from the target's place times the stride."""
+    """Returns each axis's tap offsets, relative to the target's coordinate times the stride."""
     window = zip(kernel_size, padding, dilation, strict=True)
     return [range(-pad, size * gap - pad, gap) for size, pad, gap in window]
 
@@ -61,7 +64,7 @@ def _taps(kernel_size: Triple, padding: Triple, dilation: Triple) -> list[range]
 def _under_taps(
     targets: Tensor, stride: Triple, taps: Sequence[range], grid: Sequence[int]
 ) -> list[Tensor]:
-    """For the batch, z, y and x: [targets, that axis's taps]."""
+    """Returns the taps' coordinates along the batch, z, y and x, each as [targets, its taps]."""
     steps = upload(torch.tensor([1, *stride]), targets)
     starts = targets.long().clamp(-_FARTHEST, _FARTHEST).mul_(steps)
     places = _on_grid(starts[..., None] + _by_axis(0, taps, targets, max(map(len, taps))), grid)
@@ -71,9 +74,9 @@ def _under_taps(
 def _over_sites(
     sites: Tensor, stride: Triple, taps: Sequence[range], grid: Sequence[int]
 ) -> list[Tensor]:
-    """The reverse of `_under_taps`: the targets that may have a site under a tap.
+    """Inverts `_under_taps`: returns the coordinates of targets whose window may hold each site.
 
-    Of each `period` taps in a row, at most one lands on a target, so they share a column.
+    Of `period` consecutive taps, at most one lands on a target, so those taps share a column.
     """
     pairs = list(zip(stride, taps, strict=True))
     periods = [min(step // math.gcd(step, axis.step), len(axis)) for step, axis in pairs]
@@ -81,7 +84,7 @@ def _over_sites(
     wholes = [[-(tap // step) for tap in axis] for step, axis in pairs]
     rests = [[tap % step for tap in axis] for step, axis in pairs]
     steps = upload(torch.tensor([1, *stride], dtype=torch.int32), sites)
-    quotients = sites.div(steps, rounding_mode="floor")[..., None]  # in int64 it takes the AI CPU
+    quotients = sites.div(steps, rounding_mode="floor")[..., None]  # int64 would use the AI CPU
     lands = sites[..., None] - quotients * steps[:, None] == _by_axis(0, rests, sites, max(widths))
     places = (quotients + _by_axis(0, wholes, sites, max(widths))).add_(1).mul_(lands).sub_(1)
     places = _on_grid(places, grid)
@@ -108,7 +111,7 @@ def _sites(
         return
     samples, taps = batch_limit(batch_size), _taps(kernel_size, padding, dilation)
     sites = _on_grid(sites.long()[..., None], [samples, *spatial_shape])[..., 0]
-    # A site off the grid leaves the batch.
+    # A site off the grid gets the batch index -1.
     sites[:, 0].add_(1).mul_(sites.amin(1).clamp_(max=0).add_(1)).sub_(1)
     grid = [samples, *output_shape]
     axes = (_under_taps if transposed else _over_sites)(sites, stride, taps, grid)
@@ -142,7 +145,7 @@ def _neighbours(
         return
     grid, taps = [batch_limit(batch_size), *spatial_shape], _taps(kernel_size, padding, dilation)
     keys = _window_keys(_on_grid(sites.long()[..., None], grid).unbind(1), grid).flatten()
-    # Each block sorts the sites again, so it is never shorter than they are.
+    # Each block sorts the sites again, so a block has at least as many keys as there are sites.
     rows = -(-max(_KEYS_AT_ONCE, len(sites)) // out.shape[1])
     blocks = zip(out.split(rows), (sites if targets is None else targets).split(rows), strict=True)
     for table, block in blocks:
@@ -158,7 +161,7 @@ def _reverse(out: Tensor, table: Tensor, rows: int) -> None:
         return
     count, taps = table.shape
     padded = table.new_zeros(rows + 2, taps)
-    if count:  # by additions, because a scatter of this size takes the AI CPU
+    if count:  # index_add_ is used because a scatter of this size runs on the AI CPU
         index = _padded_rows(table, rows).to(key_dtype(padded.numel())).mul_(taps)
         index += torch.arange(taps, dtype=index.dtype, device=table.device)
         targets = torch.arange(1, count + 1, dtype=torch.int32, device=table.device)
@@ -167,7 +170,7 @@ def _reverse(out: Tensor, table: Tensor, rows: int) -> None:
 
 
 def _padded_rows(table: Tensor, rows: int) -> Tensor:
-    """For an array with one more row at each end, which takes the entries out of range."""
+    """Returns indices into an array with an extra row at each end for out-of-range entries."""
     return table.clamp(-1, rows).add_(1)
 
 

@@ -1,4 +1,4 @@
-"""The operators of sparse_conv3d in plain torch. Only on the CPU do they look for bad data."""
+"""The operators of sparse_conv3d in plain torch. They check the data only on the CPU."""
 
 from collections.abc import Iterator, Sequence
 
@@ -59,7 +59,7 @@ def neighbours_reference(
             f"{OP}: sites must be distinct, "
             f"got {sites[first].tolist()} in rows {first} and {second}"
         )
-    # So far out, no tap reaches the grid, and no position leaves 64 bits.
+    # No tap reaches the grid from beyond the clamp, and no position overflows int64.
     batch, *axes = (sites if targets is None else targets).long().clamp(-(2**40), 2**40).unbind(1)
     places = [
         at[:, None] * stride[axis] + _taps(sites, kernel_size[axis], dilation[axis], padding[axis])
@@ -109,7 +109,7 @@ def _taps_at_a_time(features: Tensor, table: Tensor) -> int:
 
 
 def _gathered(features: Tensor, table: Tensor) -> Iterator[Tensor]:
-    """[1, M, some taps * C], for all the taps in turn."""
+    """Yields the gathered features as [1, M, taps * C], for one group of taps at a time."""
     padded = F.pad(widened(features), (0, 0, 0, 1))
     for index in _padded_rows(table, features.shape[0]).split(_taps_at_a_time(features, table), 1):
         rows = padded.index_select(0, index.flatten())
@@ -117,7 +117,7 @@ def _gathered(features: Tensor, table: Tensor) -> Iterator[Tensor]:
 
 
 def _padded_rows(table: Tensor, rows: int) -> Tensor:
-    """The table, with `rows` wherever it names none of them."""
+    """Returns the table with every out-of-range entry replaced by `rows`."""
     if type(table) is Tensor and table.is_cpu and table.numel() and (last := table.max()) >= rows:
         raise IndexError(f"{OP}: table must name rows under {rows}, got {int(last)}")
     return torch.where((table >= 0) & (table < rows), table, rows).long()
@@ -130,7 +130,7 @@ def _taps(like: Tensor, size: int, dilation: int, padding: int) -> Tensor:
 def _window_keys(
     batch: Tensor, places: Sequence[Tensor], samples: int, shape: Sequence[int]
 ) -> Tensor:
-    """[N, taps] from [N, taps of an axis] three times. A place off the grid has the key -1."""
+    """Returns keys [N, taps] from each axis's [N, taps of that axis], with -1 off the grid."""
     keys = torch.where((batch >= 0) & (batch < samples), batch, -1)[:, None]
     for at, size in zip(places, shape, strict=True):
         outer, inner = keys[:, :, None], at[:, None]

@@ -24,7 +24,7 @@ std::array<int64_t, 2> checked_pair(const char* op, const char* name, const Ints
   throw std::invalid_argument(std::string(op) + ": " + name + " must be two integers in [0, 2^31)");
 }
 
-// `weight` is [KH, KW, groups, outputs, inputs], or has its last two dimensions `transposed`.
+// `weight` is [KH, KW, groups, outputs, inputs]. `transposed` swaps its last two dimensions.
 struct Convolution {
   Deformation call;
   Array weight;
@@ -67,7 +67,7 @@ struct Convolution {
     call.dilation = checked_pair(op, "dilation", dilation);
   }
 
-  // For the result or its gradient.
+  // Checks the result or its gradient, and returns it as an array.
   Array per_pixel(const Argument& argument) const {
     const auto size = call.offset.sizes;
     return argument.dtype({call.input.dtype})

@@ -7,7 +7,7 @@
 namespace ascend_ops {
 namespace {
 
-// For boxes of 4 numbers, which are upright, or of 5.
+// `kColumns` is 4 for upright boxes, and 5 for rotated boxes.
 template <int kColumns>
 int64_t nms(int64_t width, Tensor kept, Tensor boxes, Tensor scores, std::optional<Tensor> idxs,
             double threshold) {

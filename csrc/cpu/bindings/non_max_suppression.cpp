@@ -1,4 +1,5 @@
-// ONNX's NonMaxSuppression. An image's classes are a batch of padded_nms that shares its boxes.
+// ONNX's NonMaxSuppression. An image's classes form a padded_nms batch that shares the image's
+// boxes.
 #include <algorithm>
 #include <array>
 #include <limits>
@@ -15,7 +16,7 @@ namespace ascend_ops {
 namespace {
 
 constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
-constexpr int64_t kFirstRoom = 1 << 16;  // indices of one image
+constexpr int64_t kFirstRoom = 1 << 16;  // result slots for one image, in the first attempt
 
 using Row = std::array<int64_t, 3>;  // image, class, box
 
@@ -27,8 +28,8 @@ struct Selection {
   bool is_centered;
 };
 
-// An image's boxes with the low corner first, or nothing if they have that form, as nearly always.
-// A file gives any two opposite corners, or centers and sizes.
+// Returns an image's boxes with the low corner first, or nothing if they already have that form,
+// which is usual. An ONNX model may give any two opposite corners, or centers and sizes.
 template <class F>
 std::vector<F> reordered(const F* boxes, const Selection& selection) {
   const int64_t count = selection.boxes.sizes[1];
@@ -70,7 +71,7 @@ void select_in(int64_t image, const Selection& selection, const BoxKernels& kern
                   [&]<class T>() { table.data = scores.as<T>() + image * scores.strides[0]; });
   const Array corners{own.empty() ? given : own.data(), boxes.dtype, sizes, box_strides};
 
-  // Files often give a limit that no class comes near. Padding to it would be most of the work.
+  // Models often set a limit far above any class's count. Padding to it would dominate the time.
   std::vector<int64_t> counts(classes);
   for (int64_t room = std::max<int64_t>(kFirstRoom / classes, 256);; room *= 16) {
     room = std::min(room, limit);

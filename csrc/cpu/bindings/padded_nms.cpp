@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
 
-// An array with a further dimension, along which it repeats.
+// A view of an array with an extra dimension, along which the array repeats.
 class Repeated {
  public:
   Repeated(const Array& array, size_t dim, int64_t size) : array_(array) {

@@ -43,7 +43,7 @@ BoxBuckets<F>::BoxBuckets(std::span<const Bounds<F>> boxes, bool is_parted)
   for (size_t i = 0; i < boxes.size(); ++i) {
     if (boxes[i].has_area()) parts[magnitude_of(boxes[i])].push_back(i);
   }
-  // The largest first, so that each part starts at a multiple of its count of buckets.
+  // The largest part comes first, so that each part starts at a multiple of its bucket count.
   std::sort(parts.begin(), parts.end(), [](auto& a, auto& b) { return a.size() > b.size(); });
   count_ = 0;
   for (const auto& part : parts) {
@@ -62,7 +62,7 @@ void BoxBuckets<F>::add_buckets(std::span<const Bounds<F>> boxes, std::span<cons
   halve<F>(sample, cuts, 1);
 
   parallel_ranges(part.size(), depth, [&](int64_t begin, int64_t end) {
-    constexpr int64_t kAbreast = 64;  // so that no step waits for the one before
+    constexpr int64_t kAbreast = 64;  // boxes that descend together, so their steps overlap
     for (; begin < end; begin += kAbreast) {
       const auto some = part.subspan(begin, std::min(kAbreast, end - begin));
       for (int64_t box : some) bucket_of_[box] = 1;

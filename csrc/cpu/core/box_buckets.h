@@ -1,4 +1,4 @@
-// Sorts boxes into small buckets of like size and place.
+// Sorts boxes into small buckets of similar size and position.
 #pragma once
 
 #include <algorithm>
@@ -18,7 +18,7 @@ struct Bounds {
   std::array<F, 4> corners;  // x1, y1, x2, y2
   F area;
 
-  // If not, its IoU with anything is 0 or NaN.
+  // A box without area has an IoU of 0 or NaN with every box.
   bool has_area() const {
     return corners[2] > corners[0] && area > 0 && area < std::numeric_limits<F>::infinity();
   }
@@ -26,21 +26,21 @@ struct Bounds {
 
 constexpr int kMagnitudes = 32;
 
-// Steps of 8 in the longer side. Those that are 2^96 apart share a number.
+// Returns a size class, one for each factor of 8 in the longer side. Classes repeat every 2^96.
 template <class F>
 int magnitude_of(const Bounds<F>& box) {
   const auto [x1, y1, x2, y2] = box.corners;
   return (std::bit_cast<uint64_t>(double{std::max(x2 - x1, y2 - y1)}) >> 52) / 3 % kMagnitudes;
 }
 
-// Where sample `i` of `count` items lies: by the golden ratio, which fits no pattern.
+// Returns the index of sample `i` among `count` items. Golden-ratio steps avoid regular patterns.
 inline int64_t golden_place(uint64_t i, int64_t count) {
   return static_cast<int64_t>(i * 0x9e3779b97f4a7c15 >> 12) * 0x1p-52 * count;
 }
 
-// Boxes are first parted by the magnitude of their size, so that a few huge ones cannot stretch the
-// buckets of the others. Each part is then halved again and again, at the median of one of the four
-// coordinates, and buckets are numbered along that tree. Only speed depends on the outcome.
+// Boxes are first partitioned by size class, so that a few huge boxes cannot stretch the buckets of
+// the others. Each part is then halved repeatedly at the median of one of the four coordinates, and
+// buckets are numbered along that tree. Only speed depends on the outcome.
 template <class F>
 class BoxBuckets {
  public:

@@ -1,4 +1,4 @@
-// What non-maximum suppression asks of the boxes that it has kept.
+// The interface through which non-maximum suppression searches the boxes that it has kept.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@ namespace ascend_ops {
 // Says whether any of the boxes `others`, at most 16, overlaps `box` too much.
 using OverlapsAny = std::function<bool(std::span<const int64_t> others, int64_t box)>;
 
-// Is called often, and throws to end the call.
+// A callback that kernels call often. It throws to interrupt the kernel.
 using Check = std::function<void()>;
 
 // A growing subset of some numbered boxes.
@@ -18,7 +18,7 @@ class BoxIndex {
  public:
   virtual ~BoxIndex() = default;
   virtual void add(int64_t box) = 0;
-  // Whether `overlaps` holds for `box` and any that was added.
+  // Returns whether `overlaps` holds for `box` and any box that was added.
   virtual bool has_overlap(int64_t box, const OverlapsAny& overlaps) const = 0;
 };
 

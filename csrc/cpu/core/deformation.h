@@ -8,8 +8,9 @@
 
 namespace ascend_ops {
 
-// Where the samples are taken. Both kernels want every array in the Compute type and contiguous,
-// but for the input, and for the result and the two maps of gradients, which have flat planes.
+// Describes where the samples are taken. Both kernels need contiguous arrays of the Compute type.
+// The exceptions are the input, which may have any strides, and the result, its gradient and the
+// input's gradient, which need flat planes. These four keep the input's dtype.
 struct Deformation {
   Array input;                // [N, C, H, W]
   Array offset;               // [N, offset groups * taps * 2, OH, OW]
@@ -24,20 +25,20 @@ struct Deformation {
   int64_t offset_groups() const { return offset.sizes[1] / 2 / taps(); }
   int64_t channels_per_offset() const { return channels() / offset_groups(); }
 
-  // Which of the mask's planes, counted over all images, belongs to a tap.
+  // Returns the index of a tap's plane in the mask, counted over all images.
   int64_t plane(int64_t image, int64_t offset_group, int64_t tap) const {
     return (image * offset_groups() + offset_group) * taps() + tap;
   }
 };
 
-// Those that are wanted. The caller adds up the parts, each of which has a single writer.
+// The requested gradients. The caller adds up the parts, each of which has a single writer.
 struct DeformationGradients {
   std::optional<Array> input;
   // [parts, ...]: each offset group's channels are divided into that many slabs.
   std::optional<Array> offset, mask;
-  // [parts, KH, KW, groups, outputs, inputs], in float64 and zeroed: the images are so divided.
+  // [parts, KH, KW, groups, outputs, inputs], zeroed float64: the images are divided among parts.
   std::optional<Array> weight;
-  int64_t slabs, batches;  // the two counts of parts
+  int64_t slabs, batches;  // the part counts of `offset` and `mask`, and of `weight`
 };
 
 }  // namespace ascend_ops

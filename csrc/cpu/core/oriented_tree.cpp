@@ -8,9 +8,9 @@
 namespace ascend_ops {
 namespace {
 
-// A binary tree over all the boxes, whose nodes bound only those that have been added. Each node
-// has the axes of one of its boxes, and is halved by whatever tells its boxes apart most: their
-// place, direction or size. Only speed depends on those choices.
+// A binary tree over all the boxes, whose nodes bound only the boxes that have been added. Each
+// node uses the axes of one of its boxes. It is split by the property in which its boxes differ
+// most: position, direction or size. Only speed depends on these choices.
 class OrientedTree final : public BoxIndex {
  public:
   OrientedTree(std::vector<OrientedBox> boxes, int64_t first, double threshold)
@@ -54,7 +54,7 @@ class OrientedTree final : public BoxIndex {
     }
   };
 
-  // A box along the axes of a node.
+  // A box in the coordinates of a node's axes.
   struct Turned {
     double along, across, cosine, sine;
     Range lengthwise, crosswise;
@@ -102,11 +102,11 @@ class OrientedTree final : public BoxIndex {
                      node.crosswise.overlap(turned.crosswise)))
       return true;
 
-    // Two bands that cross share the product of their widths over the sine of their angle.
+    // Two crossing bands share an area of their widths' product divided by the sine of their angle.
     const double slant = std::abs(turned.sine), least_slant = slant - node.most_slant - 0x1p-48;
     if (4 * box.half_thickness * node.most_half_thickness < needed * least_slant) return true;
 
-    // The node along the axes of the box.
+    // Project the node onto the axes of the box.
     const double along = node.lengthwise.middle() - turned.along;
     const double across = node.crosswise.middle() - turned.across;
     const double length = node.lengthwise.reach(), width = node.crosswise.reach();
@@ -144,8 +144,8 @@ class OrientedTree final : public BoxIndex {
     divide(children + 1, members.subspan(cut), depth + 1);
   }
 
-  // Reorders the members, and gives the size of the first part. A cut at the mean parts two
-  // families of boxes cleanly, whatever their numbers. One at the median bounds the depth.
+  // Reorders the members, and returns the size of the first part. A cut at the mean separates two
+  // clusters of boxes cleanly, whatever their sizes. A cut at the median bounds the depth.
   size_t halve(std::span<int64_t> members, const OrientedBox& typical, bool at_the_mean) const {
     constexpr int kKeys = 5;
     const auto keys_of = [&](int64_t member) {
@@ -154,7 +154,7 @@ class OrientedTree final : public BoxIndex {
       return std::array{turned.along, turned.across, turned.sine, box.half_length,
                         box.half_thickness};
     };
-    // The change in each that would take a typical box off itself.
+    // A key's unit is the change that would stop a typical box from overlapping its old self.
     const double length = typical.half_length, thickness = typical.half_thickness;
     const double units[kKeys] = {length, thickness, 2 * thickness / length, length, thickness};
     const double share = 1.0 / members.size();

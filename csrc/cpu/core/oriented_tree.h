@@ -1,5 +1,5 @@
 // Finds, among many long and thin rotated boxes, the few whose IoU with a given one may be above a
-// threshold. The upright bounds of such boxes are mostly empty, and meet although the boxes do not.
+// threshold. The upright bounds of such boxes are mostly empty, and overlap when the boxes do not.
 #pragma once
 
 #include <cmath>

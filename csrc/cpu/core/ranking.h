@@ -1,4 +1,4 @@
-// The orders that non-maximum suppression needs. They use no vectors, so all widths share them.
+// The sorts that non-maximum suppression needs. They use no vectors, so all widths share them.
 #pragma once
 
 #include <cstdint>
@@ -10,21 +10,21 @@
 
 namespace ascend_ops {
 
-// The rows of the `count` lowest ranks, lowest first, and in their own order among equal ranks.
-// It overwrites `ranks`.
+// Returns the rows of the `count` lowest ranks, lowest first. Equal ranks are ordered by row. It
+// overwrites `ranks`.
 std::vector<int64_t> lowest_rows(std::span<uint64_t> ranks, int64_t count);
 
-// As `precedes` orders them, from any order.
+// Sorts the items by `precedes`, whatever their initial order.
 void sort_by_key_and_index(std::vector<Keyed>& items);
 
-// Gives where each part ends.
+// Groups `numbers` by `part_of` into `sorted`, and returns where each part ends.
 std::vector<int64_t> sort_by_part(int64_t* sorted, const int64_t* numbers, const uint8_t* part_of,
                                   int64_t count, int parts);
 
-// Gives the category of a row of the input. It is empty if there are none.
+// Returns the category of an input row. The function is empty if there are no categories.
 using Categories = std::function<int64_t(int64_t row)>;
 
-// Some rows, category by category, and in their given order within each.
+// Groups rows by category, and keeps their given order within each category.
 class RowsByCategory {
  public:
   RowsByCategory(std::span<const int64_t> rows, const Categories& categories);
@@ -33,7 +33,7 @@ class RowsByCategory {
   // Category i lies from `starts()[i]` to `starts()[i + 1]`.
   std::span<const int64_t> starts() const { return starts_; }
 
-  // Fills `kept` as far as it can with the rows that stay, in their given order, and gives how far.
+  // Copies the rows that stay to `kept`, in their given order, until it is full. Returns the count.
   // `stays` is in the order of `rows()`.
   int64_t pick(std::span<int64_t> kept, const char* stays) const;
 

@@ -7,7 +7,7 @@
 
 namespace ascend_ops {
 
-// (batch, z, y, x), or a grid's sizes along those.
+// A site's (batch, z, y, x), or a grid's sizes along those axes.
 using Site = std::array<int64_t, 4>;
 
 inline bool is_inside(const Site& site, const Site& grid) {
@@ -44,7 +44,7 @@ struct Steps {
   int64_t taps, stride, padding, dilation;
 };
 
-// Along z, y and x.
+// The steps along z, y and x.
 using Window = std::array<Steps, 3>;
 
 }  // namespace ascend_ops

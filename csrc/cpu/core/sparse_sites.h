@@ -1,5 +1,5 @@
 // The sites of a sparse convolution as sorted keys, and the sites of its output.
-// A key is a site's place in a dense [batch, z, y, x] array.
+// A key is a site's flat index in a dense [batch, z, y, x] array.
 #pragma once
 
 #include <array>
@@ -17,7 +17,7 @@ inline std::string text_of(const Site& site) {
   return text + "]";
 }
 
-// Rows by rising key, and their distinct keys.
+// The rows in ascending order of key, and their distinct keys.
 struct SortedRows {
   SortedRows(std::vector<int64_t> unsorted, const Site& grid)
       : keys(std::move(unsorted)), rows(keys.size()) {
@@ -36,7 +36,8 @@ struct SortedRows {
   std::vector<uint32_t> rows;
 };
 
-// Throws unless each site is in `grid`, whose batch then shrinks to the samples that are there.
+// Sorts the sites, and throws unless each is in `grid`. It also shrinks `grid[0]` to the highest
+// batch index plus 1.
 inline SortedRows sorted_sites(const SiteRows& sites, Site& grid) {
   std::vector<int64_t> keys(sites.count);
   std::atomic<int64_t> first_outside = sites.count, samples = 1;
@@ -70,7 +71,7 @@ inline void require_distinct(const SortedRows& sorted, const SiteRows& sites) {
                               " and " + std::to_string(rows[1]));
 }
 
-// An order in which the targets mostly rise. They need not lie in the grid.
+// Returns an order in which the targets mostly ascend. The targets need not lie in the grid.
 inline std::vector<uint32_t> rising_order(const SiteRows& targets, const Site& grid) {
   std::vector<int64_t> keys(targets.count);
   for (int64_t row = 0; row < targets.count; ++row) {
@@ -82,8 +83,8 @@ inline std::vector<uint32_t> rising_order(const SiteRows& targets, const Site& g
   return SortedRows(std::move(keys), grid).rows;
 }
 
-// Moves sorted keys along one axis to the output's places. Each tap keeps their order, so the
-// result is a merge of the taps' lists.
+// Maps sorted keys to the output's coordinates along one axis. Each tap keeps the keys' order, so
+// the result is a merge of the taps' lists.
 class AxisSpread {
  public:
   AxisSpread(int axis, const Site& grid, int64_t new_size, const Steps& steps, bool transposed)
@@ -92,7 +93,7 @@ class AxisSpread {
   }
 
   std::vector<int64_t> operator()(std::span<const int64_t> keys) const {
-    // Keys that differ along an earlier axis never meet, so tasks are cut between such keys.
+    // Keys that differ along an earlier axis never merge, so tasks are split between such keys.
     constexpr int64_t kTaskKeys = 2048;
     const int64_t slab = size_ * inner_;
     std::vector<std::span<const int64_t>> tasks;
@@ -117,7 +118,7 @@ class AxisSpread {
  private:
   using Keys = std::vector<int64_t>;
 
-  // Tap 0 of the output's place `quotient` lies `remainder` before the site.
+  // Tap 0 of the output coordinate `quotient` lies `remainder` cells before the site.
   struct Start {
     int64_t key_at_0, quotient, remainder;
   };
@@ -159,7 +160,7 @@ class AxisSpread {
     return keys;
   }
 
-  // As std::set_union, without its branches, which are random.
+  // Works like std::set_union, but avoids its unpredictable branches.
   static Keys merged(const Keys& left, const Keys& right) {
     Keys both(left.size() + right.size());
     auto a = left.begin(), b = right.begin();
@@ -179,12 +180,12 @@ class AxisSpread {
   const bool transposed_;
 };
 
-// The sorted keys, in a grid of `output`, of the places whose window holds one of the sites.
-// One axis at a time, a 3x3x3 kernel merges 3 lists three times, and not 27 at once.
+// Returns the sorted keys, in the grid `output`, of the cells whose window holds a site. By taking
+// one axis at a time, a 3x3x3 kernel merges 3 lists three times instead of 27 at once.
 inline std::vector<int64_t> output_keys(const SiteRows& sites, Site grid, const Site& output,
                                         const Window& window, bool transposed) {
   std::vector<int64_t> keys = sorted_sites(sites, grid).keys;
-  // The axes that shrink come first, so that no grid on the way is larger than both ends.
+  // The axes that shrink come first, so no intermediate grid is larger than both input and output.
   const Site input = grid;
   for (const bool grows : {false, true}) {
     for (int axis = 3; axis > 0; --axis) {

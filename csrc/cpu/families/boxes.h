@@ -17,7 +17,7 @@ struct Candidates {
   int64_t max_candidates, max_class_candidates;
 };
 
-// All are contiguous, and `indices` is [B, M].
+// All arrays are contiguous, and `indices` is [B, M].
 struct PaddedResults {
   struct Details {
     Array boxes, scores, labels;  // the first two in the dtypes of the candidates

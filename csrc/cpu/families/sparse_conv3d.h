@@ -5,7 +5,7 @@
 
 namespace ascend_ops {
 
-// Distinct sites in a grid, by rising key, and the row of each.
+// Distinct sites in a grid, in ascending order of key, and the row of each.
 struct SortedSites {
   Site grid;
   std::span<const int64_t> keys;
@@ -13,12 +13,12 @@ struct SortedSites {
 };
 
 struct SparseKernels {
-  // `order` lists each target once. Any order is right, and a rising one is quick.
+  // `order` lists each target once. Any order is correct, but ascending order is fast.
   void (*sparse_neighbours)(const Array& table, const SortedSites& sites, const SiteRows& targets,
                             const uint32_t* order, const Window& window);
 
-  // These check the table's entries. Only `weight`, [taps, inputs, outputs], and `bias` may have
-  // gaps. The float arrays have one dtype.
+  // The next three kernels check the table's entries. Only `weight`, [taps, inputs, outputs], and
+  // `bias` may be non-contiguous. All float arrays have the same dtype.
   void (*sparse_reverse)(const Array& reverse, const Array& table);
   void (*sparse_product)(const Array& out, const Array& features, const Array& table,
                          const Array& weight, const Array* bias);

@@ -1,5 +1,5 @@
-// Hands out the scores of a table by falling value, a batch at a time, without sorting them all.
-// A score's index is row * classes + class, and equal scores go by index.
+// Returns a table's scores in descending order, a batch at a time, without sorting them all. A
+// score's index is row * classes + class, and equal scores are ordered by index.
 
 // One image's scores, in any layout.
 struct ScoreTable {
@@ -13,11 +13,11 @@ struct ScoreTable {
   }
 };
 
-// The scores that a scan may take.
+// The conditions that a score must meet to be taken by a scan.
 struct Eligible {
-  std::optional<double> threshold;  // they are above it, once it is rounded to their dtype
-  Keyed after;                      // they are worse than this one
-  std::span<const int64_t> room;    // if not empty, their class has more than 0 here
+  std::optional<double> threshold;  // the score is above this, rounded to the scores' dtype
+  Keyed after;                      // the score is worse than this item
+  std::span<const int64_t> room;    // if not empty, the score's class has a positive entry here
 };
 
 constexpr Keyed kWorstPossible{~uint64_t{0}, std::numeric_limits<int64_t>::max()};
@@ -28,7 +28,7 @@ inline void drop_worse_than(Keyed worst, std::vector<Keyed>& items) {
   items.resize(count);
 }
 
-// Of a sample.
+// Returns the median of a sample of 15 items.
 inline Keyed rough_median(std::span<const Keyed> items) {
   Keyed sample[15], median{0, 0};
   for (int i = 0; i < 15; ++i) sample[i] = items[golden_place(i + 1, items.size())];
@@ -40,8 +40,8 @@ inline Keyed rough_median(std::span<const Keyed> items) {
   return median;
 }
 
-// One thread's scan. Whenever it holds twice as many as are wanted, it drops about half and
-// raises its floor. So after the first few, nearly all scores meet only a vector comparison.
+// One thread's scan. Whenever it holds twice the wanted number of scores, it drops about half and
+// raises its floor. After the start, nearly all scores therefore cost only a vector comparison.
 template <class T>
 class ScoreScan {
  public:
@@ -55,7 +55,7 @@ class ScoreScan {
     floor_ = std::nextafter(threshold_, kInfinity);
   }
 
-  // Places count through the table in the order of its memory.
+  // `begin` and `end` are positions in the table's memory order.
   void scan(int64_t begin, int64_t end) {
     const auto [data, dtype, rows, classes, row_stride, class_stride] = table_;
     const T* scores = static_cast<const T*>(data);
@@ -144,7 +144,7 @@ class ScoreScan {
 
 class BestScores {
  public:
-  // Only the `per_class` best of each class are handed out.
+  // Only the `per_class` best scores of each class are returned.
   BestScores(const ScoreTable& table, std::optional<double> threshold, int64_t per_class)
       : table_(table), room_(per_class < table.rows ? table.classes : 0, per_class) {
     eligible_ = {threshold, {0, -1}, room_};
@@ -152,7 +152,8 @@ class BestScores {
 
   bool is_exhausted() const { return is_exhausted_; }
 
-  // Appends about `wanted` more to `best`; fewer where classes fill up. `wanted` is 64 or more.
+  // Appends about `wanted` more scores to `best`, or fewer if classes fill up. `wanted` is 64 or
+  // more.
   void append_to(std::vector<Keyed>& best, size_t wanted) {
     std::vector<Keyed> found = next(wanted);
     if (!found.empty()) eligible_.after = found.back();
@@ -176,7 +177,7 @@ class BestScores {
       worst = std::min(worst, their_worst, precedes);
     };
     const int64_t size = table_.size();
-    // In pieces, since a thread that wakes late may find most of a short scan done.
+    // The scan is split into pieces, so that a thread that wakes late takes only what is left.
     parallel_workers(ceil_div(size, kPiece), threads_for(size / 4), [&](TaskQueue& queue) {
       with_float_type(table_.dtype, [&]<class T>() {
         ScoreScan<T> part(table_, eligible_, wanted);

@@ -3,14 +3,15 @@
 
 constexpr int kAxes = 4, kKeys = 2 * kAxes;
 
-// Of one box or, in vectors, of several.
+// The keys of one box or, as vectors, of several boxes.
 template <class V>
 using Keys = std::array<V, kKeys>;
 
-// If IoU > t, then along x and y two boxes share more than t / (1 + t) of their two sides, and
-// neither side is less than t times the other. So four intervals of one box meet those of the
-// other: its two sides, each cut by that share at both ends, and the logarithms from t times each
-// side to the side. The keys are the intervals' upper ends, and then their negated lower ends.
+// If IoU > t, then along x and along y, two boxes overlap by more than t / (1 + t) of the sum of
+// their sides, and neither side is less than t times the other. So four intervals of one box meet
+// those of the other box. Two are its extents, each shortened by that share at both ends. The other
+// two run from log(t * side) to log(side). The keys are the intervals' upper ends, followed by
+// their negated lower ends.
 template <class F>
 class KeyMaker {
  public:
@@ -33,7 +34,8 @@ class KeyMaker {
             -rough_logarithm(ratio * height)};
   }
 
-  // For each lane, what the keys of a box that overlaps it too much are at least.
+  // Writes, for each lane, lower bounds on the keys of any box that overlaps that lane's box too
+  // much.
   void write_floors(Keys<F>* floors, const BoxLanes<F>& boxes) const {
     const Keys<V> own = keys(boxes);
     for (int i = 0; i < kLanes<F>; ++i) {
@@ -47,7 +49,8 @@ class KeyMaker {
   // the keys of a threshold of 0.
   static constexpr F kSlack = 1e-4, kTiny = std::numeric_limits<F>::min() * 0x1p20;
 
-  // A float's bits are about its logarithm, scaled and shifted. Results need only that they rise.
+  // A float's bits approximate its logarithm, scaled and shifted. Correctness needs only that they
+  // increase with the value.
   ALWAYS_INLINE static V rough_logarithm(V values) {
     return __builtin_convertvector((decltype(values < values))values, V);
   }
@@ -80,7 +83,7 @@ class alignas(kLeafBytes) BoxLeaf {
  public:
   using Levels = std::array<int32_t, kKeys>;
 
-  // Takes the boxes that have these numbers, and gives the highest of each key.
+  // Stores the boxes that have these numbers, and returns the maximum of each key.
   Keys<F> fill(const Bounds<F>* boxes, std::span<const int64_t> numbers, const KeyMaker<F>& maker) {
     const int vectors = ceil_div(ceil_div(numbers.size(), 8) * 8, N);
     gather_boxes(boxes_, vectors, boxes, numbers);
@@ -115,7 +118,7 @@ class alignas(kLeafBytes) BoxLeaf {
     return levels;
   }
 
-  // A bit for each byte of `among` that has a box which reaches all of the levels.
+  // Returns a bit for each byte of `among`, set if one of its boxes reaches all of the levels.
   ALWAYS_INLINE uint64_t sift(const Levels& levels, const uint8_t* among) const {
     uint64_t found = 0;
     UNROLL for (int b = 0; b < kLeafBytes; b += VECTOR_BYTES) {
@@ -126,7 +129,7 @@ class alignas(kLeafBytes) BoxLeaf {
     return found;
   }
 
-  // A bit for each box of that byte that `box` overlaps too much.
+  // Returns a bit for each of the 8 boxes of `byte`, set if `box` overlaps it too much.
   ALWAYS_INLINE uint8_t overlapped(unsigned byte, const Bounds<F>& box, F threshold) const {
     const BoxLanes<F> copies = in_every_lane(box);
     unsigned lanes = 0;
@@ -141,7 +144,8 @@ class alignas(kLeafBytes) BoxLeaf {
   using Bytes = Vec<uint8_t>;
   static constexpr int N = kLanes<F>, kLevels = 24, kRowsBytes = kLevels * kLeafBytes;
 
-  // As the offset of its row. NaN, which a range without length or end gives, becomes 0.
+  // Returns a key's level as the offset of its row. An empty or infinite range gives NaN, which
+  // becomes level 0.
   template <class W>
   ALWAYS_INLINE static auto level_of(W keys, W lowest, W scale) {
     const W level = smaller(larger((keys - lowest) * scale, W{}), splat<W>(kLevels - 1));

@@ -1,4 +1,4 @@
-// Parts upright boxes into leaves of like place and size, by cutting them again and again at the
+// Partitions upright boxes into leaves of similar position and size, by cutting repeatedly at the
 // quantiles of a sample. Only speed depends on the outcome.
 template <class F>
 class BoxPartition {
@@ -26,7 +26,7 @@ class BoxPartition {
 
   struct Leaf {
     std::span<const int64_t> numbers;
-    int depth;  // of the cut after it. Leaves on the two sides of a deep cut are alike.
+    int depth;  // of the cut after this leaf; leaves on both sides of a deep cut are similar
   };
   std::vector<Leaf> leaves;
 
@@ -36,7 +36,7 @@ class BoxPartition {
   static constexpr int N = kLanes<F>, kMostParts = 8, kSamples = 128, kDeepest = 48;
   static constexpr int kAim = 410;  // boxes in a leaf; it leaves room for the sample's error
 
-  // The box's middle along x or y, or its width or height.
+  // Returns the boxes' centre x, centre y, width or height, for `axis` 0 to 3.
   ALWAYS_INLINE V along(int axis, const int64_t* numbers) const {
     const auto corner = [&](int c) ALWAYS_INLINE {
       return generate<V>([&](int i) ALWAYS_INLINE { return boxes_[numbers[i]].corners[c]; });
@@ -45,7 +45,7 @@ class BoxPartition {
     return axis < 2 ? low / 2 + high / 2 : high - low;
   }
 
-  // `spare` is as long as `numbers`, and either may end up with them.
+  // `spare` is as long as `numbers`. A leaf's numbers may end up in either array.
   void split(int64_t* numbers, int64_t* spare, int64_t count, int depth) {
     if (count <= kLeafSize || depth >= kDeepest) {
       for (int64_t i = 0; i < count; i += kLeafSize)
@@ -72,7 +72,7 @@ class BoxPartition {
     split_parts(numbers, spare, count, parts, depth);
   }
 
-  // By `parts_`.
+  // Groups the numbers by `parts_`, and splits each group further.
   __attribute__((noinline)) void split_parts(int64_t* numbers, int64_t* spare, int64_t count,
                                              int parts, int depth) {
     int64_t begin = 0;
@@ -84,7 +84,7 @@ class BoxPartition {
     }
   }
 
-  // That along which the boxes' intervals lie furthest apart, for their length.
+  // Returns the axis along which the boxes' intervals are furthest apart, relative to their length.
   int best_axis(const int64_t* sample) const {
     constexpr int kVectors = 32 / N;
     BoxLanes<F> boxes[kVectors];
@@ -114,7 +114,7 @@ class BoxPartition {
   void find_cuts(F* cuts, int parts, int axis, const int64_t* sample) const {
     F values[kSamples], ranked[kSamples];
     for (int i = 0; i < kSamples; i += N) store(values + i, along(axis, sample + i));
-    std::fill_n(ranked, kSamples, NAN);  // which stays after the first of equal values
+    std::fill_n(ranked, kSamples, NAN);  // equal values share a rank, so NaN remains in the gaps
     for (int i = 0; i < kSamples; i += N) {
       const V some = load<N>(values + i);
       Counts below{};

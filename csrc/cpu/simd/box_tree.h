@@ -7,7 +7,7 @@ template <class F>
 struct BoundsTile {
   F x1[kTile], y1[kTile], x2[kTile], y2[kTile], area[kTile];
 
-  // An empty lane shares 0 times infinity, which is NaN, so it passes no test.
+  // An empty lane's shared area is 0 times infinity, which is NaN, so the lane passes no test.
   void clear() {
     constexpr F kInfinity = std::numeric_limits<F>::infinity();
     for (int i = 0; i < kTile; ++i) x1[i] = y1[i] = area[i] = kInfinity, x2[i] = y2[i] = -kInfinity;
@@ -22,7 +22,7 @@ struct BoundsTile {
 };
 
 // IoU > t needs a shared area above (a + b) * t / (1 + t), and above a * t. Wider bounds and a
-// smaller area can only help, also after rounding, so one test serves a box and a group of boxes.
+// smaller area never make the test fail, even after rounding, so it also serves a group of boxes.
 template <class F>
 class OverlapTest {
  public:
@@ -38,7 +38,7 @@ class OverlapTest {
             splat<V>(larger(kSlack * threshold * box.area, std::numeric_limits<F>::denorm_min()))) {
   }
 
-  // A bit for each lane that passes.
+  // Returns a bit for each lane that passes.
   ALWAYS_INLINE unsigned passes(const BoundsTile<F>& tile) const {
     return tile_bits([&](int i) ALWAYS_INLINE {
       const V width = smaller(x2_, at(tile.x2 + i)) - larger(x1_, at(tile.x1 + i));
@@ -67,13 +67,13 @@ class OverlapTest {
   V x1_, y1_, x2_, y2_, area_, share_, least_;
 };
 
-// A growing subset of some boxes. Each has its bucket beforehand, so nothing is ever rebalanced.
-// Above the buckets are nodes of sixteen children, which bound only what has been added.
+// A growing subset of a fixed set of boxes. Each box's bucket is chosen in advance, so the tree is
+// never rebalanced. Above the buckets are nodes of sixteen children, which bound only added boxes.
 template <class F>
 class BoxTree final : public BoxIndex {
  public:
-  // `boxes` are numbered from `first`. Under a negative threshold, boxes that lie apart overlap
-  // too, and nothing can be passed over.
+  // `boxes` are numbered from `first`. With a negative threshold, even disjoint boxes count as
+  // overlapping, so no box can be skipped.
   BoxTree(std::span<const Bounds<F>> boxes, int64_t first, F threshold, bool is_parted)
       : boxes_(boxes),
         first_(first),
@@ -120,7 +120,7 @@ class BoxTree final : public BoxIndex {
     if (is_idle(bounds)) return false;
     const Search search{{bounds, threshold_}, box, bucket_of_[box - first_], overlaps};
     if (buckets_.size() >= kBucketsInCache) prefetch_home(box + 4);
-    // Its own bucket is the likeliest, and so comes first.
+    // The box's own bucket is the likeliest to hold an overlap, so it is searched first.
     return in_bucket(search, search.home) || (height_ && below_node(search, height_ - 1, 0));
   }
 

@@ -1,6 +1,6 @@
 // out = real + imag * i. Values move as integers, so every bit is kept.
 
-// The operands are out, real and imag. Strides count parts.
+// The operands are out, real and imag. Strides count real values, not complex pairs.
 using ComplexNest = LoopNest<3>;
 
 // Fills whole vectors, which `real(i)` and `imag(i)` give, and returns the count filled.
@@ -68,7 +68,7 @@ void complex_of(const Array& out, const Array& real, const Array& imag) {
   }
   nest.simplify();
 
-  // The two innermost loops go in tiles. A transposed part gets narrow ones, so that its cache
+  // The two innermost loops are tiled. A transposed input gets narrow tiles, so that its cache
   // lines serve several rows. Tiles of very short rows are walked by columns.
   const ComplexNest::Loop row = nest.take_inner();
   const ComplexNest::Offsets along = row.strides, down = nest.inner().strides;

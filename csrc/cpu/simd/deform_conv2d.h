@@ -1,5 +1,5 @@
-// deform_conv2d, a tile of pixels and a tap at a time: the samples are multiplied while they are
-// still in the cache, and no sum's order depends on the threads.
+// Computes deform_conv2d for one tile of pixels and one tap at a time. The samples are multiplied
+// while they are still in the cache, and no sum's order depends on the thread count.
 
 template <class F>
 class DeformTiles {
@@ -28,7 +28,7 @@ class DeformTiles {
         return &samples_[(channel - begin) * kTileWidth<F>];
       };
       for (int64_t tap = 0; tap < call_.taps(); ++tap) {
-        // In rising order, so that each group overwrites the spare rows of the one before.
+        // Groups go in ascending order, so each overwrites the padding rows of the previous one.
         for_groups(begin, end, call_.channels_per_offset(), [&](auto group, auto c, auto depth) {
           sampler_.aim(group, tap);
           sampler_.gather(rows(c), map + c, channels, depth);
@@ -63,7 +63,8 @@ void deform_images(const Array& out, const Deformation& call, const Array& weigh
                    const Array& bias) {
   constexpr int64_t kBytesPerRound = 1 << 20;
   const int64_t channels = call.channels(), height = call.input.sizes[2], pixels = call.pixels();
-  // After an image's cells come the one for taps off the map, and room to read a whole vector.
+  // After an image's pixels come a zero pixel for taps outside the image, and padding to read a
+  // whole vector.
   const int64_t filled = call.cells() * channels;
   const int64_t map_size = in_whole_vectors<F>(filled + channels + kLanes<F>);
   const int64_t round =

@@ -1,5 +1,5 @@
-// The gradients of deform_conv2d. A task owns a slab, some channels of one offset group, in some
-// images, and walks their tiles in order. So no sum has two writers.
+// The gradients of deform_conv2d. A slab is a range of channels in one offset group. A task owns
+// one slab in a subset of the images and walks their tiles in order, so no sum has two writers.
 
 template <class F>
 class DeformSlabs {

@@ -13,7 +13,7 @@ void with_storage_of(Dtype dtype, Body&& body) {
   });
 }
 
-// Copies row `y` of some of an image's channels to a map with adjacent channels.
+// Copies row `y` of a range of an image's channels to a channels-last feature map.
 template <class F>
 void read_row(F* map, int64_t cell_stride, const Array& input, int64_t image, int64_t channel,
               int64_t channels, int64_t y) {
@@ -24,7 +24,7 @@ void read_row(F* map, int64_t cell_stride, const Array& input, int64_t image, in
   });
 }
 
-// Calls `body(group, first, count)` for each group of `size` that [begin, end) has a share of.
+// Calls `body(group, first, count)` for each group of `size` that overlaps [begin, end).
 template <class Body>
 ALWAYS_INLINE inline void for_groups(int64_t begin, int64_t end, int64_t size, Body body) {
   for (int64_t group = begin / size; begin < end; begin = ++group * size) {
@@ -32,8 +32,8 @@ ALWAYS_INLINE inline void for_groups(int64_t begin, int64_t end, int64_t size, B
   }
 }
 
-// Its maps have adjacent channels, which are read in whole vectors, and one cell more than the
-// input. That cell takes the taps off the map.
+// Samples channels-last feature maps, whose channels are read in whole vectors. Each feature map
+// has one more pixel than the input, which stands for all taps outside the image.
 template <class F>
 class TileSampler {
   static constexpr int N = kLanes<F>;
@@ -152,7 +152,7 @@ class TileSampler {
     }
   };
 
-  // One of them, for a vector of channels.
+  // One sample of a `Reads`, broadcast for a vector of channels.
   struct Sample {
     int64_t cell[4];
     V weight[4];

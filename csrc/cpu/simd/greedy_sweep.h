@@ -1,25 +1,25 @@
-// Greedy non-maximum suppression: by falling score, a box stays unless a kept box overlaps it.
-// It knows scores, categories and bounds, but not shapes.
+// Greedy non-maximum suppression: in descending order of score, a box stays unless a kept box
+// overlaps it. This file handles scores, categories and bounds, and the caller handles shapes.
 
-// The boxes in the order of the sweep, which numbers them by it.
+// The caller's view of the boxes, which are numbered in the order of the sweep.
 template <class F>
 struct Shapes {
-  // Gets the rows of the input in that order, and gives their bounds. It may be called anew.
+  // Takes the input rows in sweep order, and writes their bounds. It may be called more than once.
   std::function<void(std::span<const int64_t> rows, Bounds<F>* bounds)> arrange;
   OverlapsAny overlaps;
-  // May give an index for the boxes in [begin, end) that serves them better than their bounds.
+  // May return an index of the boxes in [begin, end) that is faster than searching their bounds.
   std::function<std::unique_ptr<BoxIndex>(int64_t begin, int64_t end)> index = nullptr;
-  bool are_upright = false;  // and so their own bounds
+  bool are_upright = false;  // upright boxes are their own bounds
 };
 
-// The largest F that is not above `threshold`: comparing with either gives the same.
+// Returns the largest F that is not above `threshold`. An F exceeds both or neither.
 template <class F>
 F rounded_down(double threshold) {
   const F near = threshold;
   return near > threshold ? std::nextafter(near, -std::numeric_limits<F>::infinity()) : near;
 }
 
-// Rises as the score falls. NaN comes first, as in torch.sort, and the two zeros are equal.
+// Returns a rank that rises as the score falls. NaN is first, as in torch.sort, and -0 equals 0.
 template <class F>
 uint64_t rank_of(F score) {
   using Bits = std::conditional_t<sizeof(F) == 4, uint32_t, uint64_t>;
@@ -27,7 +27,7 @@ uint64_t rank_of(F score) {
   return std::isnan(score) ? 0 : score < 0 ? bits : bits ^ (~Bits{0} >> 1);
 }
 
-// The `count` best rows, best first.
+// Returns the `count` best rows, best first.
 std::vector<int64_t> best_rows(const Array& scores, int64_t count) {
   const Scratch<uint64_t> memory(scores.sizes[0]);
   const std::span ranks(memory.get(), scores.sizes[0]);
@@ -40,7 +40,7 @@ std::vector<int64_t> best_rows(const Array& scores, int64_t count) {
   return lowest_rows(ranks, count);
 }
 
-// The boxes kept in one category. Often they stay too few to repay the making of buckets.
+// The boxes kept in one category. Buckets are built only when there are enough boxes to repay it.
 template <class F>
 class KeptBoxes {
  public:
@@ -77,7 +77,7 @@ class KeptBoxes {
   std::unique_ptr<BoxIndex> tree_;
 };
 
-// Decides boxes that lie in the order of their categories, and within those of their scores.
+// Decides which boxes stay. The boxes are sorted by category, and then by descending score.
 template <class F>
 class GreedySweep {
  public:
@@ -92,7 +92,7 @@ class GreedySweep {
   std::vector<char> run(std::span<const int64_t> starts, const Check& check) {
     stays_.resize(boxes_.size());
     const int64_t cores = thread_count(), large = is_upright_ ? 16384 : 4096;
-    // Threads share a large category, and take small ones each for itself, a wave at a time.
+    // All threads share a large category. Small categories go to one thread each, in waves.
     for (size_t next = 0; next + 1 < starts.size(); check()) {
       const size_t first = next;
       while (next + 1 < starts.size() && starts[next + 1] - starts[next] < large &&
@@ -125,7 +125,7 @@ class GreedySweep {
         .run(limit_, check);
   }
 
-  // Among those in the range that have stayed so far.
+  // Sweeps, on one thread, the boxes in the range that have stayed so far.
   void sweep_alone(int64_t begin, int64_t end) {
     KeptBoxes<F> kept(shapes_, boxes_, begin, end, threshold_);
     for (int64_t box = begin; box < end; ++box) {
@@ -134,7 +134,8 @@ class GreedySweep {
     }
   }
 
-  // A batch meets the boxes kept before it in parallel; only the order within it is serial.
+  // Threads test a batch against the boxes kept before it. Only the tests within a batch are
+  // serial.
   void sweep_together(int64_t begin, int64_t end, const Check& check) {
     KeptBoxes<F> kept(shapes_, boxes_, begin, end, threshold_);
     // On a busy machine, each batch would wait milliseconds for a thread that has no core. So
@@ -173,7 +174,7 @@ class GreedySweep {
   std::vector<char> stays_;
 };
 
-// Fills `kept` as far as it can from the rows `best`, which fall in score, and returns how far.
+// Fills `kept` from the rows `best`, which are in descending order of score. Returns the count.
 template <class F>
 int64_t suppress_ranked(std::span<const int64_t> best, std::span<int64_t> kept,
                         const Categories& categories, F threshold, const Shapes<F>& shapes,
@@ -186,7 +187,7 @@ int64_t suppress_ranked(std::span<const int64_t> best, std::span<int64_t> kept,
   return order.pick(kept, sweep.run(order.starts(), check).data());
 }
 
-// Starts with only as many boxes as are likely to fill `kept`, and takes more while they do not.
+// Starts with only as many boxes as are likely to fill `kept`, and takes more until it is full.
 template <class F>
 int64_t suppress(const Array& kept, const Array& scores, const Array* categories, F threshold,
                  const Shapes<F>& shapes) {

@@ -1,5 +1,5 @@
-// The upright boxes kept so far, in a plain list for each category. While the lists are short, this
-// beats a tree, and needs no box before its turn.
+// The upright boxes kept so far, in a plain list for each category. Short lists are faster than a
+// tree, and do not need to read any box in advance.
 template <class F>
 class KeptLists {
  public:
@@ -16,7 +16,7 @@ class KeptLists {
     for (int64_t link = list.last_link; link >= 0; link = links_[link].previous) {
       if (any(upright_iou(links_[link].boxes, copies) > threshold_)) return false;
     }
-    // Later boxes replace the copies of a link's first.
+    // A new link has its first box in every lane. Later boxes overwrite those copies.
     const int lane = list.size++ % kLanes<F>;
     if (lane == 0) {
       const int64_t previous = std::exchange(list.last_link, std::ssize(links_));

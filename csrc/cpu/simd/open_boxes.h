@@ -1,8 +1,9 @@
-// The upright boxes that are neither kept nor suppressed yet, in leaves under a tree. Only a box
-// that is kept searches it, and it then closes all the boxes that it suppresses.
+// The open boxes, which are the upright boxes that are neither kept nor suppressed yet, in the
+// leaves of a tree. Only a kept box searches the tree, and it closes all the boxes that it
+// suppresses.
 
-// So many boxes are decided together. Their searches do not depend on each other, so they go in
-// stages whose loops are long and whose reads from memory overlap.
+// The number of boxes that are decided together. Their searches are independent, so they run in
+// stages with long loops and overlapping memory reads.
 constexpr int kBatch = 32;
 
 template <class F>
@@ -12,7 +13,7 @@ class OpenBoxes {
   OpenBoxes(std::span<const Bounds<F>> boxes, F threshold)
       : OpenBoxes(boxes, threshold, BoxPartition<F>(boxes, KeyMaker<F>(threshold))) {}
 
-  // Closes the next open boxes, at most a batch, and gives their count.
+  // Closes the next open boxes, at most a batch, writes their numbers and returns their count.
   int take(int64_t* numbers) {
     uint8_t* const open = open_.get();
     const uint64_t* const place_of = place_of_.get();
@@ -28,7 +29,7 @@ class OpenBoxes {
     return count;
   }
 
-  // `kept` is at most a batch, and `floors` are theirs.
+  // `kept` has at most kBatch boxes, and `floors` holds their floors from KeyMaker.
   __attribute__((noinline)) void suppress_by(std::span<const Bounds<F>> kept,
                                              const Keys<F>* floors) {
     Pair *const visits = visits_.get(), *end = visits;
@@ -38,7 +39,7 @@ class OpenBoxes {
   }
 
  private:
-  // A leaf, or a byte of `open_`, times kBatch, plus a box of the batch.
+  // A pair is (the index of a leaf, or of a byte of `open_`) * kBatch + a box's index in the batch.
   using Pair = uint64_t;
   using Leaves = std::vector<typename BoxPartition<F>::Leaf>;
   static constexpr int N = kLanes<F>, kChildren = 64, kAbreast = 32;
@@ -82,7 +83,7 @@ class OpenBoxes {
     while (level.size() > 1);
   }
 
-  // Gives the new nodes, in the place of their children.
+  // Adds a level of nodes. Returns them as orphans, which overwrite their children in `orphans`.
   std::span<Orphan> add_parents(std::span<Orphan> orphans) {
     const bool are_leaves = nodes_.empty();
     const int64_t count = orphans.size(), first_child = are_leaves ? 0 : nodes_.size() - count;
@@ -110,8 +111,8 @@ class OpenBoxes {
     return orphans.first(std::min(parents, count));
   }
 
-  // Writes a pair for each bit, and one more. It takes four at a time, since their count is hard
-  // to predict.
+  // Writes a pair for each set bit, and may write one extra pair. It handles four bits at a time,
+  // because their count is hard to predict.
   ALWAYS_INLINE static Pair* unpack(Pair* out, uint64_t bits, Pair first) {
     do {
       UNROLL for (int i = 0; i < 4; ++i) {

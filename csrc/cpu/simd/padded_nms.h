@@ -1,5 +1,5 @@
-// Suppression for a batch, with padded results. Only as many of an image's best candidates as its
-// result needs are ever sorted, or have their boxes read.
+// Non-maximum suppression for a batch, with padded results. It sorts, and reads the boxes of, only
+// as many of an image's best candidates as the result needs.
 
 template <class F>
 class ImageDetector {
@@ -46,8 +46,8 @@ class ImageDetector {
     return given->as<int64_t>()[image_ * given->strides[0] + pair * given->strides[1]];
   }
 
-  // Starts with only as many candidates as are likely to fill `kept`, and takes more while they do
-  // not. Later candidates cannot change what becomes of earlier ones.
+  // Starts with only as many candidates as are likely to fill `kept`, and takes more until it is
+  // full. Later candidates cannot change the outcome for earlier ones.
   int64_t keep(std::span<int64_t> kept, const Check& check) const {
     const int64_t most = std::min(batch_.max_candidates, scores_.size()), limit = kept.size();
     if (most <= 0 || limit == 0) return 0;
@@ -69,7 +69,8 @@ class ImageDetector {
         auto& list = batch_.categories ? of_category[category(pair)] : of_class[category(pair)];
         if (lists.offer(upright_bounds(box(pair), batch_.boxes.strides[3]), list))
           kept[filled++] = pair;
-        // A list may fill a result that is nearly as short, rather than start anew.
+        // If the limit is near kShortList, finishing with lists is cheaper than restarting with
+        // trees.
         are_lists_short = list.size < (limit <= 2 * kShortList ? limit + 1 : kShortList);
         if (next % 4096 == 4095) check();
       }
@@ -88,8 +89,8 @@ class ImageDetector {
         pairs, kept, [&](int64_t pair) { return category(pair); }, threshold, shapes, check);
   }
 
-  // Parts each pair of `indices` into its row and its label, copies its box and score, and pads
-  // them to `limit`.
+  // Splits each pair in `indices` into its row and its label, copies its box and score, and pads
+  // the details to `limit`.
   void describe(std::span<int64_t> indices, int64_t limit,
                 const PaddedResults::Details& details) const {
     const int64_t size = item_size(scores_.dtype), padding = limit - indices.size();
@@ -124,8 +125,8 @@ void padded_nms(const PaddedResults& results, const Candidates& batch) {
   const int64_t images = batch.scores.sizes[0];
   const double rows = batch.scores.sizes[1], pairs = rows * batch.scores.sizes[2];
   const double limit = std::min<double>(results.indices.sizes[1], pairs);
-  // Only this thread can notice Ctrl-C. So threads take whole images, a wave at a time, as far as
-  // the wave's worst case is short. A longer image has all threads to itself.
+  // Only this thread can notice Ctrl-C. So threads take whole images in waves, each short even in
+  // the worst case. An image that is too large for a wave gets all threads to itself.
   constexpr double kWorkOfAWave = 0x1p29;
   const double most_work = pairs * (32 + std::min(limit, rows)) + 1;
   const int64_t wave = kWorkOfAWave / most_work * thread_count();

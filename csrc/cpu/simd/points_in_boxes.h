@@ -1,6 +1,6 @@
-// points_in_boxes. Along x and along y, the ground is cut into strips, each with a bit for every
-// box that reaches it. A point is tested only against the vectors of boxes that reach both its
-// strips.
+// points_in_boxes. The ground plane is cut into strips along x and along y. Each strip has a bit
+// for every box that reaches it. A point is tested only against the vectors of boxes that reach
+// both of its strips.
 
 constexpr int kBoxesInWord = 64;
 
@@ -14,7 +14,7 @@ ALWAYS_INLINE inline V magnitude(V value) {
 template <class F>
 class Strips {
  public:
-  // A box that holds nothing has its low above its high, or NaN.
+  // The span of a box that holds nothing is reversed or NaN.
   void cut(const std::vector<std::array<F, 2>>& spans, int count) {
     F low = std::numeric_limits<F>::max(), high = -low;
     for (const auto [from, to] : spans) {
@@ -34,7 +34,8 @@ class Strips {
     for (size_t word = words_; word < bits_.size(); ++word) bits_[word] ^= bits_[word - words_];
   }
 
-  // It never falls as `position` rises, so rounding loses no box. NaN is in the first strip.
+  // Returns the strip of `position`. The mapping is monotonic, so rounding loses no box. NaN maps
+  // to the first strip.
   template <class V>
   ALWAYS_INLINE V place_of(V position) const {
     return smaller(larger((position - origin_) * scale_, V{}), V{} + last_);
@@ -77,7 +78,7 @@ class BoxFinder {
         frames.half[axis][box % L] = halves[axis] = values[3 + axis] * F(0.5) + nan_or_zero;
       }
       frames.cosine[box % L] = turn[0], frames.sine[box % L] = turn[1];
-      // Far more than the test's roundings can move a side.
+      // The slack is far more than the test's rounding errors can move a side.
       const F slack = (halves[0] + halves[1]) * F(1e-4) + std::numeric_limits<F>::min();
       for (int axis : {0, 1}) {
         F reach = std::abs(turn[axis]) * halves[0] + std::abs(turn[1 - axis]) * halves[1] + slack;
@@ -90,7 +91,8 @@ class BoxFinder {
     for (int axis : {0, 1}) strips_[axis].cut(spans[axis], strips);
   }
 
-  // `out` starts at the result of `points[0]`. It has a byte for each box, or the first's number.
+  // `out` starts at the result of `points[0]`. A point's result is a byte for each box, or the
+  // index of its first box.
   template <class Result>
   void find(Result* out, const F* points, int64_t count, int64_t stride, int64_t gap) const {
     constexpr bool kIsFirst = sizeof(Result) > 1;
@@ -108,7 +110,7 @@ class BoxFinder {
         store_bits(strips[axis],
                    __builtin_convertvector(strips_[axis].place_of(at), Vec<int32_t, L>));
       }
-      // Most points are near no box. Listing the others first spares a branch for each.
+      // Most points are near no box. Listing the other points first avoids a branch per point.
       unsigned near = 0;
       for (int i = 0; i < used; ++i) {
         const uint64_t *xs = strips_[0].boxes_in(strips[0][i]),
@@ -127,7 +129,7 @@ class BoxFinder {
   }
 
  private:
-  // Of L boxes. Those past the last have no size.
+  // The geometry of L boxes. Lanes after the last box have size 0.
   struct alignas(VECTOR_BYTES) Frames {
     F centre[3][L], half[3][L], cosine[L], sine[L];
 

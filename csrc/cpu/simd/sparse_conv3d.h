@@ -1,8 +1,8 @@
 // The convolution over a table, and its weight's gradient.
 //
-// Both take a block of targets and then one tap at a time, so only the pairs that exist cost
-// anything. Output channels lie along the vectors, in panels. The absent sites are zeros, which
-// matter only beside a factor that is not finite; then they are multiplied too, as conv3d does.
+// Both kernels take a block of targets and then one tap at a time, so they compute only the pairs
+// that exist. Output channels lie along the vectors, in groups of vectors called panels. Absent
+// sites are zeros, which are multiplied only if the other factor is not finite, to match conv3d.
 
 // The vectors in a whole panel, as many as the registers allow.
 #if VECTOR_BYTES == 64 || defined(__aarch64__)
@@ -53,7 +53,7 @@ void for_each_absent(const PairLists& lists, int64_t tap, int64_t taps, Body bod
   }
 }
 
-// In the order of use: by tap, by run of input channels, by panel, and by channel.
+// Packs the weight in the order of use: by tap, run of input channels, panel and channel.
 template <class F>
 void pack_weight(F* packed, const Array& weight) {
   const int64_t taps = weight.sizes[0], inputs = weight.sizes[1], outputs = weight.sizes[2];
@@ -104,7 +104,8 @@ __attribute__((noinline)) void add_tap(F* sums, int64_t width, PairLists::Pairs 
   }
 }
 
-// The same for features of any dtype. Those of 16 bits are widened a few groups at a time.
+// Adds a tap's products for features of any dtype. 16-bit features are widened a few groups at a
+// time.
 template <class F>
 void add_tap(F* sums, int64_t width, PairLists::Pairs pairs, const Array& features,
              const F* weights, int64_t channel) {
@@ -126,7 +127,7 @@ void add_tap(F* sums, int64_t width, PairLists::Pairs pairs, const Array& featur
   }
 }
 
-// A sum takes this many runs between two carries.
+// The number of runs that a sum accumulates before it is carried into its total.
 constexpr int kRunsPerCarry = 27;
 
 template <class F>
@@ -238,7 +239,7 @@ class OuterProducts {
   }
 
  private:
-  // An odd number of cache lines, so that the rows do not crowd into a few sets of the cache.
+  // Returns a stride of an odd number of cache lines, so that rows spread over the cache's sets.
   static int64_t stride_for(int64_t count) {
     return (ceil_div(count * sizeof(F), 64) | 1) * 64 / sizeof(F);
   }
@@ -260,8 +261,8 @@ void find_weight_grad(const Array& out, const Array& features, const Array& tabl
   constexpr int kMostParts = 16, kBlocksPerCarry = 4;
   const int64_t taps = out.sizes[0], inputs = out.sizes[1], outputs = out.sizes[2];
   const int64_t width = in_whole_vectors<F>(outputs), size = inputs * width;
-  // Each part of the targets has sums of its own. Sizes alone decide the parts, so the threads
-  // change no result. If there are too few, threads also share out the taps.
+  // Each part of the targets has its own sums. Sizes alone decide the parts, so no result depends
+  // on the thread count. If there are too few parts, the threads also divide the taps.
   const int64_t blocks = ceil_div(table.sizes[0], kBlockRows);
   const int64_t affordable =
       (features.numel() + grad.numel()) / std::max<int64_t>(8 * taps * size, 1);

@@ -22,7 +22,7 @@ ALWAYS_INLINE inline void copy_row(To* to, const From* from, int64_t count) {
   store(to + count - N, load<N>(from + count - N));
 }
 
-// Copies elements from `first` on, `step` apart.
+// Copies `count` elements that are `step` apart, starting at element `first`.
 template <class F>
 __attribute__((noinline)) void read_strided(F* to, const Array& array, int64_t first, int64_t step,
                                             int64_t count) {
@@ -33,7 +33,7 @@ __attribute__((noinline)) void read_strided(F* to, const Array& array, int64_t f
 }
 
 // Copies `length` elements of each listed row of a contiguous matrix, counting from its element
-// `first`. It prefetches the row that is listed `ahead` places on.
+// `first`. It prefetches the row that comes `ahead` entries later in the list.
 template <class F, class Index>
 __attribute__((noinline)) void read_rows(F* to, int64_t stride, const Array& matrix, int64_t first,
                                          const Index* rows, int64_t count, int64_t length,

@@ -9,7 +9,7 @@ struct FromBefore {
   static constexpr int lane(int i) { return std::max(i - Lanes, 0); }
 };
 
-// Sorted keys to search with a cursor that only moves on.
+// Sorted keys, searched with a cursor that only moves forward.
 template <class Key>
 class KeyList {
  public:
@@ -21,8 +21,8 @@ class KeyList {
     std::fill_n(rows_.get() + count_, kSpan, -1);
   }
 
-  // The first place from `at` on whose key is not below `key`. Most steps are short, and their
-  // length is random, so they are counted and not branched on.
+  // Returns the first index from `at` on whose key is not below `key`. Most steps are short and of
+  // unpredictable length, so they are counted without branches.
   ALWAYS_INLINE int64_t seek(int64_t at, Key key) const {
     unsigned below = 0;
     UNROLL for (int i = 0; i < kSpan; i += kLanes<Key>) {
@@ -33,10 +33,11 @@ class KeyList {
     return at + __builtin_ctz(~below);
   }
 
-  // The row of `key` if it is at this place, or -1.
+  // Returns the row of `key` if it is at index `at`, or -1.
   int32_t row_at(int64_t at, Key key) const { return rows_[at] | ((keys_[at] == key) - 1); }
 
-  // The rows of `key` and the next two, which can only be at these three places. Lane 3 is void.
+  // Returns the rows of `key` and the next two keys, which can only be at the three indices from
+  // `at`. Lane 3 is unused.
   ALWAYS_INLINE Vec<int32_t, 4> three_rows_at(int64_t at, Key key) const {
     using V = Vec<int32_t, 4>;
     V steps;
@@ -47,7 +48,7 @@ class KeyList {
           generate<V>([&](int i) ALWAYS_INLINE { return std::min<Key>(keys_[at + i] - key, 3); });
     }
     const V flipped = ~load_bits<V>(&rows_[at]);
-    // The key at place i is at least i steps on, so it belongs in lane i or in a later one.
+    // The key at index `at + i` is at least `key + i`, so it belongs in lane i or a later lane.
     const auto moved = [](V values, auto pick)
                            ALWAYS_INLINE { return shuffle<decltype(pick)>(values, values); };
     const V wanted = {0, 1, 2, 3};
@@ -71,8 +72,8 @@ class KeyList {
   const Scratch<int32_t> rows_;
 };
 
-// A window is made of lines along x. As the targets rise, so do the keys under each line, which
-// therefore has a cursor of its own.
+// A window consists of lines along x. When the targets ascend, the keys under each line ascend too,
+// so each line has its own cursor.
 template <class Key>
 void find_neighbours(const Array& table, const SortedSites& sites, const SiteRows& targets,
                      const uint32_t* order, const Window& window) {
@@ -82,10 +83,10 @@ void find_neighbours(const Array& table, const SortedSites& sites, const SiteRow
     const Steps z = window[0], y = window[1], x = window[2];
     const Site grid = sites.grid;
     struct Line {
-      int64_t cursor, key;  // of its place at x = 0, or -1 off the grid
+      int64_t cursor, key;  // `key` is the line's key at x = 0, or -1 off the grid
     };
     std::vector<Line> lines(z.taps * y.taps, {0, -1});
-    // So far out, no tap reaches the grid, and no position overflows.
+    // No tap reaches the grid from beyond the clamp, and no position overflows.
     const auto start = [](int64_t at, const Steps& steps) {
       return std::clamp<int64_t>(at, -(1ll << 40), 1ll << 40) * steps.stride - steps.padding;
     };
@@ -119,7 +120,7 @@ void find_neighbours(const Array& table, const SortedSites& sites, const SiteRow
           line.cursor = list.seek(line.cursor, line.key + left);
           return list.three_rows_at(line.cursor, line.key + left);
         };
-        // Each line overwrites the void lane of the one before.
+        // Each line overwrites the unused lane of the previous line.
         for (Line& line : std::span(lines.begin(), lines.end() - 1))
           store_bits(entry, rows_under(line)), entry += 3;
         const Vec<int32_t, 4> rows = rows_under(lines.back());
@@ -149,7 +150,7 @@ void sparse_neighbours(const Array& table, const SortedSites& sites, const SiteR
                                                                     window);
 }
 
-// How many of the entries name a row. Throws if one is past the `rows` that there are.
+// Returns the number of entries that name a row. Throws if an entry is `rows` or more.
 int64_t count_checked(const int32_t* entries, int64_t count, int64_t rows) {
   constexpr int N = kLanes<int32_t>;
   int64_t named = 0, i = 0;
@@ -170,7 +171,7 @@ int64_t count_checked(const int32_t* entries, int64_t count, int64_t rows) {
   return named;
 }
 
-// For each byte, the places of its set bits, and their number.
+// For each byte value, the positions of its set bits and their count.
 struct SetBits {
   uint16_t places[256][8];
   uint8_t counts[256];
@@ -188,14 +189,14 @@ constexpr SetBits kSetBits = [] {
 
 constexpr int kBlockRows = 256;
 
-// The entries of a block of a table's rows that name a site, as pairs of a row in the block and
-// that site's row, the source. They are listed by tap, for up to kTaps taps at a time.
+// Lists the entries that name a site, for one block of a table's rows. A pair is a row in the block
+// and that site's row, called the source. Pairs are listed by tap, up to kTaps taps at a time.
 class PairLists {
  public:
   static constexpr int kTaps = 32, kAhead = 32;
 
-  // Each tap's list is padded to a multiple of `group` with pairs in the row after the block's
-  // last. kAhead sources past any list can be read.
+  // Each tap's list is padded to a multiple of `group` with pairs that name the row after the
+  // block's last. It is safe to read kAhead sources past the end of any list.
   PairLists(const Array& table, int64_t sources, int group = 1)
       : table_(table), source_count_(sources), group_(group) {}
 
@@ -211,7 +212,7 @@ class PairLists {
   int64_t named() const { return named_; }
   const int32_t* entries() const { return table_.as<int32_t>() + first_row_ * table_.sizes[1]; }
 
-  // The share of the next block that goes with this tap. A worker mostly takes that block next.
+  // Prefetches this tap's share of the next block, which the same worker usually takes next.
   void prefetch_next(int64_t tap) const {
     const int64_t first = (first_row_ + kBlockRows) * table_.sizes[1] + tap * kBlockRows;
     if (first < table_.numel()) {
@@ -226,7 +227,7 @@ class PairLists {
     int64_t count;
   };
 
-  // Within a block, taps are asked for in rising order, up to `end`.
+  // Within a block, callers must ask for taps in ascending order, below `end`.
   Pairs of(int64_t tap, int64_t end) {
     if (tap >= end_tap_) list(tap, std::min(tap + kTaps, end));
     prefetch_next(tap);
@@ -312,7 +313,7 @@ void sparse_reverse(const Array& reverse, const Array& table) {
             const auto [rows, sources, count] = lists.of(tap, taps);
             for (int64_t i = 0; i < count; ++i) {
               __builtin_prefetch(out + sources[i + PairLists::kAhead] * taps + tap, 1);
-              // Two threads meet here only if the table is wrong.
+              // Two threads write the same entry only if the table is invalid.
               __atomic_store_n(out + sources[i] * taps + tap, block * kBlockRows + rows[i],
                                __ATOMIC_RELAXED);
             }

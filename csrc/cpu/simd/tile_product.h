@@ -1,4 +1,5 @@
-// Matrix products on a tile: a few rows of pixels, one for each channel, that stay in the cache.
+// Matrix products on a tile, which has a short row of pixels for each channel and stays in the
+// cache.
 // Pixels lie along the vectors, so that groups of any size, down to one channel, fill them.
 
 constexpr int kPanelVectors = 3, kTilePanels = 4;
@@ -13,7 +14,7 @@ constexpr int kTileWidth = kTilePanels * kPanelWidth<F>;
 // The rows that are sampled at a time. That many rows of a panel fit the first-level cache.
 constexpr int64_t kTileDepth = 128;
 
-// A tile's sums take the products of this many such depths between two carries.
+// A tile's sums accumulate this many products of depth kTileDepth before they are carried.
 constexpr int kDepthsPerCarry = 10;
 
 template <int Rows, class F>
@@ -39,11 +40,12 @@ ALWAYS_INLINE inline void add_panel_product(F* sums, const F* weights, int64_t s
   }
 }
 
-// A run of each of four rows. Runs are too short for the CPU to foresee.
+// Prefetches a run of each of four rows. Runs are too short for the hardware prefetcher.
 template <class F>
 ALWAYS_INLINE inline void prefetch_weights(const F* weights, int64_t stride) {
   UNROLL for (int r = 0; r < 4; ++r) {
-    const uintptr_t run = reinterpret_cast<uintptr_t>(weights + r * stride);  // it may end sooner
+    // the row may be shorter
+    const uintptr_t run = reinterpret_cast<uintptr_t>(weights + r * stride);
     UNROLL for (size_t byte = 0; byte < kRunLength * sizeof(F); byte += 64) {
       __builtin_prefetch(reinterpret_cast<void*>(run + byte));
     }
@@ -73,7 +75,7 @@ void add_tile_product(F* sums, const F* weights, int64_t stride, const F* tile, 
   }
 }
 
-// The same at any depth.
+// Works like add_tile_product, but carries the sums, so that it stays accurate at any depth.
 template <class F>
 void add_deep_tile_product(F* sums, const F* weights, int64_t stride, const F* tile, int64_t rows,
                            int64_t depth, int64_t pixels) {
@@ -88,7 +90,7 @@ void add_deep_tile_product(F* sums, const F* weights, int64_t stride, const F* t
   add_all(sums, totals.data(), totals.size());
 }
 
-// Sums in float64. For terms that are as wide, `rests` keeps what the sums have rounded off.
+// Sums in float64. If the terms are float64 too, `rests` keeps the sums' rounding errors.
 template <class F>
 struct WideSums {
   double *sums, *rests;

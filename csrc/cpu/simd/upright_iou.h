@@ -1,6 +1,6 @@
 // The IoU of upright boxes, one pair at a time or one box against a vector of others.
 
-// For a box without area it is 0 or NaN.
+// Returns 0 or NaN for a box without area.
 template <class V>
 ALWAYS_INLINE inline V upright_iou(const Bounds<V>& a, const Bounds<V>& b) {
   const auto side = [&](int axis) ALWAYS_INLINE {

@@ -3,15 +3,15 @@
 template <class F>
 class UprightSweep {
  public:
-  // `boxes` fall in score, and `stays` has a place for each.
+  // `boxes` are in descending order of score, and `stays` has an element for each.
   UprightSweep(std::span<const Bounds<F>> boxes, char* stays, F threshold)
       : boxes_(boxes), stays_(stays), threshold_(threshold) {}
 
-  // It may end once `limit` boxes are kept.
+  // The sweep may stop once `limit` boxes are kept.
   void run(int64_t limit, const Check& check) {
     for (size_t box = 0; box < boxes_.size(); ++box) stays_[box] = !boxes_[box].has_area();
-    // At first each batch meets all the boxes kept before it. Often they stay too few to repay the
-    // making of a tree.
+    // At first each batch is tested against all the boxes kept before it. Often there are too few
+    // of those to repay building a tree.
     int64_t numbers[kBatch], kept = 0;
     while (kept < kFew || kept + std::ssize(boxes_) <= kMostWithoutTree) {
       if (boxes_.empty() || kept >= limit) return;
@@ -36,8 +36,8 @@ class UprightSweep {
  private:
   static constexpr int N = kLanes<F>, kFew = 12 * N, kMostWithoutTree = 32 * N;
 
-  // The batch meets the first `kept` of `kept_`, and then itself. Those that stay join `kept_`.
-  // Gives the new count.
+  // Tests the batch against the first `kept` boxes of `kept_`, and then against itself. Appends the
+  // boxes that stay to `kept_`, and returns the new count.
   __attribute__((noinline)) int64_t decide(std::span<const int64_t> numbers, int64_t kept) {
     BoxLanes<F> batch[kBatch / N];
     const int vectors = ceil_div(numbers.size(), N);
@@ -53,7 +53,7 @@ class UprightSweep {
     uint64_t open = (uint64_t{1} << numbers.size()) - 1;
     for (int64_t i = 0; i < kept && open; ++i) open &= ~overlapped_by(kept_[i], 0);
 
-    // Found beforehand for all, so that no test waits for the one before.
+    // All overlaps are computed in advance, so that no test waits for the previous one.
     uint64_t victims[kBatch];
     for (uint64_t left = open; left; left &= left - 1) {
       const int i = std::countr_zero(left);

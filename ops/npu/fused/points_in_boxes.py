@@ -28,7 +28,7 @@ def _fused(out: Tensor, points: Tensor, boxes: Tensor, first: bool) -> None:
     for clouds, rows in blocks_of_points(points, at_once):
         block = points[clouds, rows].float().contiguous()
         size, length = block.shape[:2]
-        # Both forms get both arrays, so that one compilation serves them.
+        # Both modes pass both arrays, so that they share one compiled kernel.
         inside = block.new_empty([1] if first else [size, count, length], dtype=torch.int8)
         firsts = block.new_empty([size, length] if first else [1], dtype=torch.int32)
         tiles = size * math.ceil(length / _TILE)

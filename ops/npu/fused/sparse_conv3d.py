@@ -1,4 +1,4 @@
-"""The fused routes of sparse_conv3d's table and products. The matrix products are aclnn's."""
+"""The fused routes of sparse_conv3d's table and products. aclnn multiplies the matrices."""
 
 import math
 from collections.abc import Sequence
@@ -12,9 +12,9 @@ from ascend_ops.npu.fused.launch import SCRATCH_BYTES, fused_route, launch, unsp
 from ascend_ops.npu.sparse_columns import Columns, fill_product, fill_weight_grad
 from ascend_ops.sparse_conv3d import SPARSE_NEIGHBOURS, SPARSE_PRODUCT, SPARSE_WEIGHT_GRAD
 
-FAR = 2**29  # places are clamped to this, so that their sums and differences fit int32
+FAR = 2**29  # coordinates are clamped to this, so that their sums and differences fit int32
 _TILE, _WINDOW = 1024, 2048
-_TILE_WORDS = 2**14  # of the column matrix, that a program fills at once
+_TILE_WORDS = 2**14  # words of the column matrix that a program fills at once
 
 Triple = Sequence[int]
 
@@ -56,7 +56,7 @@ def _neighbours(
 
     grid = unspecialized([batch_limit(batch_size), *spatial_shape])
     listed, order = _sorted_list(sites, grid)
-    # The targets' order only keeps each tile's window short.
+    # The targets are sorted only to keep each tile's window short.
     wanted, places = (listed, order) if targets is None else _sorted_list(targets, grid)
     count, taps = out.shape
     found = out.new_zeros(taps, count)
@@ -72,7 +72,7 @@ def _neighbours(
 
 
 def _sorted_list(sites: Tensor, grid: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-    """The kernels' list of the sites in the order of their keys, and their int32 rows."""
+    """Returns the kernels' list of sites, sorted by key, and each site's original int32 row."""
     from ascend_ops.npu.fused.kernels.sparse_neighbours import list_sites
 
     if sites.dtype is torch.int64:

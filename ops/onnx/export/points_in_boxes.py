@@ -25,7 +25,7 @@ def _points_in_boxes(points: Value, boxes: Value, first: bool = False) -> Value:
     inside = op.And(op.And(along, across), op.LessOrEqual(op.Abs(dz), half_height))
     if not first:
         return inside
-    # A column before the boxes', which wins only where none holds the point.
+    # An extra first column wins the ArgMax only where no box holds the point.
     pads, half = constant([0, 0, 1, 0, 0, 0]), constant(0.5, DataType.FLOAT)
     scores = op.Pad(op.Cast(inside, to=DataType.FLOAT), pads, half)
     return op.Sub(op.ArgMax(scores, axis=2, keepdims=0), constant(1))

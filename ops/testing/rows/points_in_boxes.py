@@ -14,7 +14,10 @@ from ascend_ops.testing.table import BadCall, Call, Expected, Row, name_of, norm
 
 @np.errstate(all="ignore")
 def _oracle(points: np.ndarray, boxes: np.ndarray, *, first: bool = False) -> Expected:
-    """In float64, with the plane as complex numbers. No sample is within rounding of a side."""
+    """Computes in float64, with (x, y) as a complex number.
+
+    No sample is within rounding of a side.
+    """
     points, boxes = points.astype(float)[:, :, None], boxes.astype(float)[:, None]
     x, y, z = np.moveaxis(points - boxes[..., :3], -1, 0)
     length, width, height, yaw = np.moveaxis(boxes[..., 3:], -1, 0)
@@ -28,7 +31,7 @@ def _oracle(points: np.ndarray, boxes: np.ndarray, *, first: bool = False) -> Ex
 
 
 def scene(clouds: int, points: int, boxes: int, spread: float = 2.0) -> tuple[Tensor, Tensor]:
-    """Points and boxes of about a car's size, `spread` metres round the origin."""
+    """Returns points and car-sized boxes, scattered about `spread` metres around the origin."""
     extent = torch.tensor([spread, spread, 0.7])
     values = normal(clouds, boxes, 7, seed=1)
     sizes = values[..., 3:6].sigmoid() * torch.tensor([9, 4, 3])
@@ -37,7 +40,7 @@ def scene(clouds: int, points: int, boxes: int, spread: float = 2.0) -> tuple[Te
 
 
 def on_edges(points: int, boxes: int) -> tuple[Tensor, Tensor]:
-    """A scene in which each point lies within rounding of a face of a box."""
+    """Returns a scene in which each point lies within rounding of a face of a box."""
     rows = scene(1, 0, boxes, 12)[1]
     own = rows[0, torch.arange(points) % boxes].double()
     local = normal(points, 3, dtype=torch.float64)

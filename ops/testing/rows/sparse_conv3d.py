@@ -27,7 +27,7 @@ def _oracle(
     submanifold: bool = False,
     size: Any = np.positive,
 ) -> Expected:
-    """With `size=abs`, the magnitudes."""
+    """With `size=abs`, returns the magnitudes instead."""
     kernel = np.array(weight.shape[2:])
     step, pad, gap = (np.broadcast_to(each, 3) for each in (stride, padding, dilation))
     pad = gap * (kernel // 2) if submanifold else pad
@@ -60,7 +60,7 @@ def _oracle(
 
 
 def random_sites(count: int, grid: tuple[int, ...], seed: int = 0) -> Tensor:
-    """Distinct int32 rows within `grid`, which is (batch size, depth, height, width)."""
+    """Returns distinct int32 rows within `grid`, which is (batch size, depth, height, width)."""
     cells = np.random.default_rng(seed).choice(np.prod(grid), count, replace=False)
     return torch.from_numpy(np.stack(np.unravel_index(cells, grid), 1)).int()
 
@@ -76,7 +76,7 @@ def random_call(
     plain: bool = False,
     **settings: Any,
 ) -> Call:
-    """`channels` are those of the input and of the output. A `plain` call has no bias."""
+    """Returns a random call. `channels` is (input, output), and a `plain` call has no bias."""
     weight = normal(channels[1], channels[0], *kernel, dtype=dtype, seed=1)
     if not plain:
         settings["bias"] = normal(channels[1], dtype=dtype, seed=2)
@@ -85,7 +85,7 @@ def random_call(
 
 
 def _changed(call: Call, name: str, place: int, change: Any) -> Call:
-    """With another value in the place of features, sites, spatial_shape or weight."""
+    """Returns the call with `change` applied to features, sites, spatial_shape or weight."""
     args = list(call.args)
     args[place] = change(args[place])
     return Call(name, *args, **call.kwargs)

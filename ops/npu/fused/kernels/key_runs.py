@@ -1,4 +1,4 @@
-"""The kernels' side of ops/npu/key_runs.py. Between two kernels, aclnnSort sorts the keys."""
+"""Kernel helpers for ops/npu/key_runs.py. aclnnSort sorts the keys between two kernels."""
 
 import triton
 import triton.language as tl
@@ -11,7 +11,7 @@ _BIAS = constexpr(key_runs.KEY_BIAS)
 
 @triton.jit
 def sortable(keys: tensor) -> tensor:
-    """int32 keys of 0 to MAX_INT32_BOUND, as the floats that sort as they do."""
+    """Converts int32 keys in [0, MAX_INT32_BOUND] to floats that sort in the same order."""
     return (keys + _BIAS).to(tl.float32, bitcast=True)
 
 
@@ -22,13 +22,16 @@ def keys_of(floats: tensor) -> tensor:
 
 @triton.jit
 def is_below(a: tensor, b: tensor) -> tensor:
-    """int32 1 or 0, for two int32 whose difference fits. The A2 compares integers by scalars."""
+    """Returns `a < b` as int32 1 or 0, provided that `a - b` fits int32.
+
+    The A2 would compare integers on its scalar unit.
+    """
     return -((a - b) >> 31)
 
 
 @triton.jit
 def rest_of_run(window: tensor, keys: tensor, places: tensor, most: tensor) -> tensor:
-    """How many keys from each of `places` on equal its own, up to `most`, by bisection.
+    """Counts by bisection the equal keys that start at each of `places`, up to `most`.
 
     `window` holds sorted floats, and `keys` the keys at `places`.
     """

@@ -1,6 +1,6 @@
 """Tests a tile of points against one box at a time, with the roundings of `points_in_boxes`.
 
-A comparison of vectors would make the scalar unit wait. The sign of a difference says the same.
+Comparing vectors would stall the scalar unit, so the kernel uses the sign of a difference.
 """
 
 import triton
@@ -28,7 +28,7 @@ def find_boxes(
     is_first: tl.int32,
     TILE: constexpr,
 ) -> None:
-    """Fills int32 `firsts` [B, P], or int8 `inside` [B, M, P] in `parts` stretches of the boxes."""
+    """Fills int32 `firsts` [B, P], or int8 `inside` [B, M, P] with the boxes split in `parts`."""
     lanes, words = tl.arange(0, TILE), tl.arange(0, 3 * TILE)
     tiles = tl.cdiv(rows, TILE)
     for item in range(tl.program_id(0), items, tl.num_programs(0)):
@@ -38,7 +38,8 @@ def find_boxes(
         places = tl.minimum(lanes, used - 1) * 3
         x, y = tl.gather(tile, places, 0), tl.gather(tile, places + 1, 0)
         z = tl.gather(tile, places + 2, 0)
-        z = tl.where(z == z, z, float("inf"))  # the top is closed, so NaN's sign would pass it
+        # the height test reads only a sign bit, so NaN could pass it
+        z = tl.where(z == z, z, float("inf"))
         if is_first:
             best = tl.zeros([TILE], tl.int32)
             for box in range(count):
@@ -54,7 +55,7 @@ def find_boxes(
 
 @triton.jit
 def _held(x: tensor, y: tensor, z: tensor, box: tensor) -> tensor:
-    """int32: -1 for a point in the box, and else 0."""
+    """Returns int32 -1 for each point in the box, and 0 for the others."""
     degrees = tl.load(box + 6) * _DEGREES
     sound = is_finite(degrees)
     for field in tl.static_range(6):

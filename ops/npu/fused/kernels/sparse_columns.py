@@ -25,9 +25,10 @@ def gather_rows(
     ENTRIES: constexpr,
     WORDS: constexpr,
 ) -> None:
-    """`columns[entry] = features[table[entry]]`, or zeros. Rows have `words` of four bytes.
+    """Sets `columns[entry]` to `features[table[entry]]`, or to zeros for an absent site.
 
-    Each transfer takes WORDS, so `features` must go on for as many after its last row.
+    A row has `words` 4-byte words. Each transfer reads WORDS words, so `features` must be padded
+    for the last row's transfer.
     """
     lanes, slabs = tl.arange(0, ENTRIES), tl.cdiv(words, WORDS)
     for item in range(tl.program_id(0), tl.cdiv(entries, ENTRIES) * slabs, tl.num_programs(0)):
@@ -38,11 +39,12 @@ def gather_rows(
         is_named = (is_below(named, rows) + (named >> 31)) * is_below(lanes, used)
         places, nexts = kept_for_scalars(named * words), kept_for_scalars(_next_marked(is_named))
         tile, lane = tl.zeros([ENTRIES, WORDS], tl.float32), get_element(nexts, (0,))
-        # Walking the list spares the scalar unit a test for each absent tap, and most are absent.
+        # Most taps are absent. Following the list avoids a scalar test for each of them.
         for _ in parallel(tl.sum(is_named.to(tl.float32)).to(tl.int32)):
             row = tl.load(features + word + get_element(places, (lane,)) + tl.arange(0, WORDS))
             tile = insert_slice(tile, row[None, :], (lane, 0), (1, WORDS), (1, 1))
-            # For the next turn: the compiler fails on a slice whose offset this turn has read.
+            # Advance at the end: the compiler fails on a slice whose offset the same iteration has
+            # read.
             lane = get_element(nexts, (lane + 1,))
         start = columns + first * words + word
         if words == WORDS:
@@ -55,7 +57,10 @@ def gather_rows(
 
 @triton.jit
 def _next_marked(marks: tensor) -> tensor:
-    """For each lane, the first from it on whose mark is 1. Each step looks twice as far."""
+    """Returns, for each lane, the first lane at or after it whose mark is 1.
+
+    Each step looks twice as far.
+    """
     LANES: constexpr = marks.shape[0]
     lanes = tl.arange(0, LANES)
     nexts = tl.minimum(lanes + 1 - marks, LANES - 1).to(tl.float32, bitcast=True)

@@ -1,6 +1,6 @@
 """Finds the sites under the taps of sorted targets, by bisection in a window of the sorted sites.
 
-The chip has no vectors of int64, so a key has two halves: the plane, which counts the batch and z,
+The chip has no int64 vectors, so a key has two halves: the plane, which combines the batch and z,
 and the cell in that plane. A list of sites is int32 [6, N]: both halves, then batch, z, y and x.
 """
 
@@ -42,7 +42,7 @@ def _bits(keys: tensor) -> tensor:
 
 @triton.jit
 def _key(batch: tensor, z: tensor, y: tensor, x: tensor, grid: tl.tuple) -> tl.tuple:
-    """The plane, the cell, and 1 where the batch, z and y are on the grid."""
+    """Returns the plane, the cell, and a flag that is 1 where batch, z and y are on the grid."""
     samples, depth, height, width = grid
     on_grid = _within(batch, samples) * _within(z, depth) * _within(y, height)
     return batch * on_grid * depth + z * on_grid, y * on_grid * width + x, on_grid
@@ -67,13 +67,13 @@ def list_sites(
 
 @triton.jit
 def _is_before(plane: tensor, cell: tensor, other_plane: tensor, other_cell: tensor) -> tensor:
-    """-1 or 0."""
+    """Returns -1 where the first key is below the other key, and 0 elsewhere."""
     return (plane - other_plane + ((cell - other_cell) >> 31)) >> 31
 
 
 @triton.jit
 def _extremes(plane: tensor, cell: tensor, on_grid: tensor) -> tl.tuple:
-    """The lowest key on the grid, and the highest. The chip reduces only floats."""
+    """Returns the lowest and highest keys that are on the grid. The chip reduces only floats."""
     low = keys_of(tl.min(sortable((plane - _FAR) * on_grid + _FAR)))
     high = keys_of(tl.max(sortable(plane)))
     cell = _clamped(cell, 0, _FAR)
@@ -96,7 +96,7 @@ def _sites_before(sites: tensor, rows: tensor, plane: tensor, cell: tensor) -> t
 def _advanced(
     places: tensor, most: tensor, window: tl.tuple, plane: tensor, cell: tensor
 ) -> tensor:
-    """Each place, moved past up to `most` of the window's keys that are before its own."""
+    """Advances each index in `places` past up to `most` window keys that are below its key."""
     planes, cells, last = window
     while most > 0:
         step = (most + 1) >> 1
@@ -119,7 +119,7 @@ def find_neighbours(
     TILE: constexpr,
     WINDOW: constexpr,
 ) -> None:
-    """Raises `found` [taps, count] from 0 to one more than the row, in `order`, of each neighbour.
+    """Writes each neighbour's row, from `order`, plus 1 into the zeroed `found` [taps, count].
 
     `geometry` is the kernel's size, the stride, the padding and the dilation, for z, y and x each.
     The taps along x share one search, since their sites are next to each other in the order.

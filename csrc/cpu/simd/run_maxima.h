@@ -58,12 +58,13 @@ struct RunMaxima {
   }
 
   // With the maxima of later rows. `width` is padded.
-  void include(const RunMaxima& later, int64_t width) const {
+  void include(const RunMaxima& later, int64_t width, bool wants_places) const {
     using Places = Vec<Place, kLanes<F>>;
     for (int64_t c = 0; c < width; c += kLanes<F>) {
       const auto value = load_bits<Vec<F>>(later.values + c), best = load_bits<Vec<F>>(values + c);
       const auto wins = beats(value, best);
       store_bits(values + c, wins ? value : best);
+      if (!wants_places) continue;
       store_bits(places + c,
                  wins ? load_bits<Places>(later.places + c) : load_bits<Places>(places + c));
     }
@@ -96,7 +97,8 @@ class MaximaResults {
   template <class F>
   void write(int64_t group, const RunMaxima<F>& maxima) const {
     rows_.write(group, maxima.values);
-    if (argmax_) std::copy_n(maxima.places, channels_, argmax_ + group * channels_);
+    if (argmax_ && static_cast<void*>(maxima.places) != argmax_ + group * channels_)
+      std::copy_n(maxima.places, channels_, argmax_ + group * channels_);
   }
 
   void clear(int64_t first, int64_t end) const {
@@ -134,7 +136,7 @@ void max_runs(const Array& out, int32_t* argmax, const Array& rows, const KeyRun
       },
       [&](int64_t run, int64_t first, int64_t end) {
         for (int64_t piece = first + 1; piece < end; ++piece)
-          pieces[first].include(pieces[piece], pieces.width);
+          pieces[first].include(pieces[piece], pieces.width, argmax);
         results.write(runs.key(run), pieces[first]);
         finish_streams();
       });
@@ -198,11 +200,23 @@ bool max_in_order(const Array& out, int32_t* argmax, const Array& rows, Indices 
   const auto sweep = for_dtype<F>(rows.dtype, []<class T>() { return &sweep_rows<T>; });
   const int64_t groups = out.sizes[0], channels = out.sizes[1], count = index.size();
   const MaximaTable<F> tables(parts * groups, channels);
+  // The first part works in the results themselves, if they have the layout of a table.
+  const bool is_in_place = out.dtype == Dtype::kFloat32 && tables.width == channels;
+  const auto maxima_at = [&](int64_t at) {
+    RunMaxima<F> maxima = tables[at];
+    if constexpr (std::is_same_v<F, float>) {
+      if (is_in_place && at < groups) {
+        maxima.values = out.as<F>() + at * channels;
+        if (argmax) maxima.places = argmax + at * channels;
+      }
+    }
+    return maxima;
+  };
   std::vector<char8_t> is_seen(parts * groups);
   std::atomic<bool> is_valid = true;
   const auto sweep_part = [&](int64_t part) {
     const auto seen = std::span(is_seen).subspan(part * groups, groups);
-    if (!sweep(tables[part * groups], argmax, seen, rows, index, part * count / parts,
+    if (!sweep(maxima_at(part * groups), argmax, seen, rows, index, part * count / parts,
                (part + 1) * count / parts))
       is_valid = false;
   };
@@ -215,9 +229,9 @@ bool max_in_order(const Array& out, int32_t* argmax, const Array& rows, Indices 
       int64_t first = -1;
       for (int64_t at = group; at < parts * groups; at += groups) {
         if (is_seen[at])
-          first < 0 ? void(first = at) : tables[first].include(tables[at], tables.width);
+          first < 0 ? void(first = at) : maxima_at(first).include(tables[at], tables.width, argmax);
       }
-      first < 0 ? results.clear(group, group + 1) : results.write(group, tables[first]);
+      first < 0 ? results.clear(group, group + 1) : results.write(group, maxima_at(first));
     }
     finish_streams();
   });

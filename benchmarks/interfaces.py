@@ -75,7 +75,8 @@ def interface_cases(usage: Usage, ways: Collection[str] = INTERFACES) -> Iterato
             torch.compiler.reset()
             ours, theirs = make()
             peers = {"onnxruntime" if way == "loaded" else usage.library: theirs}
-            yield Case(row.name, f"{call}, {way}", ours, peers, tolerance=usage.tolerance)
+            checks = {"tolerance": usage.tolerance, "is_peer_racy": usage.library == "spconv"}
+            yield Case(row.name, f"{call}, {way}", ours, peers, **checks)
             _switched(False, tuple)()
 
 

@@ -36,6 +36,7 @@ class Case:
     tolerance: float = 0.0
     # For a peer that now and then answers otherwise, the share of values that may differ.
     may_differ: dict[str, float] = field(default_factory=dict)
+    is_peer_racy: bool = False  # so its result is checked on one thread
     must_win: bool = True  # not where the time goes to torch's own kernels
     allowance: float = 15e-6  # the most seconds that it may then take over its peer's time
 

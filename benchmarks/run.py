@@ -13,7 +13,7 @@ import suites
 import torch
 from chart import Result, draw
 from interfaces import INTERFACES
-from measure import OURS, Case, peak_bytes, time_interleaved
+from measure import OURS, Case, Contender, peak_bytes, time_interleaved
 
 from ascend_ops.library import cpu
 
@@ -124,17 +124,24 @@ def check_agreement(case: Case) -> None:
     def tensors(result: Any) -> list[torch.Tensor]:
         return list(map(torch.as_tensor, result if isinstance(result, tuple) else [result]))
 
+    def results_of(peer: Contender) -> list[torch.Tensor]:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1 if case.is_peer_racy else threads)
+        results = tensors(peer())
+        torch.set_num_threads(threads)
+        return results
+
     ours = tensors(case.ours())
     rounding = 0.02 if case.tolerance and ours[0].element_size() == 2 else case.tolerance
     for name, peer in case.peers.items():
         label = f"{case.operator}, {case.name}, against {name}"
         if name in case.may_differ:
-            share = (ours[0] != tensors(peer())[0]).float().mean()
+            share = (ours[0] != results_of(peer)[0]).float().mean()
             assert share <= case.may_differ[name], f"{label}: {share:.2%} of the values differ"
             continue
         torch.testing.assert_close(
             ours,
-            tensors(peer()),
+            results_of(peer),
             rtol=rounding,
             atol=rounding,
             equal_nan=True,

@@ -67,7 +67,9 @@ def _case(
         return found if order is None else found.index_select(0, torch.from_numpy(order))
 
     tolerance = max(1e-4, 8 * torch.finfo(dtype).eps)
-    return Case("sparse_conv3d", name, run_ours, {"spconv": in_our_order}, tolerance=tolerance)
+    # The threads of spconv's scatter_add share two pointers, so a few of its sums are wrong.
+    peers = {"spconv": in_our_order}
+    return Case("sparse_conv3d", name, run_ours, peers, tolerance=tolerance, is_peer_racy=True)
 
 
 def _training_case(name: str, scene: Scene, channels: int) -> Case:

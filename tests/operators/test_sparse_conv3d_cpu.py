@@ -1,6 +1,7 @@
 """sparse_conv3d and its modules, against dense convolutions and spconv."""
 
 import copy
+import functools
 import io
 import os
 import platform
@@ -349,7 +350,9 @@ def test_weights_in_mmcvs_order_are_converted():
     or not ((ROOT / ".venv/spconv").is_dir() or os.environ.get("CI")),
     reason="needs spconv, which make test-slow installs on x86",
 )
-def test_spconvs_weights_give_spconvs_answer(monkeypatch):
+def test_spconvs_weights_give_spconvs_answer(monkeypatch, request):
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)  # spconv's threads race in its scatter_add
     monkeypatch.setattr(sys, "path", [*sys.path, str(ROOT / ".venv/spconv")])
     import spconv.pytorch as spconv
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <string>
 
-#include "bindings/bool_dtype.h"
 #include "core/runtime.h"
 
 namespace ascend_ops {
@@ -22,7 +21,7 @@ constexpr KnownDtype kDtypes[] = {
     {ScalarType::Double, Dtype::kFloat64, "float64"},
     {ScalarType::Half, Dtype::kFloat16, "float16"},
     {ScalarType::BFloat16, Dtype::kBFloat16, "bfloat16"},
-    {ScalarType::Bool, kBool, "bool"},
+    {ScalarType::Bool, Dtype::kBool, "bool"},
     {ScalarType::Int, Dtype::kInt32, "int32"},
     {ScalarType::Long, Dtype::kInt64, "int64"},
     {ScalarType::ComplexHalf, Dtype::kComplex32, "complex32"},

@@ -2,7 +2,6 @@
 #include "families/points_in_boxes.h"
 
 #include "bindings/arguments.h"
-#include "bindings/bool_dtype.h"
 #include "bindings/errors.h"
 
 namespace ascend_ops {
@@ -21,7 +20,7 @@ void points_in_boxes(int64_t width, Tensor out, Tensor points, Tensor boxes, boo
     const Array firsts = result.dtype({Dtype::kInt64}).shape({clouds, count});
     kernels.first_boxes(firsts.as<int64_t>(), xyz, rows);
   } else {
-    const Array inside = result.dtype({kBool}).shape({clouds, count, rows.sizes[1]});
+    const Array inside = result.dtype({Dtype::kBool}).shape({clouds, count, rows.sizes[1]});
     kernels.all_boxes(inside.as<uint8_t>(), xyz, rows);
   }
 }

@@ -21,6 +21,7 @@ template <class T>
 using Compute = std::conditional_t<sizeof(T) == 2, float, T>;
 
 enum class Dtype {
+  kBool,
   kFloat16,
   kBFloat16,
   kFloat32,

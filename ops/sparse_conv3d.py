@@ -21,6 +21,7 @@ from ascend_ops.meta import sparse_conv3d as rules
 from ascend_ops.meta.checks import INTEGERS, check_dtype
 from ascend_ops.meta.sparse_conv3d import OP
 from ascend_ops.shared import sparse_reference as references
+from ascend_ops.shared.folding import DENSE_COPY
 from ascend_ops.shared.ordered_sum import ORDERED_SUM
 
 
@@ -116,6 +117,8 @@ def convolve(
     features: Tensor, table: Tensor, weight: Tensor, bias: Tensor | None, *, symmetric: bool
 ) -> Tensor:
     """Calls `sparse_product` with a weight that has the shape of `conv3d`'s weight."""
+    if weight.device.type == "npu" and not weight.is_contiguous():
+        weight = DENSE_COPY.op(weight)  # in a private format, flatten would compile a legacy kernel
     by_tap = weight.flatten(2).permute(2, 1, 0)
     return SPARSE_PRODUCT.fast_call(features, table, by_tap, bias, symmetric)
 

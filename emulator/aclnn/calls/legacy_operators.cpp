@@ -98,6 +98,7 @@ struct Taps {
 
 LEGACY(Identity, kCopied) { return {call.Input(0)}; }
 LEGACY(Transpose, kCopied) { return {call.Input(0).permute(call.IntsInput(1))}; }
+LEGACY(ReverseV2, kCopied) { return {call.Input(0).flip(call.IntsInput(1))}; }
 LEGACY(LessEqual, kNumbers) { return {call.Input(0) <= call.Input(1)}; }
 
 LEGACY(ReduceSum, kNumbers) {

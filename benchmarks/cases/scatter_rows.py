@@ -62,7 +62,8 @@ def scatter_case(
         partial(step, ascend_ops.scatter_rows),
         peers,
         tolerance=0 if reduce == "max" else 1e-2,  # torch keeps a running sum
-        may_differ={"scatter_reduce": 1e-5},  # it shares a gradient among equal maxima
+        # torch shares a gradient among equal maxima.
+        may_differ={"scatter_reduce": 1e-5} if reduce == "max" else {},
     )
 
 

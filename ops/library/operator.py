@@ -43,7 +43,7 @@ class Operator(Definition):
         known_as: the names of the public functions that call the operator, if they differ from its
             own.
         refuses: maps each place where the operator does not run to the reason, which errors quote.
-            A key is a bridge's name, or a dtype of the first tensor that no route takes, as in
+            A key is a bridge's name, or a dtype that no route takes in any tensor, as in
             "npu float64".
 
     Attributes:

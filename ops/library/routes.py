@@ -1,6 +1,7 @@
 """Routes: an operator's ways to run on the NPU, and the choice among them."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -69,27 +70,38 @@ class Route:
 
     def why_not_dtype(self, chip: Chip, dtype: torch.dtype) -> str | None:
         """Returns why no call in `dtype` can take this route on `chip`, or None."""
-        name = str(dtype).removeprefix("torch.")
-        if reason := self.refuses.get(f"npu {name}"):
+        if reason := _refusal(self.refuses, dtype):
             return reason
         if not self.is_on(chip):
             return f"the {chip.name} lacks {self.uses.name if self.uses else 'what it needs'}"
         if dtype is torch.bfloat16 and not chip.bfloat16:
             return f"the {chip.name} has no bfloat16"
         if self.dtypes is not None and dtype not in self.dtypes:
-            return f"it has no {name}"
+            return f"it has no {_name_of(dtype)}"
         return None
 
     def why_not_call(self, call: Call) -> str | None:
         """Returns why this call cannot take the route on this machine, or None."""
-        dtype = tensors_in(call)[0].dtype
+        first, *others = (tensor.dtype for tensor in tensors_in(call))
         return (
-            self.why_not_dtype(current_chip(), dtype) or self.declines(call) or self.unavailable()
+            self.why_not_dtype(current_chip(), first)
+            or next(filter(None, (_refusal(self.refuses, dtype) for dtype in others)), None)
+            or self.declines(call)
+            or self.unavailable()
         )
 
     def unavailable(self) -> str | None:
         """Returns why the route cannot run in this installation, or None."""
         return self.uses.unavailable() if self.uses else None
+
+
+@functools.cache
+def _name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _refusal(refuses: Mapping[str, str], dtype: torch.dtype) -> str | None:
+    return refuses.get(f"npu {_name_of(dtype)}")
 
 
 def make_route(
@@ -198,17 +210,16 @@ def _no_route_error(
     chip, name = current_chip(), (*operator.known_as, operator.name)[0]
     each = (r if r in operator.refuses.values() else f"route {n}: {r}" for n, r in reasons.items())
     why = "; ".join(dict.fromkeys(each))
-    argument, first = next(
-        (argument, tensor)
-        for argument, value in operator.signature.named(call).items()
-        for tensor in tensors_in(value)
-    )
+    named = operator.signature.named(call).items()
+    dtypes = [(argument, each.dtype) for argument, value in named for each in tensors_in(value)]
     routes = [route for route in routes if route.is_on(chip)]
-    if routes and all(route.why_not_dtype(chip, first.dtype) for route in routes):
-        return TypeError(
-            f"{name}: {argument} cannot be {first.dtype} on an Ascend {chip.name} ({why}); "
-            "convert it to float32 or move it to the CPU"
-        )
+    first_is_wrong = routes and all(route.why_not_dtype(chip, dtypes[0][1]) for route in routes)
+    for argument, dtype in dtypes:
+        if first_is_wrong or _refusal(operator.refuses, dtype):
+            return TypeError(
+                f"{name}: {argument} cannot be {dtype} on an Ascend {chip.name} ({why}); "
+                "convert it to float32 or move it to the CPU"
+            )
     return NotImplementedError(
         f"{name}: this call cannot run on an Ascend {chip.name} ({why}); move it to the CPU"
     )

@@ -13,22 +13,12 @@ from ascend_ops.npu.key_runs import group_starts, sort_keys, sum_by_key, sum_run
 from ascend_ops.npu.scatter_rows import declines_length
 
 
-def _declines_float64(*tensors: Tensor | None) -> str | None:
-    if any(tensor is not None and tensor.dtype is torch.float64 for tensor in tensors):
-        return f"a tensor is float64: {BEV_POOL.refuses['npu float64']}"
-    return None
+def declines_forward(cell_index: Tensor, cells: int) -> str | None:
+    return declines_length(len(cell_index), cells)
 
 
-def declines_forward(
-    depth: Tensor | None, features: Tensor, cell_index: Tensor, cells: int
-) -> str | None:
-    return _declines_float64(depth, features) or declines_length(len(cell_index), cells)
-
-
-def declines_depth_grad(
-    grad: Tensor, features: Tensor, cell_index: Tensor, depths: int
-) -> str | None:
-    return _declines_float64(grad, features) or declines_length(len(cell_index), depths)
+def declines_depth_grad(cell_index: Tensor, depths: int) -> str | None:
+    return declines_length(len(cell_index), depths)
 
 
 def in_bounds(*indices: tuple[Tensor, int]) -> list[Tensor]:

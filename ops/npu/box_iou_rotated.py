@@ -13,17 +13,7 @@ from ascend_ops.meta.checks import REALS
 from ascend_ops.npu.chips import ALL_BUT_310B
 from ascend_ops.shared.rotated_overlap import tangents
 
-
-def declines_float64(boxes2: Tensor) -> str | None:
-    return BOX_IOU_ROTATED.refuses["npu float64"] if boxes2.dtype is torch.float64 else None
-
-
-BOX_IOU_ROTATED.route(
-    "stock",
-    chips=ALL_BUT_310B,
-    dtypes=REALS,
-    declines=declines_float64,
-)(fill_in_blocks)
+BOX_IOU_ROTATED.route("stock", chips=ALL_BUT_310B, dtypes=REALS)(fill_in_blocks)
 
 
 @BOX_IOU_ROTATED_BACKWARD.route("stock", chips=ALL_BUT_310B, dtypes=[torch.float32])

@@ -7,6 +7,7 @@ from ascend_ops.library.chips import CHIPS
 
 # CANN documents almost no computing operators for the 310B, although that chip can copy.
 ALL_BUT_310B = tuple(chip.name for chip in CHIPS if chip.name != "310B")
+CHIPS_WITH_BAGS = ("A2", "A3", "950")  # those that have aclnnEmbeddingBag
 
 
 @functools.cache

@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ascend_ops.library.chips import current_chip
+from ascend_ops.npu.chips import CHIPS_WITH_BAGS
 
 KEY_BIAS = 2**23  # the bits of the least normal float32; a chip may treat smaller floats as zero
 MAX_INT32_BOUND = 2**31 - 2**25  # biased keys stay below the bits of infinity and NaN
@@ -23,7 +24,6 @@ MAX_BOUND = 2**60
 _DIGIT_BITS = 30  # the bits of an int64 key that one sort handles
 # With these, a sum of 2 million rows has running sums of 38 terms.
 _LEVELS, _SHORTEST_PIECE = 4, 16
-_CHIPS_WITH_BAGS = ("A2", "A3", "950")
 
 
 class Runs(NamedTuple):
@@ -183,7 +183,7 @@ def _reduce_bags(
 
     `starts[0]` is 0, and the last bag has the remaining rows.
     """
-    if table.dtype is not torch.float64 and current_chip().name in _CHIPS_WITH_BAGS:
+    if table.dtype is not torch.float64 and current_chip().name in CHIPS_WITH_BAGS:
         return F.embedding_bag(
             rows.int(), table.detach(), starts, mode=mode, per_sample_weights=weights
         )

@@ -9,12 +9,7 @@ from ascend_ops.paste_masks import PASTE_MASKS, PASTE_MASKS_BACKWARD, blend_rows
 _SCRATCH_BYTES = 208 * 2**20
 
 
-def declines_float64(boxes: Tensor) -> str | None:
-    is_wide = boxes.dtype is torch.float64
-    return f"boxes are float64, and {PASTE_MASKS.refuses['npu float64']}" if is_wide else None
-
-
-@PASTE_MASKS.route("stock", chips=ALL_BUT_310B, declines=declines_float64)
+@PASTE_MASKS.route("stock", chips=ALL_BUT_310B)
 def _forward(out: Tensor, masks: Tensor, boxes: Tensor, padding: int) -> None:
     if out.numel() == 0:
         return
@@ -29,6 +24,4 @@ def _forward(out: Tensor, masks: Tensor, boxes: Tensor, padding: int) -> None:
             block.copy_(blend_rows(table, low, high, share))
 
 
-PASTE_MASKS_BACKWARD.route("stock", chips=ALL_BUT_310B, declines=declines_float64)(
-    PASTE_MASKS_BACKWARD.fill_from_reference
-)
+PASTE_MASKS_BACKWARD.route("stock", chips=ALL_BUT_310B)(PASTE_MASKS_BACKWARD.fill_from_reference)

@@ -18,6 +18,7 @@ from torch import Tensor
 from ascend_ops.library import Aclnn
 from ascend_ops.library.chips import current_chip
 from ascend_ops.library.precision import compute_dtype, widened
+from ascend_ops.npu.chips import CHIPS_WITH_BAGS
 from ascend_ops.npu.gather_plan import GATHER_BYTES, fill_with_nan
 from ascend_ops.npu.roi_grid import grid_of
 from ascend_ops.npu.transfers import upload
@@ -28,7 +29,6 @@ from ascend_ops.shared.roi_taps import Origins, Reads, as_rows, finite_boxes, fr
 _MOST_READS = 2**22  # the most reads that are uploaded at once
 _MOST_IN_GRID = 2**24  # the most reads for which a `Grid` is used
 _RUN = 64  # the most terms of one running sum
-_CHIPS_WITH_BAGS = ("A2", "A3", "950")
 _SPLIT = Aclnn("aclnnSplitWithSize", "Tensor self, int[] sizes, int64 dim, Tensor[] out")
 
 
@@ -148,7 +148,7 @@ def _runs(targets: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _has_bags(dtype: torch.dtype) -> bool:
-    return dtype is torch.float32 and current_chip().name in _CHIPS_WITH_BAGS
+    return dtype is torch.float32 and current_chip().name in CHIPS_WITH_BAGS
 
 
 def _add_rows(sums: Tensor, targets: Tensor, table: Tensor, rows: Tensor, weights: Tensor) -> None:

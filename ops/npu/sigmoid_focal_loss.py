@@ -19,13 +19,6 @@ from ascend_ops.sigmoid_focal_loss import (
 _BLOCK = 7 * 2**19  # logits per block, which keeps the temporaries under 256 MiB
 
 
-def declines_float64(inputs: Tensor, targets: Tensor) -> str | None:
-    reason = SIGMOID_FOCAL_LOSS.refuses["npu float64"]
-    return (
-        f"a tensor is float64: {reason}" if torch.float64 in (inputs.dtype, targets.dtype) else None
-    )
-
-
 def store_sum(out: Tensor, parts: Tensor, count: int, reduction: str) -> None:
     if reduction == "sum" and out.dtype is parts.dtype:
         torch.sum(parts, 0, out=out)
@@ -42,7 +35,7 @@ def _blocks(targets: Tensor, *like_inputs: Tensor) -> Iterator[tuple[Tensor, ...
     return zip(*parts, strict=True)
 
 
-@SIGMOID_FOCAL_LOSS.route("stock", chips=ALL_BUT_310B, declines=declines_float64)
+@SIGMOID_FOCAL_LOSS.route("stock", chips=ALL_BUT_310B)
 def _forward(
     out: Tensor, inputs: Tensor, targets: Tensor, alpha: float, gamma: float, reduction: str
 ) -> None:
@@ -54,7 +47,7 @@ def _forward(
         store_sum(out, torch.stack(sums), inputs.numel(), reduction)
 
 
-@SIGMOID_FOCAL_LOSS_BACKWARD.route("stock", chips=ALL_BUT_310B, declines=declines_float64)
+@SIGMOID_FOCAL_LOSS_BACKWARD.route("stock", chips=ALL_BUT_310B)
 def _backward(
     out: Tensor,
     grad: Tensor,

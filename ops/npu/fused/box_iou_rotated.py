@@ -8,7 +8,6 @@ from torch import Tensor
 
 from ascend_ops.box_iou_rotated import BOX_IOU_ROTATED, BOX_IOU_ROTATED_BACKWARD
 from ascend_ops.meta.checks import INTEGERS
-from ascend_ops.npu.box_iou_rotated import declines_float64
 from ascend_ops.npu.fused.launch import DTYPES, SCRATCH_BYTES, core_count, fused_route, launch
 from ascend_ops.shared.rotated_overlap import tangents
 
@@ -20,7 +19,7 @@ _MOST_TERMS = 64  # the most terms in one running sum
 _WEIGHTS = {"union": (1.0, 1.0), "boxes": (1.0, 0.0), "others": (0.0, 1.0)}  # of the two areas
 
 
-@fused_route(BOX_IOU_ROTATED, DTYPES + INTEGERS, declines_float64)
+@fused_route(BOX_IOU_ROTATED, DTYPES + INTEGERS)
 def _fused(out: Tensor, boxes1: Tensor, boxes2: Tensor, paired: bool, mode: str) -> None:
     from ascend_ops.npu.fused.kernels.box_iou_rotated import fill_ious, fill_paired_ious
 

@@ -5,7 +5,6 @@ import math
 from torch import Tensor
 
 from ascend_ops.npu.fused.launch import core_count, fused_route, launch
-from ascend_ops.npu.paste_masks import declines_float64
 from ascend_ops.paste_masks import PASTE_MASKS, PASTE_MASKS_BACKWARD, growth
 
 _COLUMNS = 1408  # enough for a whole row of a typical detector image
@@ -14,10 +13,10 @@ _ITEMS_PER_CORE = 16  # boxes differ in size, so fewer items would load the core
 _LEAST_BAND = 32
 
 
-def _declines(masks: Tensor, boxes: Tensor) -> str | None:
+def _declines(masks: Tensor) -> str | None:
     if masks.shape[3] >= _CELLS:
         return f"it takes masks under {_CELLS} cells wide"
-    return declines_float64(boxes)
+    return None
 
 
 @fused_route(PASTE_MASKS, declines=_declines)
@@ -42,7 +41,7 @@ def _fused(out: Tensor, masks: Tensor, boxes: Tensor, padding: int) -> None:
     )
 
 
-@fused_route(PASTE_MASKS_BACKWARD, declines=declines_float64)
+@fused_route(PASTE_MASKS_BACKWARD)
 def _backward(out: Tensor, grad: Tensor, boxes: Tensor, padding: int) -> None:
     from ascend_ops.npu.fused.kernels.paste_masks import collect
 

@@ -7,14 +7,13 @@ from torch import Tensor
 
 from ascend_ops.meta.checks import REALS
 from ascend_ops.npu.fused.launch import core_count, fused_route, launch
-from ascend_ops.npu.points_in_boxes import declines_float64
 from ascend_ops.points_in_boxes import POINTS_IN_BOXES, blocks_of_points
 
 _TILE = 3072
 _SCRATCH_BYTES = 192 * 2**20
 
 
-@fused_route(POINTS_IN_BOXES, dtypes=REALS, declines=declines_float64)
+@fused_route(POINTS_IN_BOXES, dtypes=REALS)
 def _fused(out: Tensor, points: Tensor, boxes: Tensor, first: bool) -> None:
     from ascend_ops.npu.fused.kernels.points_in_boxes import find_boxes
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ascend_ops.library import widened
 from ascend_ops.npu.fused.launch import core_count, fused_route, launch
-from ascend_ops.npu.sigmoid_focal_loss import declines_float64, store_sum
+from ascend_ops.npu.sigmoid_focal_loss import store_sum
 from ascend_ops.shared.folding import reshape_any
 from ascend_ops.sigmoid_focal_loss import (
     SIGMOID_FOCAL_LOSS,
@@ -25,7 +25,7 @@ _MOST_CLASSES = 2**20  # up to here, float32 computes each logit's row correctly
 def _declines(inputs: Tensor, targets: Tensor) -> str | None:
     if not targets.is_floating_point() and inputs.shape[-1] > _MOST_CLASSES:
         return f"it takes labels of at most {_MOST_CLASSES} classes"
-    return declines_float64(inputs, targets)
+    return None
 
 
 def _flat(tensor: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """The fused routes of sparse_conv3d's table and products. aclnn multiplies the matrices."""
 
 import math
-from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -10,13 +9,12 @@ from torch import Tensor
 from ascend_ops.meta.sparse_conv3d import SITE_DTYPES, batch_limit
 from ascend_ops.npu.fused.launch import SCRATCH_BYTES, fused_route, launch, unspecialized
 from ascend_ops.npu.sparse_columns import Columns, fill_product, fill_weight_grad
+from ascend_ops.npu.sparse_conv3d import Triple
 from ascend_ops.sparse_conv3d import SPARSE_NEIGHBOURS, SPARSE_PRODUCT, SPARSE_WEIGHT_GRAD
 
 FAR = 2**29  # coordinates are clamped to this, so that their sums and differences fit int32
 _TILE, _WINDOW = 1024, 2048
 _TILE_WORDS = 2**14  # words of the column matrix that a program fills at once
-
-Triple = Sequence[int]
 
 
 def _declines_table(

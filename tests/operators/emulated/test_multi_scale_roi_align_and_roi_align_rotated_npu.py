@@ -48,9 +48,9 @@ def test_the_backward_of_roi_align_rotated_is_the_cpus(ratio):
     assert (used.to_host, used.on_ai_cpu) == (boxes.nbytes, 0)
 
 
-@pytest.mark.parametrize("chips", [roi_sums._CHIPS_WITH_BAGS, ()], ids=["bags", "gathers"])
+@pytest.mark.parametrize("chips", [roi_sums.CHIPS_WITH_BAGS, ()], ids=["bags", "gathers"])
 def test_multi_scale_roi_align_in_pieces_with_places_on_either_device(chips, monkeypatch):
-    monkeypatch.setattr(roi_sums, "_CHIPS_WITH_BAGS", chips)
+    monkeypatch.setattr(roi_sums, "CHIPS_WITH_BAGS", chips)
     monkeypatch.setattr(roi_sums, "_MOST_READS", 100)
     monkeypatch.setattr(roi_sums, "GATHER_BYTES", 2000)
     boxes, levels = random_boxes(12, 2, 40), torch.arange(12) % 3

@@ -97,7 +97,7 @@ def test_scatter_rows_takes_the_first_nan_or_else_the_first_maximum(route):
 
 
 def test_scatter_rows_and_bev_pool_on_a_chip_without_embedding_bags(monkeypatch):
-    monkeypatch.setattr(key_runs, "_CHIPS_WITH_BAGS", ())
+    monkeypatch.setattr(key_runs, "CHIPS_WITH_BAGS", ())
     assert_maxima_are_the_cpus(*ties_and_nans())
     assert_close(step(*on_npu(tensors())), step(*tensors()))
 

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ascend_ops.detectors.selection import is_free_to_read, only, take
+from ascend_ops.shared.gathering import gather
 
 _BLOCK = 700  # in logits; on the CPU, a maximum over fewer costs more than reading them
 
@@ -63,7 +64,7 @@ class Cut:
             taken += level.shape[1]
         indices = torch.cat(chosen, 1)
         row = indices.int() // classes  # the A2 divides int64 on its AI CPU
-        return anchors.gather(1, row.long()), indices - row * classes, pairs.gather(1, indices)
+        return anchors.gather(1, row.long()), indices - row * classes, gather(pairs, 1, indices)
 
     def _of_one_image(self, logits: Tensor, quality: Tensor | None) -> Candidates:
         """Returns one image's candidates without padding, and skips the anchors that score low."""

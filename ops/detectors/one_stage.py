@@ -11,6 +11,7 @@ from ascend_ops.detectors.candidates import Cut
 from ascend_ops.detectors.selection import look_up, take, zero_padded
 from ascend_ops.multiclass_nms import multiclass_nms
 from ascend_ops.nms import padded_nms
+from ascend_ops.shared.gathering import gather
 
 
 class OneStage(StaticDetector):
@@ -71,7 +72,7 @@ class StaticRetinaNet(OneStage):
         is_found, kept = kept >= 0, kept.clamp(min=0)
         return {
             "boxes": self.restored(zero_padded(take(boxes, kept), is_found)),
-            "scores": zero_padded(scores.gather(1, kept), is_found),
+            "scores": zero_padded(gather(scores, 1, kept), is_found),
             "labels": torch.where(is_found, labels.gather(1, kept), -1),
             "count": count,
         }

@@ -17,6 +17,7 @@ from ascend_ops.multi_scale_roi_align import multi_scale_roi_align
 from ascend_ops.multiclass_nms import multiclass_nms
 from ascend_ops.nms import padded_nms
 from ascend_ops.paste_masks import paste_masks
+from ascend_ops.shared.gathering import gather
 
 _SMALLEST_SIDE = 0.01  # the shortest side that a detection may have, in pixels
 
@@ -108,7 +109,7 @@ class StaticRCNN(StaticDetector):
     ) -> tuple[Tensor]:
         logits = self._run_branch("mask", features, boxes, images)
         own_class = classes[:, None, None, None].expand(-1, 1, *logits.shape[2:])
-        return (logits.gather(1, own_class).sigmoid(),)
+        return (gather(logits, 1, own_class).sigmoid(),)
 
     def _locate(self, features: Features, boxes: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
         heat_maps = self._run_branch("keypoint", features, boxes, images)

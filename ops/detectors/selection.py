@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ascend_ops.library.shortcut import can_skip_dispatcher
+from ascend_ops.shared.gathering import gather
 
 
 def is_free_to_read(tensor: Tensor) -> bool:
@@ -24,7 +25,7 @@ def only(passes: Tensor, scores: Tensor) -> Tensor:
 
 def take(values: Tensor, indices: Tensor) -> Tensor:
     """Gathers each image's own rows: values [B, N, C] and indices [B, K] give [B, K, C]."""
-    return values.gather(1, indices[..., None].expand(-1, -1, values.shape[2]))
+    return gather(values, 1, indices[..., None].expand(-1, -1, values.shape[2]))
 
 
 def look_up(table: Tensor, indices: Tensor) -> Tensor:

@@ -29,6 +29,7 @@ without_autocast = torch._C._DisableAutocast
 # Both take a tensor and a vmap level. wrap_batched takes the batch dimension between the two.
 unwrap_batched = torch._C._functorch._unwrap_batched
 wrap_batched = torch._C._functorch._add_batch_dim
+any_transform_is_on = torch._C._are_functorch_transforms_active
 _set_excluded = torch._C._SetExcludeDispatchKeyGuard
 
 

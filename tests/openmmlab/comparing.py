@@ -27,3 +27,16 @@ def assert_as_formula(ours, formula, trained, fixed, device):
     assert actual[0].dtype is torch.float32 and actual[0].device.type == device
     assert_near([[tensor.detach().cpu() for tensor in part] for part in given], wide, tolerance=0)
     return cost
+
+
+def assert_second_derivatives_as_on_cpu(function, trained, fixed):
+    """By the first argument, under nested transforms, which torch_npu's `gather` gets wrong."""
+
+    def curvature(first, *others):
+        slopes = torch.func.grad(lambda x: (function(x, *others) + 1).sin().sum())
+        return torch.func.grad(lambda x: slopes(x).square().sum())(first)
+
+    given = [*trained, *fixed]
+    expected = curvature(*given)
+    actual, scale = curvature(*(tensor.npu() for tensor in given)).cpu(), expected.abs().max()
+    assert_near(actual / scale, expected / scale)

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ascend_ops.meta.checks import check_device, check_dtype
+from ascend_ops.shared.gathering import gather
 
 
 def first_true(mask: Tensor, count: int) -> Tensor:
@@ -32,4 +33,4 @@ def pick(op: str, features: Tensor, indices: Tensor) -> Tensor:
                 raise IndexError(f"{op}: indices must be in [0, {points}), got {index}")
     # Checking the indices on the NPU would need a wait, so we clamp them.
     flat = flat.clamp(0, points - 1)[:, None].expand(-1, channels, -1)
-    return features.gather(2, flat).view(batch, channels, *indices.shape[1:])
+    return gather(features, 2, flat).view(batch, channels, *indices.shape[1:])

@@ -6,6 +6,8 @@ Polygons are [..., corners, (x, y)]. A polygon may repeat a corner.
 import torch
 from torch import Tensor
 
+from ascend_ops.shared.gathering import gather
+
 _PAIRS_AT_ONCE = 2**16
 
 
@@ -23,7 +25,7 @@ def signed_area(polygons: Tensor) -> Tensor:
 
 
 def take(points: Tensor, indices: Tensor) -> Tensor:
-    return points.gather(-2, indices[..., None].expand(*indices.shape, 2))
+    return gather(points, -2, indices[..., None].expand(*indices.shape, 2))
 
 
 def hull_corners(points: Tensor) -> Tensor:

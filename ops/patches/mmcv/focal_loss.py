@@ -7,6 +7,7 @@ import ascend_ops
 from ascend_ops.library.precision import widened
 from ascend_ops.meta.checks import check_dtype, check_shape
 from ascend_ops.patches.mmcv._patch import replaces
+from ascend_ops.shared.gathering import gather
 
 
 @replaces("focal_loss", "sigmoid_focal_loss", "SigmoidFocalLossFunction")
@@ -46,7 +47,7 @@ def softmax_focal_loss(
     """A row with a negative label has no loss."""
     _check("softmax_focal_loss", input, target, weight, reduction)
     labels = target.clamp(min=0)
-    log_p = widened(input).log_softmax(1).gather(1, labels[:, None])[:, 0]
+    log_p = gather(widened(input).log_softmax(1), 1, labels[:, None])[:, 0]
     # The clamp keeps the gradient finite for a gamma below 1.
     miss = (1 - log_p.exp()).clamp(min=torch.finfo(log_p.dtype).tiny)
     loss = (-alpha * miss**gamma * log_p).masked_fill(target < 0, 0)

@@ -14,6 +14,7 @@ from ascend_ops.patches.mmcv._devices import onto
 from ascend_ops.patches.mmcv._patch import replaces
 from ascend_ops.patches.mmcv._sampling import FeatureMap
 from ascend_ops.patches.mmcv.iou import in_degrees
+from ascend_ops.shared.gathering import gather
 from ascend_ops.shared.roi_taps import image_indices
 
 Size = int | Sequence[int]
@@ -211,7 +212,8 @@ def riroi_align_rotated(
     orientation = torch.arange(num_orientations, device=rois.device).view(-1, 1, 1)
     source = orientation - turn.floor().nan_to_num().long()
     this, following = (
-        runs.gather(2, (index % num_orientations).expand_as(runs)) for index in (source, source + 1)
+        gather(runs, 2, (index % num_orientations).expand_as(runs))
+        for index in (source, source + 1)
     )
     fraction = turn - turn.floor()
     return ((1 - fraction) * this + fraction * following).flatten(1, 2).to(pooled.dtype)

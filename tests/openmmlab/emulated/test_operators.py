@@ -9,7 +9,7 @@ import torch
 from mmcv import ops
 from mmcv.ops import multi_scale_deform_attn as attention
 from openmmlab import formulas
-from openmmlab.comparing import assert_as_formula, assert_near
+from openmmlab.comparing import assert_as_formula, assert_near, assert_second_derivatives_as_on_cpu
 from support.on_both import normal
 from torch.nn import functional as F
 
@@ -186,6 +186,12 @@ def test_values_and_gradients(name, device):
     ours, formula, trained, fixed, waits = CASES[name]
     cost = assert_as_formula(ours, formula, trained, fixed, device)
     assert waits or cost.waits == 0
+
+
+@pytest.mark.parametrize("name", ["chamfer_distance", "riroi_align_rotated", "softmax_focal_loss"])
+def test_second_derivatives(name):
+    ours, _, trained, fixed, _ = CASES[name]
+    assert_second_derivatives_as_on_cpu(ours, trained, fixed)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -8,7 +8,7 @@ import shapely
 import torch
 from mmcv import ops
 from openmmlab import formulas
-from openmmlab.comparing import assert_as_formula, assert_near
+from openmmlab.comparing import assert_as_formula, assert_near, assert_second_derivatives_as_on_cpu
 from support.on_both import normal
 
 POINTS = normal(2, 40, 3)
@@ -242,6 +242,12 @@ GATHERS = {
 @pytest.mark.parametrize("name", GATHERS)
 def test_gathers(name, device):
     assert assert_as_formula(*GATHERS[name], device).waits <= (name == "stacked")
+
+
+@pytest.mark.parametrize("name", ["grouping", "gather_points"])
+def test_second_derivatives_of_gathers(name):
+    ours, _, trained, fixed = GATHERS[name]
+    assert_second_derivatives_as_on_cpu(ours, trained, fixed)
 
 
 HUGE = torch.full((1, 3), 2**30, dtype=torch.int32)

@@ -1,4 +1,4 @@
-"""torchvision's seven detectors, with random weights that find as many objects as is asked."""
+"""torchvision's seven detectors, with random weights and a chosen number of detections."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ MODELS = (
 
 
 def untrained(name: str, images: Tensor, **options: Any) -> Any:
-    """In eval mode. Its activations stay in range, since batch norm has learnt their scale."""
+    """Returns the model in eval mode. Batch norm has seen `images`, to keep values in range."""
     torch.manual_seed(0)
     model = getattr(detection, name)(weights=None, weights_backbone=None, **options)
     for module in model.modules():
@@ -39,5 +39,5 @@ def set_threshold(model: Any, threshold: float) -> None:
 
 
 def threshold_for(count: int, scores: Tensor) -> float:
-    """Only the best `count` of these sorted scores are above it."""
+    """Returns a threshold that only the best `count` of these sorted scores exceed."""
     return float(scores[count - 1 : count + 1].mean())

@@ -25,7 +25,7 @@ LAYERS = (
 
 
 def detector_case(name: str, training: bool) -> Case:
-    """One image through a model with random weights and its full counts of boxes."""
+    """Runs one image through a model with random weights and its default numbers of boxes."""
     image = torch.rand(3, HEIGHT, WIDTH)
     model = untrained(name, image[None], num_classes=CLASSES).train(training)
     target = {
@@ -49,7 +49,7 @@ def detector_case(name: str, training: bool) -> Case:
 
 
 def static_cases(name: str) -> Iterator[Case]:
-    """The whole model, and then its pooling and post-processing alone."""
+    """Times the whole model, and then only its RoI pooling and post-processing."""
     images = (
         torch.rand(1, 3, 480, 640) if name.startswith("ssd") else torch.rand(1, 3, HEIGHT, WIDTH)
     )
@@ -91,7 +91,7 @@ def static_cases(name: str) -> Iterator[Case]:
 
 
 def remember_results(layer: torch.nn.Module) -> None:
-    """From its second call with so many images or boxes, the layer costs nothing."""
+    """Caches the layer's result for each number of images or boxes, so later calls are free."""
     forward, results = layer.forward, {}
 
     def replay(x: Any, *rest: Any) -> Any:

@@ -16,7 +16,7 @@ def lifted(
     side: int = 360,
     channels: int = 80,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, int]:
-    """The arguments of `bev_pool`, for the points inside the grid, by camera, bin and pixel."""
+    """Returns `bev_pool`'s arguments for the points in the grid, by camera, depth and pixel."""
     height, width = size
     slope = math.tan(_FIELD_OF_VIEW / 2)
     yaw = (torch.arange(cameras) * 2 * math.pi / cameras).view(-1, 1, 1, 1)

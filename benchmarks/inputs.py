@@ -1,9 +1,9 @@
-"""Random maps and boxes at the sizes of real detectors."""
+"""Random feature maps and boxes at the sizes of real detectors."""
 
 import torch
 from torch import Tensor
 
-# The map's shape and stride, the count of boxes, and their sides in image pixels.
+# The feature map's shape and stride, the number of boxes, and their range of sides in image pixels.
 ROI = {
     "vgg": ((1, 512, 38, 63), 16, 300, (32, 512)),
     "fpn": ((1, 256, 200, 336), 4, 1000, (16, 112)),
@@ -13,7 +13,7 @@ OTHER_DTYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16, "float64":
 
 
 def random_boxes(count: int, height: float, width: float, sides: tuple[float, float]) -> Tensor:
-    """[count, 4], placed uniformly inside the image."""
+    """Returns [count, 4] boxes, placed uniformly inside the image."""
     extent = torch.tensor([width, height])
     size = torch.empty(count, 2).uniform_(*sides).minimum(extent)
     corner = torch.rand(count, 2) * (extent - size)
@@ -36,10 +36,10 @@ def proposals(count: int) -> Tensor:
 
 
 def detector_output(count: int, classes: int) -> tuple[Tensor, Tensor]:
-    """[1, count, 4] boxes that crowd on 40 objects, and their [1, count, classes] scores.
+    """Returns [1, count, 4] boxes around 40 objects, and their [1, count, classes] scores.
 
-    Boxes of one object like the same classes. About 1 in 1,000 scores is above 0.25, and 1 in 3 is
-    above 0.001.
+    Boxes of one object score high for the same classes. About 1 in 1,000 scores is above 0.25, and
+    1 in 3 is above 0.001.
     """
     objects = torch.randint(40, (count,))
     boxes = random_boxes(40, 640, 640, (30, 200))[objects] + 3 * torch.randn(count, 4)

@@ -19,26 +19,26 @@ _ROUNDS = 15
 _FEWEST_ROUNDS = 3
 _CONTENDER_SECONDS = 1.5
 _SLOW_SECONDS = 0.25
-_SPIN_SECONDS = 0.01  # for which a library's idle threads keep their cores
+_SPIN_SECONDS = 0.01  # how long a library's idle threads keep spinning
 
 
 @dataclass
 class Case:
-    """`peers` compute what `ours` does; `yardsticks` only show what is possible."""
+    """A comparison. `peers` compute the same as `ours`. `yardsticks` only show what is possible."""
 
     operator: str
     name: str
     ours: Contender
     peers: dict[str, Contender]
     yardsticks: dict[str, Contender] = field(default_factory=dict)
-    # The least speed relative to a yardstick, or to "peer", the fastest of them.
+    # How many times as fast we must be as a yardstick. The key "peer" means the fastest peer.
     targets: dict[str, float] = field(default_factory=dict)
     tolerance: float = 0.0
-    # For a peer that now and then answers otherwise, the share of values that may differ.
+    # For a peer with slightly different rules, the share of its values that may differ from ours.
     may_differ: dict[str, float] = field(default_factory=dict)
-    is_peer_racy: bool = False  # so its result is checked on one thread
-    must_win: bool = True  # not where the time goes to torch's own kernels
-    allowance: float = 15e-6  # the most seconds that it may then take over its peer's time
+    is_peer_racy: bool = False  # if so, its result is checked on one thread
+    must_win: bool = True  # False if most of the time is in torch's own kernels
+    allowance: float = 15e-6  # the seconds by which we may be slower, and still count as winning
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Timing:
 
 
 def time_interleaved(contenders: dict[str, Contender]) -> dict[str, Timing]:
-    """Seconds per call. Contenders take turns, so that drift in the machine hits all alike."""
+    """Returns seconds per call. Contenders take turns, so a change in load affects them all."""
     first = {name: _seconds_per_call(call, 1) for name, call in contenders.items()}
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for turn in range(_ROUNDS):
@@ -64,7 +64,7 @@ def time_interleaved(contenders: dict[str, Contender]) -> dict[str, Timing]:
 
 
 def peak_bytes(call: Contender) -> int:
-    """How far one call raises the resident set, result included. Needs Linux and glibc."""
+    """Returns the resident memory that one call adds, with its result. Needs Linux and glibc."""
     ascend_ops.empty_cache()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark

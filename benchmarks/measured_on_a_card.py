@@ -1,4 +1,4 @@
-"""Puts the fused routes' times from a card beside their estimates.
+"""Compares the times of the fused routes on a card with their estimates.
 
 python -m ascend_ops tune --save card.json                        # on the card
 ascend-emulate python benchmarks/measured_on_a_card.py card.json  # anywhere

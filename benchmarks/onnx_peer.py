@@ -1,4 +1,4 @@
-"""One node in ONNX Runtime, as a contender."""
+"""Runs one node in ONNX Runtime, as a peer."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""How many configs of MMDetection, MMRotate or MMDetection3D have every operator, and which run.
+"""Counts the OpenMMLab configs for which the patch has every operator, and tries to run them.
 
     python benchmarks/openmmlab_configs.py [--count] [--run] FOLDER...
 
@@ -45,7 +45,7 @@ SIDES = {"sasm_reppoints": 384, "ssd": 300, "wider_face": 300}  # they need larg
 
 
 def configs_in(family: Path) -> list[Path]:
-    """The shortest name first, which is as a rule the plainest."""
+    """Returns the configs with the shortest name first, which is usually the simplest model."""
     paths = family.rglob("*.py")
     return sorted(paths, key=lambda path: (bool(BROKEN.search(path.name)), len(path.name), path))
 
@@ -62,7 +62,7 @@ def type_names(settings: Any) -> Iterator[str]:
 
 @cache
 def missing_in(module: str) -> frozenset[str]:
-    """What a file imports from mmcv.ops and the patch lacks, whether the file calls it or not."""
+    """Returns the names that a file imports from mmcv.ops and the patch lacks, used or not."""
     missing: set[str] = set()
     for node in ast.walk(ast.parse(inspect.getsource(sys.modules[module]))):
         if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("mmcv.ops"):
@@ -76,7 +76,7 @@ def missing_in(module: str) -> frozenset[str]:
 
 
 def is_supplied(operator: Any) -> bool:
-    """Whether its file of mmcv.ops needs no compiled part, or has been patched."""
+    """Returns whether the operator's file in mmcv.ops is patched, or needs no compiled code."""
     if operator is None:
         return False
     file = getattr(operator, "__self__", operator).__module__  # of a Function, for its `apply`
@@ -117,7 +117,7 @@ def count(families: list[Path]) -> None:
 
 
 def run_one(family: Path, options: argparse.Namespace) -> str:
-    """Predicts, and takes a backward pass. Gives the config's name."""
+    """Runs a prediction and a backward pass, and returns the config's name."""
     path = next(path for path in configs_in(family) if "model" in Config.fromfile(path))
     is_3d = "Det3D" in str(Config.fromfile(path).model)
     maker = importlib.import_module("openmmlab_scenes") if is_3d else models

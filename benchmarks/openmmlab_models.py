@@ -19,7 +19,7 @@ from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import MODELS, init_default_scope
 from mmengine.structures import InstanceData, PixelData
 
-# The most that each setting may be.
+# The upper limit of each setting.
 LIMITS = {
     "max_num": 30,
     "max_per_img": 10,
@@ -39,7 +39,7 @@ WIDTHS = ("channels", "embed_dims", "num_feats", "num_groups", "widen_factor")
 
 
 def shrunk(settings: Any, narrower: int = 1, key: str = "") -> Any:
-    """With fewer layers and boxes, with channels divided by `narrower`, and without checkpoints."""
+    """Removes checkpoints and most layers and boxes, and divides the channels by `narrower`."""
     if key in DROPPED or (key == "init_cfg" and "checkpoint" in str(settings)):
         return None
     if isinstance(settings, dict):
@@ -65,7 +65,7 @@ def small_config(path: Path, narrower: int = 1) -> Config:
 
 
 def one_block_a_stage() -> Any:
-    """While this is entered, a ResNet of any depth is built so."""
+    """Inside this context, a ResNet of any depth is built with one block in each stage."""
     shallow = {depth: (block, (1,) * 4) for depth, (block, _) in ResNet.arch_settings.items()}
     return mock.patch.dict(ResNet.arch_settings, shallow)
 
@@ -86,7 +86,7 @@ def pixels(side: int, images: int) -> list[torch.Tensor]:
 
 
 def batch(config: Config, side: int, images: int = 2) -> dict[str, list[Any]]:
-    """As the config's data loader would give it: two objects in each image."""
+    """Returns a batch in the form of the config's data loader, with two objects in each image."""
     return {
         "inputs": pixels(side, images),
         "data_samples": [_sample(config, side, image) for image in range(images)],
@@ -122,7 +122,7 @@ def _sample(config: Config, side: int, image: int) -> DetDataSample:
 
 
 def losses(model: Any, data: dict[str, list[Any]]) -> dict[str, torch.Tensor]:
-    """By name. "loss" is their sum."""
+    """Returns the losses by name. "loss" is their sum."""
     MessageHub.get_current_instance().update_info_dict({"iter": 1, "epoch": 0})  # as the Runner
     model.train()
     inputs = model.data_preprocessor(copy.deepcopy(data), True)

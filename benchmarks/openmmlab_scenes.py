@@ -15,7 +15,7 @@ from mmengine import Config
 from mmengine.structures import InstanceData
 
 LOW, HIGH, CELLS = [0.0, -6.4], [12.8, 6.4], 64  # the square that a small model sees, in metres
-# As a LiDAR sees them: the middle of the bottom, three sizes and the yaw.
+# Boxes in LiDAR coordinates: the centre of the bottom face, three sizes and the yaw.
 OBJECTS = torch.tensor(
     [[8.1, 2.3, -1.7, 3.9, 1.6, 1.5, 0.1], [5.6, -2.5, -1.6, 4.1, 1.7, 1.6, 1.4]]
 )
@@ -23,7 +23,7 @@ LIDAR_TO_CAMERA = np.float32([[0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0], [0, 0,
 
 
 def cropped(settings: Any, key: str = "") -> Any:
-    """With a small grid of coarse voxels, and one layer in each stage."""
+    """Returns the settings with a small grid of coarse voxels, and one layer in each stage."""
     if isinstance(settings, dict):
         return {name: cropped(value, name) for name, value in settings.items()}
     if not isinstance(settings, (list, tuple)):
@@ -52,7 +52,10 @@ def small_config(path: Path, narrower: int = 1) -> Config:
 
 
 def cloud(count: int, columns: int, seed: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Points on the ground, some beyond the square, and in the objects. Also each one's object."""
+    """Returns points on the ground and in the objects, and the object of each point.
+
+    Some points lie outside the square that the model sees.
+    """
     points = torch.rand(count, columns, generator=torch.Generator().manual_seed(seed))
     owner = torch.arange(count) % 3
     boxes = torch.cat([OBJECTS, torch.tensor([[6.4, 0, -1.8, 13.5, 13.5, 0.1, 0]])])[owner]
@@ -63,7 +66,7 @@ def cloud(count: int, columns: int, seed: int) -> tuple[torch.Tensor, torch.Tens
 
 
 def batch(config: Config, side: int, images: int = 2, points: int = 4200) -> dict[str, Any]:
-    """As the config's data loader would give it: two objects in each scene."""
+    """Returns a batch in the form of the config's data loader, with two objects in each scene."""
     steps = {step["type"]: step for step in config.train_pipeline}
     inputs: dict[str, list[torch.Tensor]] = {}
     samples = [_sample(config, side) for _ in range(images)]

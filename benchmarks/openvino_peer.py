@@ -1,4 +1,4 @@
-"""A graph in OpenVINO at its best, as a contender: static shapes, float32 and no copies."""
+"""Runs a graph in OpenVINO as a peer, in its fastest setup: static shapes, float32, no copies."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from torch import Tensor
 
 
 def openvino_graph(build: Callable[..., Any], inputs: Sequence[Tensor]) -> Callable[[], np.ndarray]:
-    """`build` takes a node for each input, and gives the result's node."""
+    """`build` takes a node for each input, and returns the node of the result."""
     arrays = [tensor.contiguous().numpy() for tensor in inputs]
     parameters = [openvino.opset13.parameter(array.shape, array.dtype) for array in arrays]
     settings = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "INFERENCE_PRECISION_HINT": "f32"}

@@ -17,7 +17,7 @@ from measure import OURS, Case, Contender, peak_bytes, time_interleaved
 
 from ascend_ops.library import cpu
 
-MOST_GROWTH = 12  # of time and memory, for ten times the work
+MOST_GROWTH = 12  # the factor by which time and memory may grow for ten times the work
 LIBRARIES = ("torch", "torchvision", "onnxruntime", "openvino")
 SECTIONS = (
     "headline",

@@ -35,7 +35,7 @@ _STEP = 0.12  # metres that the sensor moves between sweeps
 
 
 def objects(count: int = 100, seed: int = 0) -> Tensor:
-    """[count, 7] cars on the ground, as centre, sizes and yaw. `scan` sees the first 100."""
+    """Returns [count, 7] boxes of cars: centre, sizes and yaw. `scan` sees the first 100."""
     u = torch.rand(count, 6, generator=torch.Generator().manual_seed(seed))
     distance, bearing = 8 + 42 * u[:, 0].sqrt(), 2 * math.pi * u[:, 1]
     sizes = torch.tensor([3.8, 1.6, 1.4]) * (1 + 0.4 * u[:, 2:5])
@@ -44,7 +44,7 @@ def objects(count: int = 100, seed: int = 0) -> Tensor:
 
 
 def scan(count: int = 278_000, columns: int = 5, seed: int = 0) -> Tensor:
-    """[count, columns]: ten sweeps of 32 rings over the ground, `objects` and buildings.
+    """Returns [count, columns] points: ten sweeps of 32 rings over ground, cars and buildings.
 
     Points come in the order of firing. The columns after x, y and z are random.
     """
@@ -67,14 +67,14 @@ def scan(count: int = 278_000, columns: int = 5, seed: int = 0) -> Tensor:
 
 
 def one_cell(count: int = 278_000, columns: int = 5, seed: int = 0) -> Tensor:
-    """[count, columns]: points that share one cell in each of the grids above."""
+    """Returns [count, columns] points that share one cell in each of the grids above."""
     points = torch.rand(count, columns, generator=torch.Generator().manual_seed(seed))
     points[:, :3] = 0.01 + 0.03 * points[:, :3]
     return points
 
 
 def cells_of(points: Tensor, grid: Grid = CENTERPOINT) -> Tensor:
-    """[P, 3] int64 (z, y, x) of the points inside the grid, in plain torch."""
+    """Returns the int64 cells [P, 3] of the points in the grid, as (z, y, x), in plain torch."""
     cells = (points[:, :3] - torch.tensor(grid.bounds[:3])) / torch.tensor(grid.voxel_size)
     cells = cells.floor().long().flip(1)
     return cells[((cells >= 0) & (cells < torch.tensor(grid.spatial_shape))).all(1)]
@@ -82,9 +82,9 @@ def cells_of(points: Tensor, grid: Grid = CENTERPOINT) -> Tensor:
 
 @functools.cache
 def sites(count: int, coarseness: int = 1) -> tuple[Tensor, list[int]]:
-    """The first `count` voxels of some scans, in the order in which `voxelize` finds them.
+    """Returns the first `count` voxels of some scans as (batch, z, y, x), and the spatial shape.
 
-    Gives their rows of (batch, z, y, x), and the spatial shape.
+    They come in the order in which `voxelize` finds them.
     """
     parts: list[Tensor] = []
     while sum(map(len, parts)) < count:
@@ -96,7 +96,7 @@ def sites(count: int, coarseness: int = 1) -> tuple[Tensor, list[int]]:
 
 
 def _distance_to(box: Tensor, origins: Tensor, rays: Tensor) -> Tensor:
-    """Along each ray, or infinity if it misses."""
+    """Returns the distance along each ray, or infinity for a ray that misses."""
     cos, sin = box[6].cos(), box[6].sin()
     turn = torch.tensor([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
     start, step = (origins - box[:3]) @ turn, rays @ turn

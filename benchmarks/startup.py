@@ -28,7 +28,7 @@ print((time.perf_counter() - start) / count)
 
 
 def run(*arguments: str, **variables: str) -> tuple[str, float]:
-    """What Python printed, and the seconds that it took."""
+    """Runs Python, and returns what it printed and the seconds that it took."""
     start = time.perf_counter()
     printed = subprocess.check_output([sys.executable, *arguments], env=os.environ | variables)
     return printed.decode(), time.perf_counter() - start

@@ -21,10 +21,10 @@ from ascend_emulator.estimate import COSTS, estimating
 MISS = 2  # times
 
 
-# In the sources' releases each program is a block. Today's folds them into a loop, with no option.
+# In the sources' releases, each program is a block. Today's compiler has no option for that.
 @mock.patch("triton.backends.ascend.compiler._is_auto_map_parallel_blocks_enabled", lambda: False)
 def estimate(measurement: Measurement) -> tuple[list[float], dict[str, Any]]:
-    """Microseconds under the usual, the kind and the harsh costs, and the launch."""
+    """Returns the usual, optimistic and pessimistic estimates in microseconds, and the launch."""
     card = measurement.card
     # The sources repeat a launch, so tensors that fit the L2 stay there and the memory is idle.
     is_cold = measurement.bytes >= card.l2_bytes

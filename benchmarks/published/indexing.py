@@ -201,7 +201,7 @@ def _rejections() -> Iterator[Measurement]:
         odds = [torch.rand(tokens, width).npu() for width in (512, 512, 1)]
         given = (out, drafts, *odds, replacements, bonuses), (2, 512)
         greedy = torch.zeros(requests, dtype=torch.bool).npu()
-        # The vector load reads one before the first end, and up to the last program's share.
+        # The vector load starts one element early, and reads to the end of the last program's tile.
         ends = _multiples(48 * share + 1, 2)[1:]
         runs = {
             "a block each": partial(judge_one[(requests,)], greedy, ends, *given),

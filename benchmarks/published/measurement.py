@@ -16,7 +16,7 @@ class Card:
     l2_bytes: int
 
 
-# Also taken for the A3, and where a source names no card.
+# This card also stands for the A3, and for a card that its source does not name.
 A2 = Card(48, 1850, 1.49e6, 192 * MIB)
 A2_910B3 = Card(40, 1800, 1.49e6, 192 * MIB)
 A2_910B4 = Card(40, 1650, 0.8e6, 96 * MIB)
@@ -40,5 +40,5 @@ class Measurement:
 
 
 def ones(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
-    """For a tensor whose values decide no branch and no address."""
+    """Returns an input for a kernel whose branches and addresses do not depend on its values."""
     return torch.ones(shape, dtype=dtype).npu()

@@ -122,7 +122,7 @@ def _columns() -> Iterator[Measurement]:
 
 
 def _rows() -> Iterator[Measurement]:
-    """All blocks do alike. One of them runs, or one for each core where the memory binds."""
+    """All blocks do equal work. Runs one, or one for each core if memory is the bottleneck."""
     for kind, page, height, width, share, rows, columns, measured in (
         ("means", "mean_009", 1000, 8192, 25, 25, 512, 16.00),
         ("means", "mean_009", 1000, 8192, 50, 25, 512, 28.64),

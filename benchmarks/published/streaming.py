@@ -127,7 +127,7 @@ def rms_of_tiles(
 
 
 def _rows_of_2048() -> Iterator[Measurement]:
-    """8,192 blocks, of which one for each core runs."""
+    """The source launches 8,192 blocks. We run one for each core."""
     out, rows, row = ones(40, 2048), ones(40, 2048), ones(2048)
     norm = partial(normalize[(40,)], out, rows, row, row, 2048, 1e-5, 2048)
     for name, measured, run, tensors in (

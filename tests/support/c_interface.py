@@ -38,7 +38,7 @@ def int64s(values):
 
 
 def described(tensor, format=ND, **changes):
-    """The arguments of aclCreateTensor, in order, with any of them changed."""
+    """Returns the arguments of aclCreateTensor in order. Keywords replace single ones."""
     storage = tensor.untyped_storage()
     return {
         "shape": tensor.shape,

@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def blocks(language, page):
-    """A page's code blocks, but for those right under `<!-- not run: REASON -->`."""
+    """Returns a page's code blocks, except those directly under `<!-- not run: REASON -->`."""
     pattern = rf"(<!-- not run: [^\n]+ -->\n)?```{language}\n(.*?)```"
     found = re.findall(pattern, (ROOT / page).read_text(), re.DOTALL)
     return [code for excuse, code in found if not excuse]
@@ -24,7 +24,7 @@ def run_examples(page, folder):
 
 
 def output_of(*command, cwd=None):
-    """A failure shows all that the command printed."""
+    """Runs a command and returns its output. A failure shows all that it printed."""
     done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout

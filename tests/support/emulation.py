@@ -15,7 +15,7 @@ CHIPS = ("a2", "950")
 
 
 def environment(triton=False, **variables):
-    """For an emulated process, with torch_npu's fallback to the CPU off.
+    """Returns the variables for an emulated process, with torch_npu's fallback to the CPU off.
 
     With `triton`, Triton-Ascend is installed.
     """
@@ -54,6 +54,6 @@ def emulate_python(*arguments, chip="a2", **options):
 
 
 def emulate_pytest(*files, chip, **variables):
-    """For tests that no single machine can run, such as those of two ranks."""
+    """Runs pytest on the emulator, for tests that fit no machine, such as those of two ranks."""
     options = ["-q", "--tb=short", "--maxfail=10", "-p", "no:cacheprovider"]
     emulate_python("-m", "pytest", *options, *files, chip=chip, **variables)

@@ -1,13 +1,14 @@
-"""What every fused kernel must keep to, read from the emulator's trace."""
+"""The checks that every fused kernel must pass, which read the emulator's trace."""
 
 import torch
 
 
 def assert_lean(calls):
-    """Kernels ran, and on the A2 each hardly uses its scalar unit for elements.
+    """Asserts that kernels ran, and that on the A2 each processes few elements in its scalar unit.
 
-    The 950's stage cannot tell: there, every scalar float of a box's geometry counts as an element.
-    A kernel's `buffer` proves nothing, since the compiler reuses room only near the limit.
+    The 950 is not checked, because its stage counts every scalar of a box's geometry as an element.
+    `buffer` is not checked either, because the compiler reuses the buffer only when it is nearly
+    full.
     """
     kernels = [call for call in calls if "kernel" in call]
     assert kernels

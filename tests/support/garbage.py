@@ -1,4 +1,4 @@
-"""A pytest plugin that makes Python's collector of cycles run seldom, here and in child processes.
+"""A pytest plugin that makes Python's garbage collector run less often, also in child processes.
 
 torch and its compiler hold half a million objects. Going through them again and again takes a
 third of a short process's time, and a fifth of a long one's.

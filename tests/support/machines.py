@@ -21,7 +21,7 @@ class Machine:
     task_queue: int
     variables: dict[str, str] = field(default_factory=dict)
     options: tuple[str, ...] = ()  # of ascend-emulate
-    quick: bool = True  # if not, all its tests count as slow, and `make test` spares its start
+    quick: bool = True  # if False, all its tests count as slow, and `make test` does not start it
 
 
 MACHINES = {
@@ -44,7 +44,7 @@ MACHINES = {
     "950-cann9.2": Machine("950", 0, options=("--cann", "9.2.0-beta.1"), quick=False),
     "950-races": Machine("950", 0, options=("--races",), quick=False),
 }
-USUAL = ("a2", "950")  # for a test that names none; on the second it counts as slow
+USUAL = ("a2", "950")  # for a test that names no machine; on the 950 it counts as slow
 
 
 def start(name, arguments):

@@ -12,7 +12,7 @@ def normal(*shape):
 
 
 def assert_same_with_gradients(on_npu, formula, inputs, dtype=torch.float32):
-    """The formula runs in float64, on the inputs as `dtype` rounds them."""
+    """Compares results and gradients. The formula runs in float64, on inputs rounded to `dtype`."""
 
     def run(function, *place):
         leaves = [tensor.to(dtype).to(*place).detach().requires_grad_() for tensor in inputs]

@@ -10,7 +10,7 @@ from ascend_ops.testing.hooks import POISON, before_each_kernel, poison
 
 
 def _poison_unseen(operator, kernel, out, call):
-    """Tests count launches and bytes, so this writes the emulator's memory from the host."""
+    """Poisons the results from the host, because a launch would change what the tests count."""
     if not operator.signature.operator.startswith("ascend_ops::"):  # its rule may give values
         return
     for result in tensors_in(out):

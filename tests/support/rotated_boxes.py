@@ -16,7 +16,7 @@ from ascend_ops.testing.rows.box_iou_rotated import (
 
 
 def exact_ious(boxes1, boxes2, paired=False, mode="iou"):
-    """On a grid of 1e-14 of the scene, without which shapely can lose edges that nearly meet."""
+    """Returns shapely's IoUs. It snaps to 1e-14 of the scene, or it can lose edges that touch."""
     boxes = torch.cat([boxes1.double(), boxes2.double()]).numpy()
     x, y, width, height, degrees = boxes.T[..., None]
     corners = (width * [-1, 1, 1, -1] + 1j * height * [-1, -1, 1, 1]) / 2
@@ -38,7 +38,7 @@ def _coincident():
 
 
 def _tiled(degrees):
-    """Neighbours share an edge or a corner, and boxes half a step apart two lines."""
+    """Returns tiles that share an edge or a corner. Tiles half a step apart share two lines."""
     steps = torch.cartesian_prod(torch.arange(5.0) * 3.5, torch.arange(3.0) * 3).double()
     centres = torch.view_as_complex(steps) * np.exp(-1j * np.radians(degrees))
     rest = torch.tensor([7, 3, degrees]).expand(15, 3)
@@ -82,7 +82,7 @@ def assert_exact_ious(kind, device):
 
 
 def gradients(boxes1, boxes2, device="cpu", weights=None, **options):
-    """Of the weighted sum of the IoUs, as [2, N, 5] for two lists of N."""
+    """Returns the gradients of the weighted sum of IoUs, as [2, N, 5] for two lists of N boxes."""
     leaves = [boxes.to(device).detach().requires_grad_() for boxes in (boxes1, boxes2)]
     ious = ascend_ops.box_iou_rotated(*leaves, **options)
     weights = torch.ones_like(ious) if weights is None else weights.to(device)
@@ -105,14 +105,14 @@ def _nested():
 
 
 def _on_one_centre():
-    """Two or four edges coincide, also where the angles differ by quarters."""
+    """Returns pairs in which two or four edges coincide, some of them a quarter turn apart."""
     shapes = [(4, 2, 0), (4, 3, 0), (2, 4, 90), (6, 2, -180)]
     rows = [[7, 9, w, h, turn + degrees] for degrees in (17.25, 45) for w, h, turn in shapes]
     return _all_pairs(torch.tensor(rows))
 
 
 def _sharing_edges():
-    """From within and from without, upright and along diagonals."""
+    """Returns pairs that share an edge from inside or from outside, upright or diagonal."""
     upright = [
         [x, y, w, 2, 0] for x, y, w in ((0, 0, 2), (1, 0, 2), (2, 1, 2), (1, 0, 4), (2, 2, 2))
     ]
@@ -141,7 +141,7 @@ PAIRS = {
 
 @functools.cache
 def _differences(kind, mode):
-    """Central ones, which at a kink give the mean of the slopes on its two sides."""
+    """Returns central differences. At a kink, they give the mean of the slopes on both sides."""
     pairs = torch.stack(list(PAIRS[kind]()))
     origin = pairs[:1].double() * torch.tensor([1, 1, 0, 0, 0])
 
@@ -162,7 +162,7 @@ def assert_exact_slopes(kind, mode, device, dtype=torch.float32):
 
 
 def _aligned(count=400):
-    """One edge of each pair coincides, from within or without, but for rounding."""
+    """Returns pairs in which one edge coincides up to rounding, from inside or from outside."""
     a, b = (rotated_boxes(count, 100, seed=seed).double() for seed in (2, 3))
     a[: count // 2, 4] = (a[: count // 2, 4] / 45).round() * 45
     signs = torch.tensor([1, -1]).repeat(count // 2)

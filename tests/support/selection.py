@@ -24,7 +24,7 @@ def pytest_addoption(parser):
 
 
 def pytest_ignore_collect(collection_path, config):
-    """A file that is named on the command line is not asked about."""
+    """Skips other processes' files. pytest does not call this for a file on the command line."""
     if not collection_path.match("test_*.py"):
         return None
     if ("emulated" in collection_path.relative_to(config.rootpath).parts) != EMULATED:
@@ -53,14 +53,14 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_sessionfinish(session, exitstatus):
-    """A process may have no slow test, or none of one operator."""
+    """Lets a process pass if a marker or `--operator` left it no test."""
     narrowed = session.config.getoption("markexpr") or session.config.getoption("operator")
     if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and narrowed:
         session.exitstatus = pytest.ExitCode.OK
 
 
 def _share_out(path, tests):
-    """A worker takes a whole file, or a piece of a long one whose tests share no fixture."""
+    """Gives a worker a whole file, or a piece of a long file whose tests share no fixture."""
     is_whole = len(tests) < _LONG_FILE or 'scope="module"' in path.read_text()
     for number, test in enumerate(tests):
         piece = 0 if is_whole else number // _PIECE
@@ -68,7 +68,7 @@ def _share_out(path, tests):
 
 
 def _runs_here(item):
-    """Also marks the test as slow, if it is on this machine."""
+    """Returns whether the test runs on this machine, and marks it if it is slow here."""
     mark = item.get_closest_marker("machines")
     if mark is None:
         if USUAL[1] == MACHINE:
@@ -91,7 +91,7 @@ def _names(path, machine):
 
 
 def _subjects(item):
-    """The operators in the test's name and parameters, or else in its file's name."""
+    """Returns the operators in the test's name and parameters, or else in its file's name."""
     return {
         _FILES[name] for name in _OPERATOR.findall(item.name) or _OPERATOR.findall(item.path.stem)
     }

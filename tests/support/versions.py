@@ -1,8 +1,8 @@
-"""`make test-versions`: the wheel beside other releases of torch_npu.
+"""Tests the wheel beside other releases of torch_npu. `make test-versions` runs this.
 
-Each gets the launcher and the emulator built against it. Where the CPU build of its torch can be
-had, the operator table then runs on the CPU and on the emulator.
-Where not, it is built against this torch.
+For each release, it builds the launcher and the emulator. If the CPU build of the matching torch is
+available, it then checks every operator on the CPU and on the emulator. Otherwise it only builds,
+against the installed torch.
 """
 
 import argparse
@@ -56,7 +56,7 @@ def succeeds(*command, **variables):
 
 
 def python_with_cpu_torch(minor, index):
-    """conda-forge's build if micromamba is installed, and otherwise PyTorch's own."""
+    """Installs conda-forge's build if micromamba is installed, and otherwise PyTorch's own."""
     folder = HOME / f"torch-{minor}"
     python, ready = folder / "bin/python", folder / "ready"
     if not ready.exists():

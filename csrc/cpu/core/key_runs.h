@@ -1,5 +1,6 @@
-// The base of the point operators: sort integer keys, find the runs, and reduce each run.
-// Memory is linear in the rows, whatever the keys, and nothing depends on the thread count.
+// Groups rows by an integer key, for the point-cloud operators. The rows with one key are a run.
+// Memory grows with the number of rows and not with the range of the keys. No result depends on the
+// number of threads.
 #pragma once
 
 #include <algorithm>
@@ -17,12 +18,13 @@ namespace ascend_ops {
 
 constexpr int64_t kMostRows = INT32_MAX;
 
-// Rows in the order of their keys, and within a run of one key in their own order.
+// The rows, sorted by key. Rows with equal keys keep their order.
 template <class Item = uint32_t>
 class KeyRuns {
  public:
-  // Of `rows` rows, at most kMostRows. One whose `key_of(row)` is not in [0, limit) is left out.
-  // Each of the others is listed as `item_of(row)`. Both are called from threads, maybe twice.
+  // Sorts `rows` rows, at most kMostRows. A row is left out if `key_of(row)` is not in [0, limit).
+  // Every other row is listed as `item_of(row)`. Several threads may call both functions, and may
+  // call them twice for one row.
   template <class KeyOf, class ItemOf = std::identity>
   KeyRuns(int64_t rows, int64_t limit, KeyOf key_of, ItemOf item_of = {}) : items_(rows) {
     if (limit <= 2 * rows + 256) {
@@ -37,7 +39,7 @@ class KeyRuns {
   int64_t count() const { return keys_.size(); }
   int64_t key(int64_t run) const { return keys_[run]; }
   std::span<const int64_t> keys() const { return keys_; }
-  // Where each run begins in `items`, and where the last one ends.
+  // Returns where each run begins in `items`, and where the last one ends.
   std::span<const uint32_t> starts() const { return starts_; }
   std::span<const Item> items() const { return {items_.get(), starts_.back()}; }
   std::span<const Item> operator[](int64_t run) const {
@@ -113,7 +115,7 @@ class KeyRuns {
     keys_.resize(runs_before.back()), starts_.resize(runs_before.back() + 1);
     starts_.back() = listed;
     each_block([&](int64_t block, int64_t i, int64_t) {
-      // Every row writes, and only a run's first moves on, since a branch would mispredict.
+      // Every row writes, but only the first row of a run advances. A branch would mispredict.
       for (int64_t run = runs_before[block], end = runs_before[block + 1]; run < end; ++i) {
         keys_[run] = packing.key(sorted[i]), starts_[run] = i;
         run += starts_run(i);
@@ -126,7 +128,7 @@ class KeyRuns {
   std::vector<uint32_t> starts_;
 };
 
-// Divides the runs among threads, also if one run has nearly all the rows. A long run is cut into
+// Divides the runs among threads, even if one run has nearly all the rows. A long run is cut into
 // pieces of a fixed length, whose results are joined afterwards.
 class RunTasks {
  public:

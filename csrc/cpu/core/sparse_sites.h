@@ -21,7 +21,7 @@ inline std::string text_of(const Site& site) {
 struct SortedRows {
   SortedRows(std::vector<int64_t> unsorted, const Site& grid)
       : keys(std::move(unsorted)), rows(keys.size()) {
-    // A strided layer's sites come sorted.
+    // The output sites of a strided layer are already sorted.
     if (std::ranges::adjacent_find(keys, std::greater_equal()) == keys.end()) {
       std::iota(rows.begin(), rows.end(), 0);
       return;

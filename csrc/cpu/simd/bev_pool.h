@@ -1,6 +1,6 @@
-// bev_pool's gradient by depth: out[d] += dot(grad[cell], features[f]) for each point.
+// The gradient of bev_pool's depth: out[d] += dot(grad[cell], features[f]) for each point.
 
-// Its lanes add up to the dot product.
+// Returns a vector whose lanes add up to the dot product of `a` and `b`.
 template <class F>
 ALWAYS_INLINE inline Vec<F> lane_products(const F* a, const F* b, int64_t channels) {
   constexpr int N = kLanes<F>;
@@ -50,7 +50,8 @@ bool depth_gradient(const Array& out, const Array& grad, const Array& features,
   });
   if (!is_valid) return false;
 
-  // Points seldom share a depth, so sorting them would not pay. Each thread picks out its own.
+  // Points seldom share a depth, so sorting them is not worth its time. Instead, each thread reads
+  // all points, and adds those that belong to its range of depths.
   F* const totals = out.as<F>();
   const Scratch<F> rests(depths);
   parallel_ranges(depths, 4, [&](int64_t first, int64_t end) {
@@ -60,7 +61,7 @@ bool depth_gradient(const Array& out, const Array& grad, const Array& features,
     for (int64_t point = 0; point < count; ++point) {
       const int64_t at = points.depth[point];
       if (at < first || at >= end || points.cell[point] < 0) continue;
-      if (totals[at] == 0) {  // and so is its rest
+      if (totals[at] == 0) {  // then `rests[at]` is 0 too
         totals[at] = dots[point];
       } else {
         carry(totals[at], rests[at] += dots[point]);

@@ -10,11 +10,12 @@ ALWAYS_INLINE inline V magnitude(V value) {
   return (V)((Bits)value & std::numeric_limits<Lane<Bits>>::max());
 }
 
-// Which boxes reach each strip of one axis.
+// Records which boxes reach each strip of one axis.
 template <class F>
 class Strips {
  public:
-  // The span of a box that holds nothing is reversed or NaN.
+  // Cuts the axis into `count` strips. A span is the range of one box along the axis. It is
+  // reversed or NaN for a box that holds nothing.
   void cut(const std::vector<std::array<F, 2>>& spans, int count) {
     F low = std::numeric_limits<F>::max(), high = -low;
     for (const auto [from, to] : spans) {
@@ -53,7 +54,7 @@ class Strips {
   std::vector<uint64_t> bits_;
 };
 
-// One cloud's boxes.
+// Finds the boxes that hold each point, for one point cloud.
 template <class F>
 class BoxFinder {
   using V = Vec<F>;
@@ -78,7 +79,7 @@ class BoxFinder {
         frames.half[axis][box % L] = halves[axis] = values[3 + axis] * F(0.5) + nan_or_zero;
       }
       frames.cosine[box % L] = turn[0], frames.sine[box % L] = turn[1];
-      // The slack is far more than the test's rounding errors can move a side.
+      // The slack is far larger than the rounding error of the exact test, so no point is missed.
       const F slack = (halves[0] + halves[1]) * F(1e-4) + std::numeric_limits<F>::min();
       for (int axis : {0, 1}) {
         F reach = std::abs(turn[axis]) * halves[0] + std::abs(turn[1 - axis]) * halves[1] + slack;
@@ -177,7 +178,7 @@ void find_boxes(Result* out, const Array& points, const Array& boxes) {
   const int64_t clouds = points.sizes[0], count = points.sizes[1];
   const int64_t width = sizeof(Result) > 1 ? 1 : boxes.sizes[1];
   if (clouds * count * width == 0) return;
-  // A block's results stay in the cache between their clearing and their filling.
+  // A block's results are small enough to stay in the cache while they are cleared and filled.
   const int64_t block = std::clamp<int64_t>((128 << 10) / width, 16, 2048);
   const int64_t blocks = ceil_div(count, block);
   const double work = static_cast<double>(clouds) * count * (8 + boxes.sizes[1] / 16);

@@ -1,6 +1,7 @@
-// out[key] = the weighted sum of the rows in that key's run; 0 without a run.
+// out[key] = the weighted sum of the rows with that key, or 0 if there are none. The rows with one
+// key are called a run.
 
-// How many items ahead a row is asked for. Rows come in no order that the CPU could foresee.
+// How many items ahead a row is prefetched. The CPU cannot predict the order of the rows.
 constexpr int kRowsAhead = 12;
 
 // Calls `clear(first, end)` for the keys below `limit` that have no run, in parallel.
@@ -18,7 +19,7 @@ inline void for_each_gap(std::span<const int64_t> keys, int64_t limit, double co
   });
 }
 
-// Of the items [first_item, end_item), which are at most kRunLength.
+// Writes the weighted sum of the items [first_item, end_item). There are at most kRunLength.
 template <class T, class F = Compute<T>>
 void add_rows(F* out, const Array& rows, std::span<const WeightedRow<F>> items, int64_t first_item,
               int64_t end_item) {
@@ -37,7 +38,7 @@ void add_rows(F* out, const Array& rows, std::span<const WeightedRow<F>> items, 
       });
 }
 
-// Adds up parts without any loss: see `carry`. The first part is `total` itself.
+// Adds parts 1 and up to `total`, which is part 0. `carry` keeps the rounding error of each step.
 template <class F>
 void add_parts(F* total, int64_t channels, int64_t parts,
                const std::function<const F*(int64_t)>& part) {

@@ -1,8 +1,11 @@
-// The convolution over a table, and its weight's gradient.
+// The sparse convolution over a table of neighbours, and the gradient of its weight:
 //
-// Both kernels take a block of targets and then one tap at a time, so they compute only the pairs
-// that exist. Output channels lie along the vectors, in groups of vectors called panels. Absent
-// sites are zeros, which are multiplied only if the other factor is not finite, to match conv3d.
+//   out[t, o] = bias[o] + sum over tap and c of features[table[t, tap], c] * weight[tap, c, o]
+//
+// A target t is an output site, and a tap is a position in the kernel. Both kernels take a block of
+// targets and then one tap at a time, so they compute only the pairs of sites that exist. The lanes
+// of a vector are output channels, and a panel is a group of such vectors. An absent site counts as
+// zeros. To match conv3d, these zeros are multiplied if the other factor is infinite or NaN.
 
 // The vectors in a whole panel, as many as the registers allow.
 #if VECTOR_BYTES == 64 || defined(__aarch64__)

@@ -1,4 +1,5 @@
-// The table of a sparse convolution: for each target and tap, the row of the site there, or -1.
+// Builds the table of neighbours for a sparse convolution. For each output site (a target) and each
+// position in the kernel (a tap), the table has the row of the input site there, or -1.
 
 // With these types, the threads' loops are compiled once and not for each lambda.
 using RangeWork = std::function<void(int64_t, int64_t)>;
@@ -86,7 +87,7 @@ void find_neighbours(const Array& table, const SortedSites& sites, const SiteRow
       int64_t cursor, key;  // `key` is the line's key at x = 0, or -1 off the grid
     };
     std::vector<Line> lines(z.taps * y.taps, {0, -1});
-    // No tap reaches the grid from beyond the clamp, and no position overflows.
+    // The clamp prevents an overflow. A target beyond it is too far away to reach the grid.
     const auto start = [](int64_t at, const Steps& steps) {
       return std::clamp<int64_t>(at, -(1ll << 40), 1ll << 40) * steps.stride - steps.padding;
     };

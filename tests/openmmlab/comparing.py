@@ -1,5 +1,6 @@
 """Compares an operator of MMCV with its formula."""
 
+import numpy as np
 import torch
 
 import ascend_emulator
@@ -27,6 +28,11 @@ def assert_as_formula(ours, formula, trained, fixed, device):
     assert actual[0].dtype is torch.float32 and actual[0].device.type == device
     assert_near([[tensor.detach().cpu() for tensor in part] for part in given], wide, tolerance=0)
     return cost
+
+
+def assert_takes_numpy_numbers(call):
+    """`call(i, f)` passes its integers through `i`, and its floats through `f`."""
+    assert_near(call(np.int64, np.float32), call(lambda value: value, float), tolerance=0)
 
 
 def assert_second_derivatives_as_on_cpu(function, trained, fixed):

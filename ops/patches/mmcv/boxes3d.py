@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 import ascend_ops
+from ascend_ops.library import as_int, as_ints
 from ascend_ops.library.precision import widened
 from ascend_ops.meta.checks import check_shape, require
 from ascend_ops.patches.mmcv._devices import sort_keys
@@ -47,7 +48,8 @@ def _roiaware_pool3d(
 ) -> Tensor:
     """Pools the first points in each bin of each box, and returns [boxes, x, y, z, C]."""
     op = "RoIAwarePool3d"
-    bins = list(out_size) if isinstance(out_size, Sequence) else [out_size] * 3
+    bins = as_ints(op, "out_size", out_size)
+    bins = bins * 3 if len(bins) == 1 else bins
     require(
         len(bins) == 3 and min(bins) > 0,
         lambda: f"{op}: out_size must be one or three positive sizes, got {out_size}",
@@ -81,6 +83,7 @@ def _roipoint_pool3d(
     A box with too few points repeats them in a cycle.
     """
     op = "RoIPointPool3d"
+    num_sampled_points = as_int(op, "num_sampled_points", num_sampled_points)
     require(
         num_sampled_points > 0,
         lambda: f"{op}: num_sampled_points must be positive, got {num_sampled_points}",
@@ -90,6 +93,7 @@ def _roipoint_pool3d(
     counts = (found < points.shape[1]).sum(2, keepdim=True, dtype=torch.int32)
     turns = torch.arange(num_sampled_points, dtype=torch.int32, device=found.device)
     found = found.gather(2, (turns % counts.clamp(min=1)).long())
+    dtype = torch.promote_types(points.dtype, point_features.dtype)
     # An empty box selects the extra last row, which is zero.
-    rows = F.pad(torch.cat([points.to(point_features.dtype), point_features], 2), (0, 0, 0, 1))
+    rows = F.pad(torch.cat([points.to(dtype), point_features.to(dtype)], 2), (0, 0, 0, 1))
     return pick(op, rows.mT, found).permute(0, 2, 3, 1).contiguous(), (counts[..., 0] == 0).int()

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.modules.utils import _pair
 
 import ascend_ops
+from ascend_ops.library import as_int, as_ints
 from ascend_ops.library.precision import widened
 from ascend_ops.meta.checks import check_shape, require
 from ascend_ops.patches.mmcv._devices import onto
@@ -51,9 +52,11 @@ def modulated_deform_conv2d(
 ) -> Tensor:
     """Computes in the dtype of `offset`, as MMCV does. Under autocast, that is the lower one."""
     op = "deform_conv2d" if mask is None else "modulated_deform_conv2d"
+    groups, deform_groups = as_int(op, "groups", groups), as_int(op, "deform_groups", deform_groups)
     check_shape(op, "weight", weight, ["O", "C / groups", "KH", "KW"])
     check_shape(op, "input", input, ["N", weight.shape[1] * groups, "H", "W"])
-    steps = [_pair(setting) for setting in (stride, padding, dilation)]
+    settings = {"stride": stride, "padding": padding, "dilation": dilation}
+    steps = [as_ints(op, name, _pair(setting)) for name, setting in settings.items()]
     axes = zip(input.shape[2:], weight.shape[2:], *steps, strict=True)
     rows, columns = (_unmoved_taps(op, *axis) for axis in axes)
     taps, size = deform_groups * len(rows) * len(columns), (rows.shape[1], columns.shape[1])

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ascend_ops.library import as_int
 from ascend_ops.library.precision import compute_dtype
 from ascend_ops.meta.checks import check_shape, require
 from ascend_ops.patches.mmcv._patch import replaces
@@ -31,6 +32,9 @@ def carafe(
     features: Tensor, masks: Tensor, kernel_size: int, group_size: int, scale_factor: int
 ) -> Tensor:
     """Computes each output pixel as a weighted sum over the window around its input pixel."""
+    kernel_size = as_int("carafe", "kernel_size", kernel_size)
+    group_size = as_int("carafe", "group_size", group_size)
+    scale_factor = as_int("carafe", "scale_factor", scale_factor)
     check_shape("carafe", "features", features, ["N", "C", "H", "W"])
     images, channels, height, width = features.shape
     for name, value, rule, holds in (

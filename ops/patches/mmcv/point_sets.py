@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ascend_ops.library import as_float, as_int
 from ascend_ops.library.precision import widened
 from ascend_ops.meta.checks import check_shape, require
 from ascend_ops.patches.mmcv._patch import replaces
@@ -47,6 +48,7 @@ def _furthest(
 
     `like` is [B, N], and gives the sizes, the dtype and the device.
     """
+    count = as_int(op, "num_points", count, symbolic=True)
     most = "0 for an empty cloud" if like.shape[1] == 0 else "0 or more"
     require(
         count == 0 or (count > 0 and like.shape[1] > 0),
@@ -88,6 +90,9 @@ def ball_query(
 ) -> Tensor:
     """Returns the indices of the first points in each ball, padded with the first of them."""
     op = "ball_query"
+    min_radius = as_float(op, "min_radius", min_radius)
+    max_radius = as_float(op, "max_radius", max_radius)
+    sample_num = as_int(op, "sample_num", sample_num)
     require(sample_num > 0, lambda: f"{op}: sample_num must be positive, got {sample_num}")
     require(
         min_radius < max_radius,
@@ -124,6 +129,7 @@ def _clouds(
 
 @replaces("knn", "knn", "KNN")
 def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool = False) -> Tensor:
+    k = as_int("knn", "k", k)
     require(k > 0, lambda: f"knn: k must be positive, got {k}")
     centres = xyz if center_xyz is None else center_xyz
     if transposed:

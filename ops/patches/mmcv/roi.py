@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.modules.utils import _pair
 
 import ascend_ops
+from ascend_ops.library import as_int, as_ints
 from ascend_ops.library.precision import compute_dtype, widened
 from ascend_ops.meta.checks import FLOATS, check_dtype, check_shape, require
 from ascend_ops.patches.mmcv._devices import onto
@@ -58,7 +59,7 @@ def deform_roi_pool(
     op, settings = "deform_roi_pool", (output_size, spatial_scale, sampling_ratio, True)
     if offset is None or offset.numel() == 0:
         return ascend_ops.roi_align(input, rois, *settings).contiguous()
-    check_shape(op, "offset", offset, [len(rois), 2, *_pair(output_size)])
+    check_shape(op, "offset", offset, [len(rois), 2, *_checked_bins(op, input, rois, output_size)])
 
     def mean(feature_map: FeatureMap, image: Tensor, y: Tensor, x: Tensor) -> Tensor:
         return feature_map.sum_of_samples(image, y, x) / y.shape[-1]
@@ -113,11 +114,11 @@ def _pool_samples(
     return torch.cat(parts).index_select(0, order).permute(0, 3, 1, 2).to(input.dtype).contiguous()
 
 
-def _checked_bins(op: str, input: Tensor, rois: Tensor, output_size: Size) -> tuple[int, ...]:
+def _checked_bins(op: str, input: Tensor, rois: Tensor, output_size: Size) -> list[int]:
     check_dtype(op, "input", input, FLOATS)
     check_shape(op, "input", input, ["N", "C", "H", "W"])
     check_shape(op, "rois", rois, ["K", 5])
-    bins = _pair(output_size)
+    bins = as_ints(op, "output_size", _pair(output_size))
     require(
         len(bins) == 2 and min(bins) > 0,
         lambda: f"{op}: output_size must be one or two positive sizes, got {output_size}",
@@ -197,6 +198,7 @@ def riroi_align_rotated(
     clockwise: bool = False,
 ) -> Tensor:
     """Runs rotated RoI align, then rotates each group of orientation channels by the angle."""
+    num_orientations = as_int("riroi_align_rotated", "num_orientations", num_orientations)
     pooled = roi_align_rotated(
         features, rois, out_size, spatial_scale, num_samples, False, clockwise
     )

@@ -9,7 +9,12 @@ import torch
 from mmcv import ops
 from mmcv.ops import multi_scale_deform_attn as attention
 from openmmlab import formulas
-from openmmlab.comparing import assert_as_formula, assert_near, assert_second_derivatives_as_on_cpu
+from openmmlab.comparing import (
+    assert_as_formula,
+    assert_near,
+    assert_second_derivatives_as_on_cpu,
+    assert_takes_numpy_numbers,
+)
 from support.on_both import normal
 from torch.nn import functional as F
 
@@ -357,6 +362,44 @@ def test_point_sets(device):
     assert rectangles[-1].tolist() == [1, -1, -1, -1, -1, 1, 1, 1]
     points = shapely.points(sets.view(-1, 1, 2).numpy())
     assert inside.tolist() == shapely.contains(targets, points).tolist()
+
+
+OFFSETS, FILTERS = normal(2, 18, 7, 9), normal(3, 4, 3, 3)
+WITH_SETTINGS = {
+    "roi_pool": lambda i, f: ops.RoIPool(i(2), f(0.5))(FEATURES, ROIS),
+    "roi_align": lambda i, f: [
+        ops.roi_align(FEATURES, ROIS, i([2, 3]), f(0.5), i(2), mode) for mode in ("avg", "max")
+    ],
+    "deform_roi_pool": lambda i, f: ops.deform_roi_pool(
+        FEATURES, ROIS, normal(4, 2, 2, 2), i(2), f(0.5), i(0), f(0.25)
+    ),
+    "riroi_align_rotated": lambda i, f: ops.riroi_align_rotated(
+        FEATURES, TURNED, i(2), f(0.5), i(2), i(4)
+    ),
+    "deform_conv2d": lambda i, f: ops.deform_conv2d(FEATURES, OFFSETS, FILTERS, *i([1] * 5)),
+    "modulated_deform_conv2d": lambda i, f: ops.modulated_deform_conv2d(
+        FEATURES, OFFSETS, OFFSETS[:, :9], FILTERS, None, *i([2, 1, 1, 1, 1])
+    ),
+    "masked_conv2d": lambda i, f: ops.masked_conv2d(FEATURES, FEATURES[:, 0], FILTERS, None, i(1)),
+    "carafe": lambda i, f: ops.carafe(FEATURES, OFFSETS, *i([3, 2, 1])),
+    "rotated_feature_align": lambda i, f: ops.rotated_feature_align(
+        FEATURES, normal(2, 7, 9, 5), f(0.5), i(5)
+    ),
+    "focal_losses": lambda i, f: [
+        loss(LOGITS, LABELS.clamp(max=2), f(1.5), f(0.25))
+        for loss in (ops.sigmoid_focal_loss, ops.softmax_focal_loss)
+    ],
+    "bbox_overlaps": lambda i, f: ops.bbox_overlaps(BOXES, BOXES, offset=i(1)),
+    "nms": lambda i, f: ops.nms(BOXES, SCORES, f(0.25), i(1), f(0.125), i(5)),
+    "nms_rotated": lambda i, f: ops.nms_rotated(ROTATED, SCORES, f(0.25)),
+    "nms_quadri": lambda i, f: ops.nms_quadri(QUADRILATERALS, SCORES, f(0.25)),
+    "soft_nms": lambda i, f: ops.soft_nms(BOXES, SCORES, f(0.25), f(0.5), f(0.125), offset=i(1)),
+}
+
+
+@pytest.mark.parametrize("name", WITH_SETTINGS)
+def test_settings_may_be_numpy_numbers(name):
+    assert_takes_numpy_numbers(WITH_SETTINGS[name])
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,12 @@ import shapely
 import torch
 from mmcv import ops
 from openmmlab import formulas
-from openmmlab.comparing import assert_as_formula, assert_near, assert_second_derivatives_as_on_cpu
+from openmmlab.comparing import (
+    assert_as_formula,
+    assert_near,
+    assert_second_derivatives_as_on_cpu,
+    assert_takes_numpy_numbers,
+)
 from support.on_both import normal
 
 POINTS = normal(2, 40, 3)
@@ -153,6 +158,13 @@ def test_roipoint_pooling(device):
     assert is_empty.tolist() == (expected == 0).flatten(2).all(2).tolist()
 
 
+def test_roipoint_pooling_does_not_round_the_points_to_the_features_dtype(device):
+    points, features = POINTS.to(device), FEATURES.mT.half().to(device)
+    boxes, layer = BOXES.expand(2, -1, -1).to(device), ops.RoIPointPool3d(8)
+    expected = layer(points, features.float(), boxes)[0]
+    assert_near(layer(points, features, boxes)[0].cpu(), expected.cpu(), tolerance=0)
+
+
 def distances(centres, points):
     return np.linalg.norm(centres.numpy()[..., None, :] - points.numpy()[..., None, :, :], axis=-1)
 
@@ -248,6 +260,21 @@ def test_gathers(name, device):
 def test_second_derivatives_of_gathers(name):
     ours, _, trained, fixed = GATHERS[name]
     assert_second_derivatives_as_on_cpu(ours, trained, fixed)
+
+
+WITH_SETTINGS = {
+    "roiaware": lambda i, f: ops.RoIAwarePool3d(i(2), i(3))(BOXES, POINTS[0], POINTS[1]),
+    "roiaware-3": lambda i, f: ops.RoIAwarePool3d(i([2, 1, 3]))(BOXES, POINTS[0], POINTS[1]),
+    "roipoint": lambda i, f: ops.RoIPointPool3d(i(4))(POINTS, POINTS, BOXES.expand(2, -1, -1)),
+    "furthest": lambda i, f: [ops.furthest_point_sample(POINTS, i(count)) for count in (0, 3)],
+    "ball_query": lambda i, f: ops.ball_query(f(0.5), f(1.25), i(4), POINTS, CENTRES),
+    "knn": lambda i, f: ops.knn(i(3), POINTS, CENTRES),
+}
+
+
+@pytest.mark.parametrize("name", WITH_SETTINGS)
+def test_settings_may_be_numpy_numbers(name):
+    assert_takes_numpy_numbers(WITH_SETTINGS[name])
 
 
 HUGE = torch.full((1, 3), 2**30, dtype=torch.int32)

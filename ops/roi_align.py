@@ -2,7 +2,6 @@
 
 from typing import Any, SupportsIndex
 
-import torch
 from torch import Tensor
 
 from ascend_ops import meta
@@ -10,10 +9,10 @@ from ascend_ops.library import Operator, fx_node, has_proxy
 from ascend_ops.library.arguments import Integers, Numbers, as_bool, as_int
 from ascend_ops.shared.roi_align_cpu import register_cpu_kernels
 from ascend_ops.shared.roi_align_modes import register_modes
+from ascend_ops.shared.roi_align_module import AlignModule
 from ascend_ops.shared.roi_align_reference import pool, spread
 from ascend_ops.shared.roi_arguments import (
     Boxes,
-    as_bins,
     as_scale,
     schema_arguments,
 )
@@ -59,7 +58,7 @@ def roi_align(
     )
 
 
-class RoIAlign(torch.nn.Module):
+class RoIAlign(AlignModule):
     """:func:`roi_align` as a module."""
 
     def __init__(
@@ -69,21 +68,12 @@ class RoIAlign(torch.nn.Module):
         sampling_ratio: SupportsIndex = -1,
         aligned: bool = False,
     ) -> None:
-        super().__init__()
-        self.output_size = tuple(as_bins("roi_align", output_size))
-        self.spatial_scale = tuple(as_scale("roi_align", spatial_scale))
-        self.sampling_ratio = as_int("roi_align", "sampling_ratio", sampling_ratio)
-        self.aligned = as_bool("roi_align", "aligned", aligned)
+        scale = tuple(as_scale("roi_align", spatial_scale))
+        super().__init__("roi_align", output_size, scale, sampling_ratio, aligned)
 
     def forward(self, input: Tensor, rois: Boxes) -> Tensor:
         return roi_align(
             input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned
-        )
-
-    def extra_repr(self) -> str:
-        return (
-            f"output_size={self.output_size}, spatial_scale={self.spatial_scale}, "
-            f"sampling_ratio={self.sampling_ratio}, aligned={self.aligned}"
         )
 
 

@@ -2,7 +2,6 @@
 
 from typing import Any, SupportsFloat, SupportsIndex
 
-import torch
 from torch import Tensor
 
 from ascend_ops import meta
@@ -11,8 +10,9 @@ from ascend_ops.library.arguments import Integers, as_bool, as_float, as_int
 from ascend_ops.meta.roi import ROTATED
 from ascend_ops.shared.roi_align_cpu import register_cpu_kernels
 from ascend_ops.shared.roi_align_modes import register_modes
+from ascend_ops.shared.roi_align_module import AlignModule
 from ascend_ops.shared.roi_align_reference import pool, spread
-from ascend_ops.shared.roi_arguments import Boxes, as_bins, schema_arguments
+from ascend_ops.shared.roi_arguments import Boxes, schema_arguments
 
 _OP = "roi_align_rotated"
 
@@ -57,7 +57,7 @@ def roi_align_rotated(
     )
 
 
-class RoIAlignRotated(torch.nn.Module):
+class RoIAlignRotated(AlignModule):
     """:func:`roi_align_rotated` as a module."""
 
     def __init__(
@@ -67,20 +67,13 @@ class RoIAlignRotated(torch.nn.Module):
         sampling_ratio: SupportsIndex = -1,
         aligned: bool = True,
     ) -> None:
-        super().__init__()
-        self.output_size = tuple(as_bins(_OP, output_size))
-        self.spatial_scale = as_float(_OP, "spatial_scale", spatial_scale)
-        self.sampling_ratio = as_int(_OP, "sampling_ratio", sampling_ratio)
-        self.aligned = as_bool(_OP, "aligned", aligned)
+        scale = as_float(_OP, "spatial_scale", spatial_scale)
+        super().__init__(_OP, output_size, scale, sampling_ratio, aligned)
 
     def forward(self, input: Tensor, rois: Boxes) -> Tensor:
         return roi_align_rotated(
             input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned
         )
-
-    def extra_repr(self) -> str:
-        names = "output_size", "spatial_scale", "sampling_ratio", "aligned"
-        return ", ".join(f"{name}={getattr(self, name)}" for name in names)
 
 
 def reference(input: Tensor, boxes: Tensor, **arguments: Any) -> Tensor:

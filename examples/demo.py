@@ -61,7 +61,7 @@ def search(
 
     features, boxes = classifier.features(image.to(device)), regions.windows(image).to(device)
     logits = classifier.classify(pool(features, boxes))
-    pooled = f"Pooled {len(boxes)} windows of a {list(features.shape[1:])} map"
+    pooled = f"Pooled {len(boxes)} windows of a {list(features.shape[1:])} feature map"
     if not (on_npu and ascend_emulator.is_active()):
         milliseconds = median_milliseconds(lambda: pool(features, boxes))
         print(f"{pooled} in {milliseconds:.1f} ms (compiled roi_pool, {name})")

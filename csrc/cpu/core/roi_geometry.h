@@ -176,24 +176,29 @@ class AlignGeometry {
     F weight;
   };
 
-  struct Box {
-    std::vector<Tap> taps;
-    std::vector<size_t> starts;  // first tap of each bin row, then of each bin column, then the end
-    F samples = 1;               // per bin, including those outside the feature map
-    size_t longest = 0;          // the most taps of a bin along an axis
-  };
-
   AlignGeometry(const Array& boxes, std::vector<Footprint> located, const Grid& grid,
                 Sampling sampling)
-      : grid(grid), footprints(std::move(located)), sampling_(sampling), boxes_(footprints.size()) {
-    const double cost = 64.0 * (grid.bins[0] + grid.bins[1]);
-    parallel_ranges(footprints.size(), cost, [&](int64_t begin, int64_t end) {
-      for (int64_t box = begin; box < end; ++box)
-        divide(Corners<F>(boxes, footprints[box].row, grid), box);
+      : grid(grid),
+        footprints(std::move(located)),
+        sampling_(sampling),
+        boxes_(footprints.size()),
+        starts_(footprints.size() * starts_per_box()) {
+    const int64_t count = footprints.size();
+    const int64_t parts = std::min(count, threads_for(16.0 * count * starts_per_box()));
+    tap_lists_.resize(parts);
+    parallel_workers(parts, parts, [&](TaskQueue& queue) {
+      for (int64_t part; queue.take(part);) {
+        const int64_t begin = part * count / parts, end = (part + 1) * count / parts;
+        TapList list(4 * (end - begin) * starts_per_box());
+        for (int64_t box = begin; box < end; ++box)
+          divide(Corners<F>(boxes, footprints[box].row, grid), box, list);
+        for (int64_t box = begin; box < end; ++box) boxes_[box].taps = list.taps.data();
+        tap_lists_[part] = std::move(list.taps);
+      }
     });
   }
 
-  // A view of a Box that a kernel can keep in registers.
+  // A view of a box that a kernel can keep in registers.
   struct Taps {
     const Tap* all;
     const size_t *rows, *columns;
@@ -209,23 +214,37 @@ class AlignGeometry {
   // The box's footprint must not be empty.
   Taps taps(int64_t index) const {
     const Box& box = boxes_[index];
-    return {box.taps.data(), box.starts.data(), &box.starts[grid.bins[0]], box.samples,
-            box.longest};
+    const size_t* const starts = &starts_[index * starts_per_box()];
+    return {box.taps, starts, starts + grid.bins[0], box.samples, box.longest};
   }
 
   const Grid grid;
   std::vector<Footprint> footprints;
 
  private:
-  static constexpr size_t kNeighbours = 4;  // how many recent taps a sample may share
+  struct Box {
+    const Tap* taps = nullptr;  // the list that its starts point into
+    F samples = 1;              // per bin, including those outside the feature map
+    size_t longest = 0;         // the most taps of a bin along an axis
+  };
 
-  void divide(const Corners<F>& corners, int64_t index) {
+  // The taps of one thread's boxes, and room for more.
+  struct TapList {
+    explicit TapList(size_t room) : taps(room) {}
+
+    std::vector<Tap> taps;
+    size_t size = 0;
+  };
+
+  // The first tap of each row of bins, then of each column of bins, and then the end.
+  int64_t starts_per_box() const { return grid.bins[0] + grid.bins[1] + 1; }
+
+  void divide(const Corners<F>& corners, int64_t index, TapList& list) {
     Footprint& footprint = footprints[index];
     footprint.finite = corners.finite;
     if (!corners.finite || grid.map[0] == 0 || grid.map[1] == 0) return;
     Box& box = boxes_[index];
-    box.starts.reserve(grid.bins[0] + grid.bins[1] + 1);
-    box.taps.reserve(4 * (grid.bins[0] + grid.bins[1]));
+    size_t* next_start = &starts_[index * starts_per_box()];
     footprint.reads = 1;
     for (int axis : {0, 1}) {
       const F offset = sampling_.aligned ? 0.5 : 0;
@@ -236,22 +255,23 @@ class AlignGeometry {
       const F samples = sampling_.ratio > 0 ? static_cast<F>(sampling_.ratio) : std::ceil(step);
       if (samples > 0) box.samples *= samples;
 
-      const size_t first_tap = box.taps.size();
+      const size_t first_tap = list.size;
       for (int64_t bin = 0; bin < grid.bins[axis]; ++bin) {
-        box.starts.push_back(box.taps.size());
-        sample_bin(box, start + bin * step, step, samples, grid.map[axis]);
-        box.longest = std::max(box.longest, box.taps.size() - box.starts.back());
+        const size_t before = *next_start++ = list.size;
+        sample_bin(list, start + bin * step, step, samples, grid.map[axis]);
+        box.longest = std::max(box.longest, list.size - before);
       }
-      for (const Tap& tap : std::span(box.taps).subspan(first_tap)) {
-        footprint.pixels[axis].include({tap.pixel, tap.pixel + 1});
-      }
-      footprint.reads *= box.taps.size() - first_tap;
+      Span pixels{INT32_MAX, 0};
+      for (const Tap& tap : std::span(list.taps).subspan(first_tap, list.size - first_tap))
+        pixels = {std::min(pixels.start, tap.pixel), std::max(pixels.end, tap.pixel + 1)};
+      footprint.pixels[axis].include(pixels);
+      footprint.reads *= list.size - first_tap;
     }
-    box.starts.push_back(box.taps.size());
+    *next_start = list.size;
   }
 
-  void sample_bin(Box& box, F start, F step, F samples, int64_t size) const {
-    if (size == 0 || !std::isfinite(step)) return;
+  void sample_bin(TapList& list, F start, F step, F samples, int64_t size) const {
+    if (!std::isfinite(step)) return;
     // Adaptive samples are about a pixel apart, so few of a huge bin's can fall on the feature map.
     F skipped = 0, visited = samples;
     if (const F most = 2 * size + 8; sampling_.ratio <= 0 && samples > most) {
@@ -259,37 +279,42 @@ class AlignGeometry {
       skipped = std::clamp<F>(std::floor((-1 - start) / (step / samples)) - 2, 0, samples);
       visited = std::min(samples - skipped, most);
     }
-    F lost[kNeighbours] = {};
-    for (int64_t i = 0; i < visited; ++i) {
+    if (!(visited > 0)) return;
+    const int64_t count = std::ceil(visited);
+    if (list.size + 2 * count > list.taps.size()) list.taps.resize(2 * (list.size + count));
+
+    // A sample has two taps, in the direction of the step. It shares both, one or none of them with
+    // the sample before it. Which of these holds is hard to predict, so no branch depends on it.
+    Tap* end = &list.taps[list.size];
+    int64_t last_keys[2] = {-1, -1};
+    double sums[2] = {0, 0};  // hundreds of samples may share a tap
+    for (int64_t i = 0; i < count; ++i) {
       const F position = start + (skipped + i + F(0.5)) * step / samples;
       if (!(position >= -1 && position <= size)) continue;
       const F inside = std::max<F>(position, 0);
       const int64_t low = std::min<int64_t>(inside, size - 1), high = std::min(low + 1, size - 1);
       const F fraction = high > low ? inside - low : 0;
-      add_tap(box, lost, low, 1 - fraction);
-      add_tap(box, lost, high, fraction);
-    }
-  }
-
-  // A weight of 0 keeps its own tap, so that 0 * inf gives NaN as it does without merging. Hundreds
-  // of samples may share a tap, so `lost` keeps the rounding error of each recent tap's sum.
-  static void add_tap(Box& box, F* lost, int32_t pixel, F weight) {
-    const size_t end = box.taps.size();
-    for (size_t i = end - std::min(end - box.starts.back(), kNeighbours); i < end; ++i) {
-      Tap& tap = box.taps[i];
-      if (tap.pixel == pixel && (tap.weight == 0) == (weight == 0)) {
-        const F term = weight + lost[i % kNeighbours], sum = tap.weight + term;
-        lost[i % kNeighbours] = term - (sum - tap.weight);
-        tap.weight = sum;
-        return;
+      // A weight of 0 has a key of its own, so that 0 * inf gives NaN as it does without sharing.
+      int64_t keys[2] = {2 * low, 2 * high + (fraction == 0)};
+      F weights[2] = {1 - fraction, fraction};
+      if (step < 0) std::swap(keys[0], keys[1]), std::swap(weights[0], weights[1]);
+      const int shares_both = (keys[0] == last_keys[0]) & (keys[1] == last_keys[1]);
+      const int shares_one = keys[0] == last_keys[1];
+      sums[0] = weights[0] + (shares_both * sums[0] + shares_one * sums[1]);
+      sums[1] = weights[1] + shares_both * sums[1];
+      end += 2 - 2 * shares_both - shares_one;
+      for (int k : {0, 1}) {
+        end[k - 2] = {static_cast<int32_t>(keys[k] >> 1), static_cast<F>(sums[k])};
+        last_keys[k] = keys[k];
       }
     }
-    lost[end % kNeighbours] = 0;
-    box.taps.push_back({pixel, weight});
+    list.size = end - list.taps.data();
   }
 
   const Sampling sampling_;
   std::vector<Box> boxes_;
+  Scratch<size_t> starts_;
+  std::vector<std::vector<Tap>> tap_lists_;
 };
 
 }  // namespace ascend_ops

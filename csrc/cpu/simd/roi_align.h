@@ -2,10 +2,34 @@
 // out[k, c, i, j] = sum over the bin's row and column taps of weight * weight * input / samples,
 // and its transpose, the gradient.
 
+// The number of samples in a bin. It is usually a power of two, and then a multiplication gives the
+// same result as a division, in less time.
+template <class F>
+class Divisor {
+ public:
+  explicit Divisor(F value) : value_(value), inverse_(1 / value) {
+    is_exact_ = value <= 0x1p20 && std::has_single_bit(static_cast<uint32_t>(value));
+  }
+
+  template <class Block>
+  ALWAYS_INLINE Block divide(Block block) const {
+    if (is_exact_) {
+      UNROLL for (int i = 0; i < Block::kVectors; ++i) block[i] *= inverse_;
+    } else {
+      UNROLL for (int i = 0; i < Block::kVectors; ++i) block[i] /= value_;
+    }
+    return block;
+  }
+
+ private:
+  F value_, inverse_;
+  bool is_exact_;
+};
+
 // `across` is the number of column taps.
 template <class Reader, class Taps, class Block = typename Reader::Block>
 ALWAYS_INLINE inline void bin_average(const Reader& map, Taps rows, Taps columns, int64_t across,
-                                      typename Block::Scalar samples, Block& average) {
+                                      Divisor<typename Block::Scalar> samples, Block& average) {
   Block total{};
   for (const auto& [y, row_weight] : rows) {
     const auto row = map.row(y);
@@ -19,7 +43,7 @@ ALWAYS_INLINE inline void bin_average(const Reader& map, Taps rows, Taps columns
     }
     UNROLL for (int i = 0; i < Block::kVectors; ++i) total[i] += sum[i] * row_weight;
   }
-  UNROLL for (int i = 0; i < Block::kVectors; ++i) average[i] = total[i] / samples;
+  average = samples.divide(total);
 }
 
 // A bin sums over rows and over columns, so each of the two sums gets half a run.
@@ -66,12 +90,12 @@ void align_box(const Array& out, const AlignGeometry<Compute<T>>& geometry, cons
         large_bin_average(map, taps.of_row(i), taps.of_column(j), taps.samples, averages[slot]);
       });
     } else {
+      const Divisor samples(taps.samples);
       for_bins_by_column(
           grid, first, count, [&](int64_t j) { return taps.of_column(j).size(); },
           [&](int64_t slot, int64_t i, int64_t j, auto across) ALWAYS_INLINE {
             results.prefetch(slot);
-            bin_average(map, taps.of_row(i), taps.of_column(j), across, taps.samples,
-                        averages[slot]);
+            bin_average(map, taps.of_row(i), taps.of_column(j), across, samples, averages[slot]);
           });
     }
     results.write(averages);

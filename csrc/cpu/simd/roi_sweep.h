@@ -255,8 +255,28 @@ class DirectReader {
   int64_t offsets_[Block::kChannels];
 };
 
+// Reads a feature map of one channel, such as a mask, with one load for each pixel.
+template <class T>
+struct PlaneReader {
+  // Only the first lane is used. The compiler makes slow code for a vector of one lane.
+  using Block = BlockOf<Compute<T>, 16 / sizeof(Compute<T>), 1>;
+
+  struct Row {
+    const T* pixels;
+    int64_t stride;
+
+    ALWAYS_INLINE Block operator[](int64_t x) const {
+      return {typename Block::V{load_one(pixels + x * stride)}};
+    }
+  };
+
+  ALWAYS_INLINE Row row(int64_t y) const { return {plane.at(y, 0), plane.column_stride}; }
+
+  Matrix<T> plane;
+};
+
 // Calls `pool(reader, box, channel, channels)` for every box and block of channels. The reader is a
-// `Ring`, which is or extends RingReader, or else a DirectReader.
+// `Ring`, which is or extends RingReader, or else a DirectReader or a PlaneReader.
 template <class T, class Ring, class Pool>
 void sweep_boxes(const Array& input, const Grid& grid, const std::vector<Footprint>& footprints,
                  Pool pool) {
@@ -312,6 +332,14 @@ void sweep_boxes(const Array& input, const Grid& grid, const std::vector<Footpri
           pool(ring, box, first, last - first);
         }
         continue;
+      }
+      if constexpr (kSkipsTiles) {
+        if (channels == 1) {
+          const PlaneReader<T> plane{
+              {map_row<T>(input, sweep.image, 0, 0).data, input.strides[2], input.strides[3]}};
+          for (int64_t box : sweep.boxes) pool(plane, box, 0, 1);
+          continue;
+        }
       }
       for (int64_t channel = first; channel < last; channel += kNarrow) {
         const int64_t count = std::min(kNarrow, last - channel);

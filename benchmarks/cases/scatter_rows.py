@@ -99,7 +99,8 @@ def cliffs() -> Iterator[Case]:
 
 
 def growth(factor: int) -> Iterator[Case]:
-    yield scatter_case("rows", "max", _at_random(258_000 * factor, 30_000 * factor))
+    # With fewer groups, the smaller result would stay in the cache.
+    yield scatter_case("rows", "max", _at_random(750_000 * factor, 90_000 * factor))
     yield scatter_case("rows of one group", "max", _at_random(258_000 * factor, 1))
 
 

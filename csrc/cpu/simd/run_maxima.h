@@ -144,48 +144,58 @@ void max_runs(const Array& out, int32_t* argmax, const Array& rows, const KeyRun
                [&](int64_t first, int64_t end) { results.clear(first, end); });
 }
 
-// Brings the rows [row, end) to `maxima`, a table with a row for each group.
-template <class T, class F = Compute<T>>
-bool sweep_rows(RunMaxima<F> maxima, bool wants_places, std::span<char8_t> is_seen,
-                const Array& rows, Indices index, int64_t row, int64_t end) {
+// Updates `maxima`, a table with a row for each group, with the rows [row, end). Returns false if
+// an index is out of range.
+template <class T, bool WantsPlaces, class F = Compute<T>>
+bool sweep_rows(RunMaxima<F> maxima, std::span<char8_t> is_seen, const Array& rows, Indices index,
+                int64_t row, int64_t end) {
   using Place = typename RunMaxima<F>::Place;
   const RowTable<T> table(rows);
-  const int64_t width = padded<F>(table.channels),
-                asked = std::min<int64_t>(width, 128) * sizeof(F);
-  for (; row < end; ++row) {
-    if (const uint64_t next = index[std::min(row + kRowsAhead, end - 1)]; next < is_seen.size()) {
-      for (int64_t byte = 0; byte < asked; byte += 64) {
-        __builtin_prefetch(reinterpret_cast<char*>(maxima.values + next * width) + byte);
-        if (wants_places)
-          __builtin_prefetch(reinterpret_cast<char*>(maxima.places + next * width) + byte);
+  const int64_t width = padded<F>(table.channels);
+  for (constexpr int64_t kBatch = 32; row < end; row += kBatch) {
+    // A group's first row is hard to predict. So the rows of a batch are listed without a branch,
+    // and the loop over their channels is left with nothing else to do.
+    const int64_t count = std::min(kBatch, end - row);
+    int64_t groups[kBatch], members[kBatch], firsts[kBatch], listed = 0, fresh = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t group = index[row + i];
+      if (group < 0) continue;
+      if (group >= std::ssize(is_seen)) return false;
+      firsts[fresh] = listed, fresh += !std::exchange(is_seen[group], 1);
+      groups[listed] = group, members[listed++] = row + i;
+    }
+    for (const int64_t i : std::span(firsts, fresh)) {
+      for (int64_t c = groups[i] * width; c < (groups[i] + 1) * width; c += kLanes<F>) {
+        store_bits(maxima.values + c, Vec<F>{} - std::numeric_limits<F>::infinity());
+        if (WantsPlaces) store_bits(maxima.places + c, splat<Vec<Place, kLanes<F>>>(members[i]));
       }
     }
-    const uint64_t group = index[row];
-    if (group >= is_seen.size()) {
-      if (index[row] >= 0) return false;
-      continue;
-    }
-    F* const values = maxima.values + group * width;
-    Place* const places = maxima.places + group * width;
-    if (!std::exchange(is_seen[group], true)) {
-      using Places = Vec<Place, kLanes<F>>;
-      for (int64_t c = 0; c < width; c += kLanes<F>) {
-        store_bits(values + c, Vec<F>{} - std::numeric_limits<F>::infinity());
-        if (wants_places) store_bits(places + c, splat<Places>(row));
-      }
-    }
-    const T* const source = table[row];
     for_each_block<T, std::is_same_v<T, float> ? 4 : 1>(
         table.channels, [&]<class V, int Count>(int64_t first, auto read) ALWAYS_INLINE {
           using Places = decltype(V{} == 0);
-          prefetch_ahead(source, Count * kLanesOf<V>, first);
-          UNROLL for (int i = 0; i < Count; ++i) {
-            const int64_t c = first + i * kLanesOf<V>;
-            const V value = read(source, i), best = load_bits<V>(values + c);
-            const auto wins = beats(value, best);
-            store_bits(values + c, wins ? value : best);
-            if (wants_places)
-              store_bits(places + c, wins ? splat<Places>(row) : load_bits<Places>(places + c));
+          for (int64_t m = 0; m < listed; ++m) {
+            const T* const source = table[members[m]];
+            const int64_t start = groups[m] * width + first;
+            const uint64_t next = index[std::min(members[m] + kBatch, end - 1)];
+            const int64_t ahead = (next < is_seen.size() ? next : 0) * width + first;
+            prefetch_ahead(source, Count * kLanesOf<V>, first);
+            UNROLL for (int i = 0; i < Count; ++i) {
+              const int64_t c = start + i * kLanesOf<V>;
+              if (i * sizeof(V) % 64 == 0) {
+                __builtin_prefetch(maxima.values + ahead + i * kLanesOf<V>);
+                if (WantsPlaces) __builtin_prefetch(maxima.places + ahead + i * kLanesOf<V>);
+              }
+              // Adding 0 turns -0 into 0.
+              const V value = read(source, i) + F{0}, best = load_bits<V>(maxima.values + c);
+              if constexpr (WantsPlaces) {
+                const auto wins = beats(value, best);
+                store_bits(maxima.values + c, wins ? value : best);
+                store_bits(maxima.places + c,
+                           wins ? splat<Places>(members[m]) : load_bits<Places>(maxima.places + c));
+              } else {
+                store_bits(maxima.values + c, value == value ? larger(value, best) : value);
+              }
+            }
           }
         });
   }
@@ -197,26 +207,28 @@ bool sweep_rows(RunMaxima<F> maxima, bool wants_places, std::span<char8_t> is_se
 template <class F>
 bool max_in_order(const Array& out, int32_t* argmax, const Array& rows, Indices index,
                   int64_t parts) {
-  const auto sweep = for_dtype<F>(rows.dtype, []<class T>() { return &sweep_rows<T>; });
+  const auto sweep = for_dtype<F>(
+      rows.dtype, [=]<class T>() { return argmax ? &sweep_rows<T, true> : &sweep_rows<T, false>; });
   const int64_t groups = out.sizes[0], channels = out.sizes[1], count = index.size();
   const MaximaTable<F> tables(parts * groups, channels);
   // The first part works in the results themselves, if they have the layout of a table.
   const bool is_in_place = out.dtype == Dtype::kFloat32 && tables.width == channels;
-  const auto maxima_at = [&](int64_t at) {
-    RunMaxima<F> maxima = tables[at];
+  const auto maxima_of = [&](int64_t part, int64_t group) {
+    RunMaxima<F> maxima = tables[part * groups + group];
     if constexpr (std::is_same_v<F, float>) {
-      if (is_in_place && at < groups) {
-        maxima.values = out.as<F>() + at * channels;
-        if (argmax) maxima.places = argmax + at * channels;
+      if (is_in_place && part == 0) {
+        maxima.values = out.as<F>() + group * channels;
+        if (argmax) maxima.places = argmax + group * channels;
       }
     }
     return maxima;
   };
-  std::vector<char8_t> is_seen(parts * groups);
+  const int64_t marks = groups + 128;  // so that no two threads write to one cache line
+  std::vector<char8_t> is_seen(parts * marks);
   std::atomic<bool> is_valid = true;
   const auto sweep_part = [&](int64_t part) {
-    const auto seen = std::span(is_seen).subspan(part * groups, groups);
-    if (!sweep(maxima_at(part * groups), argmax, seen, rows, index, part * count / parts,
+    const auto seen = std::span(is_seen).subspan(part * marks, groups);
+    if (!sweep(maxima_of(part, 0), seen, rows, index, part * count / parts,
                (part + 1) * count / parts))
       is_valid = false;
   };
@@ -227,11 +239,19 @@ bool max_in_order(const Array& out, int32_t* argmax, const Array& rows, Indices 
   parallel_ranges(groups, parts * channels, [&](int64_t group, int64_t end) {
     for (; group < end; ++group) {
       int64_t first = -1;
-      for (int64_t at = group; at < parts * groups; at += groups) {
-        if (is_seen[at])
-          first < 0 ? void(first = at) : maxima_at(first).include(tables[at], tables.width, argmax);
+      for (int64_t part = 0; part < parts; ++part) {
+        if (!is_seen[part * marks + group]) continue;
+        if (first < 0) {
+          first = part;
+        } else {
+          maxima_of(first, group).include(maxima_of(part, group), tables.width, argmax);
+        }
       }
-      first < 0 ? results.clear(group, group + 1) : results.write(group, maxima_at(first));
+      if (first < 0) {
+        results.clear(group, group + 1);
+      } else if (first > 0 || !is_in_place) {
+        results.write(group, maxima_of(first, group));
+      }
     }
     finish_streams();
   });

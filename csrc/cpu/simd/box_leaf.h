@@ -34,13 +34,13 @@ class KeyMaker {
             -rough_logarithm(ratio * height)};
   }
 
-  // Writes, for each lane, lower bounds on the keys of any box that overlaps that lane's box too
+  // Returns, for each lane, lower bounds on the keys of any box that overlaps that lane's box too
   // much.
-  void write_floors(Keys<F>* floors, const BoxLanes<F>& boxes) const {
+  ALWAYS_INLINE Keys<Vec<F>> floors(const BoxLanes<F>& boxes) const {
     const Keys<V> own = keys(boxes);
-    for (int i = 0; i < kLanes<F>; ++i) {
-      UNROLL for (int k = 0; k < kKeys; ++k) floors[i][k] = -own[(k + kAxes) % kKeys][i];
-    }
+    Keys<V> least;
+    UNROLL for (int k = 0; k < kKeys; ++k) least[k] = -own[(k + kAxes) % kKeys];
+    return least;
   }
 
  private:

@@ -29,11 +29,19 @@ class OpenBoxes {
     return count;
   }
 
-  // `kept` has at most kBatch boxes, and `floors` holds their floors from KeyMaker.
+  // `kept` has at most kBatch boxes, and `floor_lanes` holds their floors from KeyMaker.
   __attribute__((noinline)) void suppress_by(std::span<const Bounds<F>> kept,
-                                             const Keys<F>* floors) {
+                                             const Keys<Vec<F>>* floor_lanes) {
+    Keys<F> floors[kBatch];
+    for (size_t i = 0; i < kept.size(); ++i) {
+      UNROLL for (int k = 0; k < kKeys; ++k) floors[i][k] = floor_lanes[i / N][k][i % N];
+    }
     Pair *const visits = visits_.get(), *end = visits;
-    for (size_t i = 0; i < kept.size(); ++i) end = find_leaves(end, nodes_.back(), floors[i], i);
+    if (const Node& root = nodes_.back(); root.has_leaves) {
+      end = find_boxes(end, root, floor_lanes, kept.size());
+    } else {
+      for (size_t i = 0; i < kept.size(); ++i) end = find_leaves(end, root, floors[i], i);
+    }
     for (const Pair* some = visits; some < end; some += kAbreast)
       visit({some, std::min<size_t>(kAbreast, end - some)}, kept.data(), floors);
   }
@@ -113,10 +121,10 @@ class OpenBoxes {
 
   // Writes a pair for each set bit, and may write one extra pair. It handles four bits at a time,
   // because their count is hard to predict.
-  ALWAYS_INLINE static Pair* unpack(Pair* out, uint64_t bits, Pair first) {
+  ALWAYS_INLINE static Pair* unpack(Pair* out, uint64_t bits, Pair first, Pair step = kBatch) {
     do {
       UNROLL for (int i = 0; i < 4; ++i) {
-        *out = first + Pair{kBatch} * std::countr_zero(bits | uint64_t{1} << 63);
+        *out = first + step * std::countr_zero(bits | uint64_t{1} << 63);
         out += bits != 0, bits &= bits - 1;
       }
     } while (bits);
@@ -132,6 +140,23 @@ class OpenBoxes {
       lanes |= uint64_t{lane_bits(reaches)} << i;
     }
     return lanes & ~uint64_t{0} >> (kChildren - node.children) % 64;
+  }
+
+  // For a tree of one node. Its few leaves would leave most lanes idle, so the boxes fill the
+  // lanes.
+  ALWAYS_INLINE static Pair* find_boxes(Pair* out, const Node& root, const Keys<Vec<F>>* floors,
+                                        int count) {
+    for (int leaf = 0; leaf < root.children; ++leaf) {
+      const auto highest = [&](int k) ALWAYS_INLINE { return root.highest[leaf / N][k][leaf % N]; };
+      uint64_t boxes = 0;
+      for (int i = 0; i < count; i += N) {
+        auto reaches = highest(0) >= floors[i / N][0];
+        UNROLL for (int k = 1; k < kKeys; ++k) reaches &= highest(k) >= floors[i / N][k];
+        boxes |= uint64_t{lane_bits(reaches)} << i;
+      }
+      out = unpack(out, boxes & ((uint64_t{1} << count) - 1), leaf * kBatch, 1);
+    }
+    return out;
   }
 
   __attribute__((noinline)) Pair* find_leaves(Pair* out, const Node& node, const Keys<F>& floors,

@@ -54,15 +54,17 @@ class UprightSweep {
     for (int64_t i = 0; i < kept && open; ++i) open &= ~overlapped_by(kept_[i], 0);
 
     // All overlaps are computed in advance, so that no test waits for the previous one.
-    uint64_t victims[kBatch];
+    uint64_t victims[kBatch], with_victims = 0;
     for (uint64_t left = open; left; left &= left - 1) {
       const int i = std::countr_zero(left);
-      victims[i] = overlapped_by(boxes_[numbers[i]], (i + 1) / N);
+      victims[i] = overlapped_by(boxes_[numbers[i]], (i + 1) / N) & (left & (left - 1));
+      with_victims |= uint64_t{victims[i] != 0} << i;
     }
-    while (open) {
+    for (; (with_victims &= open); with_victims &= with_victims - 1)
+      open &= ~victims[std::countr_zero(with_victims)];
+    for (; open; open &= open - 1) {
       const int i = std::countr_zero(open);
       const Bounds<F>& box = boxes_[numbers[i]];
-      open &= (open - 1) & ~victims[i];
       stays_[numbers[i]] = true;
       if (box.has_area()) kept_[kept++] = box;
     }
@@ -75,9 +77,8 @@ class UprightSweep {
     BoxLanes<F> lanes[kBatch / N];
     const int vectors = ceil_div(kept.size(), N);
     gather_boxes(lanes, vectors, kept.data(), {numbers, kept.size()});
-    Keys<F> floors[kBatch];
-    for (int v = 0; v < vectors; ++v)
-      KeyMaker<F>(threshold_).write_floors(floors + v * N, lanes[v]);
+    Keys<Vec<F>> floors[kBatch / N];
+    for (int v = 0; v < vectors; ++v) floors[v] = KeyMaker<F>(threshold_).floors(lanes[v]);
     open.suppress_by(kept, floors);
   }
 

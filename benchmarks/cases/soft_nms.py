@@ -38,7 +38,9 @@ def soft_nms_case(name: str, boxes: Tensor, method: str = "gaussian") -> Case:
 def _openvino_gaussian(boxes: Tensor, scores: Tensor) -> Contender:
     def node(*inputs: Any) -> Any:
         # No IoU drops a box outright, and OpenVINO's sigma is half of ours.
-        settings = np.int64(len(boxes)), *np.float32([1, MIN_SCORE, SIGMA / 2])
+        # It drops a score that equals its threshold, which we keep.
+        threshold = np.nextafter(np.float32(MIN_SCORE), np.float32(0))
+        settings = np.int64(len(boxes)), *np.float32([1, threshold, SIGMA / 2])
         return opset13.non_max_suppression(
             *inputs, *map(opset13.constant, settings), sort_result_descending=False
         )

@@ -57,7 +57,7 @@ RotatedLanes read_lanes(const F* const* rows, int64_t step) {
   UNROLL for (int k = 0; k < 5; ++k) {
     fields[k] = generate<Narrow>([&](int i) ALWAYS_INLINE { return rows[i][k * step]; });
   }
-  const auto wide = [](Narrow values) ALWAYS_INLINE { return __builtin_convertvector(values, V); };
+  const auto wide = [&](Narrow values) ALWAYS_INLINE { return __builtin_convertvector(values, V); };
   const V x = wide(fields[0]), y = wide(fields[1]), area = wide(fields[2] * fields[3]);
   V width = wide(fields[2]), height = wide(fields[3]), degrees = wide(fields[4]);
   const V if_finite = x * 0 + y * 0 + degrees * 0, one = splat<V>(1);

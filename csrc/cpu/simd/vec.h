@@ -172,7 +172,7 @@ ALWAYS_INLINE inline Vec<float> multiply_add(Vec<float> a, Vec<float> b, Vec<flo
 
 ALWAYS_INLINE inline Vec<double> square_root(Vec<double> a) {
 #if VECTOR_BYTES == 64
-  return _mm512_sqrt_pd(a);
+  return _mm512_maskz_sqrt_pd(0xff, a);  // GCC 12 warns about its own header for the plain form
 #elif VECTOR_BYTES == 32
   return _mm256_sqrt_pd(a);
 #elif defined(__aarch64__)

@@ -1,7 +1,7 @@
-// Numbers the distinct keys of a list in the order in which they first come.
+// Gives each distinct key of a list an id, in the order in which the keys first appear.
 //
-// KeyRuns could serve, with a second pass for that order. But a hash table gives it at once, and on
-// one thread takes less time than the sort on two. Its memory is linear in the keys.
+// KeyRuns would need a second pass to find that order. A hash table finds it at once, and is faster
+// on one thread than the sort is on two. Its memory grows linearly with the number of keys.
 #pragma once
 
 #include <algorithm>
@@ -18,7 +18,8 @@ class FirstComeIds {
  public:
   static constexpr uint64_t kNoKey = ~uint64_t{0};
 
-  // An entry's key gives way to that key's id, and to how many entries had it before.
+  // The constructor overwrites each key with its id and its rank, which is the number of earlier
+  // entries with the same key.
   union Entry {
     uint64_t key;
     struct {
@@ -26,8 +27,8 @@ class FirstComeIds {
     } place;
   };
 
-  // Of at most 2^30 entries. kNoKey, and the keys after the first `most`, get an id past the
-  // others.
+  // Takes at most 2^30 entries. Only the first `most` distinct keys are numbered. Later keys and
+  // kNoKey get an id that is larger than all others.
   FirstComeIds(std::span<Entry> entries, int64_t most)
       : most_(std::min<int64_t>(most, entries.size())),
         keys_(kFirst + most_),
@@ -38,7 +39,7 @@ class FirstComeIds {
     uint64_t* const keys = keys_.get();
     std::fill_n(table, size, kEmpty);
     std::fill_n(lengths, kFirst + most_, 0);
-    // No result depends on the hash. The clock changes it, so no input collides at every call.
+    // No result depends on the hash. The salt changes it, so no input is slow in every call.
     const uint64_t salt = std::chrono::steady_clock::now().time_since_epoch().count();
     const auto home_of = [salt, shift = std::countl_zero(size - 1)](uint64_t key) {
       key = (key ^ salt) * 0x9e3779b97f4a7c15;
@@ -60,7 +61,7 @@ class FirstComeIds {
           const uint32_t coming = table[homes[i + kAhead]];
           __builtin_prefetch(keys + coming), __builtin_prefetch(lengths + coming);
         }
-        // An empty place seems to hold the key too. So whether it is new takes no branch.
+        // With this store an empty slot matches every key, so the search needs only one comparison.
         const uint64_t key = keys[kEmpty] = block[i].key;
         uint64_t at = homes[i];
         while (keys[table[at]] != key) at = (at + 1) & (size - 1);

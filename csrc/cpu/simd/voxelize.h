@@ -45,7 +45,7 @@ void voxel_cells(const Array& cells, const Array& xyz, const VoxelGrid& grid) {
 int64_t list_voxels(const Array& members, const Array& cells, const Array& counts, const Array& xyz,
                     const VoxelGrid& grid, int64_t max_points) {
   const int64_t points = xyz.sizes[0], room = cells.sizes[0];
-  // Each axis has bits of its own, so that no division is needed to take a key apart.
+  // A key packs x, y and z into separate bits, so that unpacking it needs no division.
   constexpr int kBits = std::countr_zero<uint64_t>(kMostCellsAlong);
   const Scratch<FirstComeIds::Entry> scratch(points);
   FirstComeIds::Entry* const entries = scratch.get();
@@ -112,10 +112,10 @@ const Member* place_rows(char* zeros, int64_t first, int64_t end, int64_t slots,
   return member;
 }
 
-// At these sizes memset uses a string instruction, which is slow to start.
+// Writes zeros. At these sizes, memset would use a string instruction that is slow to start.
 void clear(char* bytes, int64_t count) {
   Vec<float> zeros{};
-  asm("" : "+m"(zeros));  // or the compiler would make the loop a memset again
+  asm("" : "+m"(zeros));  // keeps the compiler from turning the loop into a memset
   int64_t at = 0;
   for (; at + 4 * VECTOR_BYTES <= count; at += 4 * VECTOR_BYTES) {
     UNROLL for (int i = 0; i < 4; ++i) store_bits(bytes + at + i * VECTOR_BYTES, zeros);

@@ -77,6 +77,24 @@ def test_scatter_rows_finds_the_first_tie_or_nan_across_threads_and_pieces(group
     assert argmax[:2, :4].tolist() == [[-1] * 4, [0, 5000, 60_000, 30_000]]
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("channels", [16, 19], ids=["in the result", "in a table"])
+def test_scatter_rows_finds_maxima_without_a_gradient(channels, threads, set_threads):
+    set_threads(threads)
+    # Most groups lie in one thread's rows, and group 0 in those of all.
+    index = torch.where(torch.arange(ROWS) % 50 == 0, 0, torch.arange(ROWS) // 100 * 2)
+    rows = normal(ROWS, channels)
+    rows[:, 0], rows[[101, 35_000, 69_990], [1, 2, 3]] = -0.0, torch.nan
+    places = index[:, None].expand_as(rows)
+    expected = torch.zeros(1500, channels).scatter_reduce(
+        0, places, rows, "amax", include_self=False
+    )
+
+    out = ascend_ops.scatter_rows(rows, index, 1500, "max")
+    torch.testing.assert_close(out, expected, rtol=0, atol=0, equal_nan=True)
+    assert not out[:, 0].signbit().any()
+
+
 def test_scatter_rows_streams_large_results_whole():
     rows, index = normal(1, 64) + torch.arange(ROWS)[:, None], torch.arange(ROWS) - 5
     out, by_rows = with_gradients(lambda x: ascend_ops.scatter_rows(x, index, ROWS, "max"), rows)

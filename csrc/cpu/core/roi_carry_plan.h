@@ -11,8 +11,9 @@
 
 namespace ascend_ops {
 
-// A box adds its bins in batches of `Batch`, and a bin adds at most one nonzero term to a pixel. So
-// carrying between batches keeps every run within `Batch` terms.
+// A box adds its bins in batches of `Batch`. A bin adds one nonzero term to a pixel, except in the
+// one row or column of bins where a sample falls exactly on it. So carrying between batches keeps
+// every run at about `Batch` terms.
 template <class F, int Batch>
 class CarryPlan {
  public:

@@ -40,6 +40,7 @@ class Usage:
     # If theirs branches on its data, it runs eagerly where ours is compiled, exported or mapped.
     can_be_traced: bool = True
     can_be_exported: bool = True  # not if theirs lacks a shape rule
+    is_racy: bool = False  # theirs, so its result is checked on one thread
     module: Contender | None = None  # the call through our torch.nn.Module
     mmcv: Contender | None = None  # and through the function that replaces MMCV's
 
@@ -75,7 +76,7 @@ def interface_cases(usage: Usage, ways: Collection[str] = INTERFACES) -> Iterato
             torch.compiler.reset()
             ours, theirs = make()
             peers = {"onnxruntime" if way == "loaded" else usage.library: theirs}
-            checks = {"tolerance": usage.tolerance, "is_peer_racy": usage.library == "spconv"}
+            checks = {"tolerance": usage.tolerance, "is_peer_racy": usage.is_racy}
             yield Case(row.name, f"{call}, {way}", ours, peers, **checks)
             _switched(False, tuple)()
 

@@ -150,5 +150,6 @@ def usages() -> Iterator[Usage]:
             theirs,
             has_gradient=False,
             can_be_traced=False,
+            is_racy=True,
             module=functools.partial(module, features, sites, shape),
         )

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
+from ascend_ops.library.operator import OPERATORS
 from ascend_ops.onnx import records
 from ascend_ops.onnx.host import (
     HostValue,
@@ -26,8 +27,10 @@ from ascend_ops.onnx.host import (
 )
 from ascend_ops.onnx.literals import floats_from_literals, floats_to_literals
 from ascend_ops.onnx.nodes import CONVERTERS, SIZE_CONVERTERS
-from ascend_ops.onnx.overwriting import may_overwrite, overwriters
+from ascend_ops.onnx.overwriting import is_plain_inference, overwriters
 from ascend_ops.onnx.signature import HostInput, Signature, find_marker
+
+_CPU = torch.device("cpu")
 
 
 class Interpreter:
@@ -54,7 +57,7 @@ class Interpreter:
 
         slots: list[Any] = [*inputs, *stored]
         is_eager = not torch.compiler.is_compiling()
-        overwrites = is_eager and self._overwriting_steps and may_overwrite(slots)
+        overwrites = is_eager and self._overwriting_steps and is_plain_inference(slots)
         slots += [None] * (self._slot_count - len(slots))
         _run(self._overwriting_steps if overwrites else self._steps, slots, device)
 
@@ -70,6 +73,7 @@ class _GraphInput:
     def __init__(self, record: records.GraphInput) -> None:
         self.name, self.dtype, self.shape = record["name"], record["dtype"], record["shape"]
         self._fixed_sizes = [(i, n) for i, n in enumerate(self.shape or ()) if n is not None]
+        self._is_static = len(self._fixed_sizes) == len(self.shape or ())
 
     def check(self, value: object) -> None:
         if self.dtype is None:
@@ -87,7 +91,12 @@ class _GraphInput:
                 f"got {list(value.shape)}"
             )
 
+    def is_exactly(self, value: object) -> bool:
+        return type(value) is Tensor and value.dtype is self.dtype and self._has_shape(value.shape)
+
     def _has_shape(self, shape: torch.Size) -> bool:
+        if self._is_static:
+            return shape == tuple(self.shape or ())
         if len(shape) != len(self.shape or ()):
             return False
         for axis, size in self._fixed_sizes:  # noqa: SIM110, since a generator triples its cost
@@ -140,7 +149,7 @@ class _NodeStep:
         self.takes_device = "device" in wanted
 
     def run(self, slots: list[Any], device: torch.device) -> None:
-        results = self._compute(slots, torch.device("cpu") if self.on_host else device)
+        results = self._compute(slots, _CPU if self.on_host else device)
         if type(results) is Tensor and self.only_output is not None:
             slots[self.only_output] = results
             return
@@ -212,7 +221,7 @@ class _IfStep:
                 return _run(self.else_branch, slots, device)
 
         # The condition depends on data, so the traced graph must hold both branches.
-        def results(steps: tuple[_NodeStep | _IfStep, ...]) -> tuple[Tensor, ...]:
+        def results(steps: tuple["_Step", ...]) -> tuple[Tensor, ...]:
             own = list(slots)
             _run(steps, own, device)
             return tuple(_copy(as_tensor(own[slot], device)) for slot in self.outputs)
@@ -225,8 +234,58 @@ class _IfStep:
             slots[slot] = result
 
 
-def _steps(steps: list[records.Step]) -> tuple[_NodeStep | _IfStep, ...]:
-    def build(step: records.Step, action: Any) -> _NodeStep | _IfStep:
+class _CallStep:
+    """Runs one of our operators in place of its exported nodes, where both give one answer."""
+
+    def __init__(self, step: records.Step, call: records.Call) -> None:
+        self.label, self.last_uses = step["label"], tuple(step["last_uses"])
+        self.outputs = [(i, slot) for i, slot in enumerate(step["outputs"]) if slot is not None]
+        self.sources: list[Any] = [operand["source"] for operand in step["operands"]]
+        self.inputs, self.nodes = list(map(_GraphInput, call["inputs"])), _steps(call["nodes"])
+        self.operator, self.arguments = OPERATORS[call["operator"]], call["arguments"]
+        self.tensor_arguments = [
+            (position, index)
+            for position, index in enumerate(self.arguments)
+            if position in self.operator.signature.tensor_positions and index is not None
+        ]
+
+    def run(self, slots: list[Any], device: torch.device) -> None:
+        results = None if torch.compiler.is_compiling() else self._by_operator(slots, device)
+        if results is None:
+            own = list(slots)
+            _run(self.nodes, own, device)
+            for _, slot in self.outputs:
+                slots[slot] = own[slot]
+            return
+        for position, slot in self.outputs:
+            result = results[position]
+            slots[slot] = torch.view_as_real(result) if result.is_complex() else result
+
+    def _by_operator(self, slots: list[Any], device: torch.device) -> Any:
+        tensors = [slots[source] for source in self.sources]
+        if not all(map(_GraphInput.is_exactly, self.inputs, tensors)):
+            return None
+        # The nodes have other derivatives than the operator, such as a gradient for boxes.
+        if device != _CPU or not is_plain_inference(tensors):
+            return None
+        arguments = list(self.arguments)
+        for position, index in self.tensor_arguments:
+            is_one = type(index) is int
+            arguments[position] = tensors[index] if is_one else [tensors[i] for i in index]
+        try:
+            results = self.operator.fast_call(*arguments)
+        except (IndexError, ValueError):  # a graph has an answer for these too, such as NaN
+            return None
+        return results if type(results) is tuple else (results,)
+
+
+_Step = _NodeStep | _IfStep | _CallStep
+
+
+def _steps(steps: list[records.Step]) -> tuple[_Step, ...]:
+    def build(step: records.Step, action: Any) -> _Step:
+        if "operator" in action:
+            return _CallStep(step, action)
         return _IfStep(step, action) if "then_branch" in action else _NodeStep(step, action)
 
     return tuple(build(step, step["action"]) for step in steps)
@@ -241,7 +300,7 @@ def _overwriting(steps: tuple[Any, ...], recorded: list[records.Step]) -> tuple[
     return tuple(changed) if found else ()
 
 
-def _run(steps: tuple[_NodeStep | _IfStep, ...], slots: list[Any], device: torch.device) -> None:
+def _run(steps: tuple[_Step, ...], slots: list[Any], device: torch.device) -> None:
     for step in steps:
         try:
             step.run(slots, device)

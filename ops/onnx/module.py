@@ -40,8 +40,13 @@ class OnnxModule(torch.nn.Module):
         return getattr(self, self._attributes[name])
 
     def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
-        stored = [getattr(self, name) for name in self._stored]
-        results = self._interpreter.run(inputs, stored, self._device_marker.device)
+        # A graph has many small constants, and a module is slow to find its attributes.
+        buffers: dict[str, Any] = {} if torch.compiler.is_compiling() else self._buffers
+        marker, *stored = [
+            buffers[name] if name in buffers else getattr(self, name)
+            for name in ("_device_marker", *self._stored)
+        ]
+        results = self._interpreter.run(inputs, stored, marker.device)
         return results[0] if len(results) == 1 else tuple(results)
 
     def extra_repr(self) -> str:

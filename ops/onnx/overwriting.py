@@ -38,7 +38,7 @@ _WITH_OUT: dict[tuple[str, int], Callable[..., Tensor]] = {
 _ALSO_COPY = {"Conv", "Equal", "Gather", "Greater", "Less", "MatMul", "Shape"}
 
 
-def may_overwrite(values: list[Any]) -> bool:
+def is_plain_inference(values: list[Any]) -> bool:
     """Returns whether a run on these values is eager, on the CPU, and without derivatives."""
     tensors, has_autograd = tensors_in(values), torch.is_grad_enabled()
     for tensor in tensors:

@@ -10,7 +10,9 @@ import onnx
 import torch
 from torch import Tensor
 
+from ascend_ops.library.operator import OPERATORS
 from ascend_ops.onnx import records
+from ascend_ops.onnx.calls import NotedCall
 from ascend_ops.onnx.dtypes import TORCH_DTYPES
 from ascend_ops.onnx.graph import Graph, Node
 from ascend_ops.onnx.host import HostValue, Value, as_given, is_index_dtype
@@ -62,6 +64,23 @@ class _Node:
         }
 
 
+class _Call:
+    """A noted call, with the nodes that compute it in the graph's order."""
+
+    def __init__(self, noted: NotedCall, nodes: Sequence[_Node]) -> None:
+        self.noted = noted
+        self.inputs = {each.name for each in noted.inputs}
+        self.outputs = {name for name in noted.outputs if name}
+        self.nodes: list[_Node] = []
+        wanted = set(self.outputs)
+        for node in reversed(nodes):
+            if wanted.intersection(node.proto.output):
+                self.nodes.insert(0, node)
+                wanted |= node.inputs - self.inputs
+        makers = (i for i, node in enumerate(nodes) if node.outputs & self.outputs)
+        self.position = next(makers, 0)
+
+
 class Plan:
     def __init__(
         self,
@@ -86,6 +105,10 @@ class Plan:
                 if node.reads_sizes or node.inputs & self._shape_dependent:
                     self._shape_dependent |= node.outputs
 
+        calls = (_Call(noted, self._outermost) for noted in file.noted_calls())
+        self._calls = list(filter(self._can_run, calls))
+        in_formulas = {node for call in self._calls for node in call.nodes}
+
         self._feeds_setting: set[str] = set()  # host-computable, and ends up in a setting
         self._gets_gradient = set(file.outputs)
         for node in reversed(self._nodes):
@@ -93,7 +116,35 @@ class Plan:
             if node.outputs & self._feeds_setting and not node.reads_sizes:
                 self._feeds_setting |= node.inputs & self._host_computable
             if node.outputs & self._gets_gradient:
-                self._gets_gradient |= node.differentiable_inputs()
+                # The constants of an operator's formula are not weights.
+                fixed = graph.constants if node in in_formulas else ()
+                self._gets_gradient |= {n for n in node.differentiable_inputs() if n not in fixed}
+
+    def _can_run(self, call: _Call) -> bool:
+        """Returns whether the operator can stand for the call's nodes, at the call's position."""
+        operator = OPERATORS.get(call.noted.operator)
+        later = {name for node in self._outermost[call.position :] for name in node.proto.output}
+        return (
+            operator is not None
+            and bool(call.nodes)
+            and operator.signature.checked(tuple(call.noted.arguments), {}) is not None
+            and all(node.gives_tensors and not node.branches for node in call.nodes)
+            and not call.inputs & later
+            and not (call.inputs | call.outputs) & self._host_computable
+        )
+
+    def _with_calls(self) -> list[_Node | _Call]:
+        """Returns the outermost nodes, with each call in place of the nodes that only it needs."""
+        in_calls = {node for call in self._calls for node in call.nodes}
+        given = {name for call in self._calls for name in call.outputs}
+        wanted = set(self._file.outputs).union(*(call.inputs for call in self._calls))
+        kept: list[_Node | _Call] = []
+        for position, node in reversed(list(enumerate(self._outermost))):
+            if node not in in_calls or (node.outputs & wanted) - given:
+                kept.append(node)
+                wanted.update(*(inner.inputs for inner in node.with_branches()))
+            kept += [call for call in self._calls if call.position == position]
+        return kept[::-1]
 
     def module(self) -> OnnxModule:
         on_device = set(self._file.outputs)
@@ -118,14 +169,14 @@ class Plan:
         program = records.Program(
             version=records.VERSION,
             inputs=list(map(_graph_input, self._file.inputs)),
-            steps=self._steps(self._outermost, slots, {slots[n] for n in self._file.outputs}),
+            steps=self._steps(self._with_calls(), slots, {slots[n] for n in self._file.outputs}),
             outputs=outputs,
             slot_count=len(slots),
         )
         return OnnxModule(program, stored, from_definitions)
 
     def _steps(
-        self, nodes: Sequence[_Node], slots: Mapping[str, int], seen: set[int]
+        self, nodes: Sequence[_Node | _Call], slots: Mapping[str, int], seen: set[int]
     ) -> list[records.Step]:
         """Returns the steps for ``nodes``, and adds the slots that they use to ``seen``.
 
@@ -133,6 +184,9 @@ class Plan:
         """
         steps = []
         for node in reversed(nodes):
+            if isinstance(node, _Call):
+                steps.append(self._call_step(node, slots, seen))
+                continue
             operands = self._operands(node, slots)
             outputs = [slots.get(name) for name in node.proto.output[: output_count(node.proto)]]
             sources = [*(operand["source"] for operand in operands), *outputs]
@@ -161,6 +215,31 @@ class Plan:
                 )
             )
         return steps[::-1]
+
+    def _call_step(self, call: _Call, slots: Mapping[str, int], seen: set[int]) -> records.Step:
+        noted = call.noted
+        inputs = [
+            records.GraphInput(name=name, dtype=TORCH_DTYPES.get(dtype), shape=tuple(shape))
+            for name, dtype, shape in noted.inputs
+        ]
+        used = {slots[name] for name in call.outputs}
+        action = records.Call(
+            operator=noted.operator,
+            arguments=list(noted.arguments),
+            inputs=inputs,
+            nodes=self._steps(call.nodes, slots, used),
+        )
+        # The nodes work on a copy of the slots. Stored tensors must stay, but need no freeing.
+        own = {slots[name] for node in call.nodes for name in node.outputs - call.outputs}
+        last_uses = sorted({slots[name] for name in call.inputs | call.outputs} - seen)
+        seen |= used - own
+        return records.Step(
+            label=f"the nodes of {noted.operator!r} that give {sorted(call.outputs)}",
+            action=action,
+            operands=[self._operand(each.name, slots) for each in noted.inputs],
+            outputs=[slots[name] if name else None for name in noted.outputs],
+            last_uses=last_uses,
+        )
 
     def _stored(self, name: str, proto: onnx.TensorProto) -> Tensor:
         tensor = self._file.tensor(proto)

@@ -15,6 +15,7 @@ from onnx import AttributeProto, TensorProto
 from onnx.checker import ValidationError
 from onnx.external_data_helper import uses_external_data
 
+from ascend_ops.onnx import calls
 from ascend_ops.onnx.dtypes import TORCH_DTYPES
 from ascend_ops.onnx.host import MAX_ITEMS, HostValue
 
@@ -43,6 +44,7 @@ class ModelFile:
         self.sparse_initializers = [tensor.values.name for tensor in model.graph.sparse_initializer]
         self.inputs = [value for value in model.graph.input if value.name not in self.initializers]
         self.outputs = [value.name for value in model.graph.output]
+        self._notes = {entry.key: entry.value for entry in model.metadata_props}.get(calls.KEY)
         self._declared = [*model.graph.value_info, *model.graph.output]
         try:
             self._structure = self._without_weights(model)
@@ -73,6 +75,14 @@ class ModelFile:
             self._structure = onnx.inliner.inline_selected_functions(
                 self._structure, kept, exclude=True
             )
+
+    def noted_calls(self) -> list[calls.NotedCall]:
+        """Returns the calls of our operators that the export noted, if their nodes are intact."""
+        if not isinstance(self._notes, str):
+            return []
+        constants, opset = self.initializers, self.opsets.get("", 1)
+        notes = calls.Notes(self.nodes, opset, constants, lambda name: self._array(constants[name]))
+        return list(notes.read(self._notes))
 
     def typed_structure(self) -> onnx.ModelProto:
         """Returns a model with the nodes and every type that the file declares."""

@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 
 import torch
 
-VERSION = 3
+VERSION = 4
 
 
 class Constant(TypedDict):
@@ -41,9 +41,18 @@ class If(TypedDict):
     else_branch: list["Step"]
 
 
+class Call(TypedDict):
+    """Nodes that compute a call of one of our operators. The step's operands are its tensors."""
+
+    operator: str
+    arguments: list[Any]  # in which each tensor is the index of its operand
+    inputs: list["GraphInput"]  # what the nodes expect of each operand
+    nodes: list["Step"]  # these fill the outputs wherever the operator is not used
+
+
 class Step(TypedDict):
     label: str  # for errors
-    action: Node | If
+    action: Node | If | Call
     operands: list[Operand]
     outputs: list[int | None]
     last_uses: list[int]  # the slots to free afterwards

@@ -1,5 +1,7 @@
 """Shared by the graph tests."""
 
+import copy
+
 import onnx
 import onnxruntime
 import torch
@@ -87,8 +89,20 @@ def check_one_compiled_graph(model, samples, backend="aot_eager", **tolerance):
     return counter.graphs[0].graph
 
 
+def without_notes(model):
+    """A copy whose loaded module runs every node, and no operator in the place of some."""
+    plain = copy.deepcopy(model)
+    del plain.metadata_props[:]
+    return plain
+
+
+def loaded_modules(model):
+    files = [model, without_notes(model)] if model.metadata_props else [model]
+    return list(map(ascend_ops.onnx.load, files))
+
+
 def check_both_ways(function, model, samples, **tolerance):
-    for run in (onnx_runtime(model), ascend_ops.onnx.load(model)):
+    for run in (onnx_runtime(model), *loaded_modules(model)):
         for inputs in samples:
             torch.testing.assert_close(
                 as_tuple(run(*inputs)), as_tuple(function(*inputs)), equal_nan=True, **tolerance

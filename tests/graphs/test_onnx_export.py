@@ -10,6 +10,7 @@ from graphs.helpers import (
     as_tuple,
     check_both_ways,
     export,
+    loaded_modules,
     onnx_runtime,
     random_corners,
 )
@@ -28,7 +29,7 @@ def node_types(model):
 def check_bad_image_indices(model):
     x, boxes = torch.ones(2, 3, 8, 8), torch.tensor([[1.0, 4, 4, 14, 14]] * 6)
     boxes[1:, 0] = torch.tensor([2, -1, 0.5, math.nan, 1e20])
-    for run in (onnx_runtime(model), ascend_ops.onnx.load(model)):
+    for run in (onnx_runtime(model), *loaded_modules(model)):
         (pooled,) = as_tuple(run(x, boxes))
         assert pooled[0].allclose(torch.tensor(1.0)) and pooled[1:].isnan().all()
 
@@ -64,8 +65,8 @@ def test_boxes_are_not_rounded_to_a_16_bit_map(pool, dtype):
 
 def test_float64_roi_pool_keeps_its_dtype_and_float32_geometry():
     pool, samples = Call(ascend_ops.RoIPool(2, 0.1)), roi_samples(torch.float64)
-    loaded = ascend_ops.onnx.load(export(pool, *samples[0]))  # ONNX Runtime has no such kernel
-    torch.testing.assert_close(loaded(*samples[0]), pool(*samples[0]), **EXACT)
+    for loaded in loaded_modules(export(pool, *samples[0])):  # ONNX Runtime has no such kernel
+        torch.testing.assert_close(loaded(*samples[0]), pool(*samples[0]), **EXACT)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +122,7 @@ def test_reshape_to_a_tensor_shape(allowzero):
 def test_complex_is_a_last_dimension_of_two_and_keeps_its_bits():
     real, imag = torch.tensor([[-0.0], [math.inf]]), torch.tensor([math.nan, -0.0, 1.0])
     model = export(ascend_ops.complex, real, imag)
-    for run in (onnx_runtime(model), ascend_ops.onnx.load(model)):
+    for run in (onnx_runtime(model), *loaded_modules(model)):
         for parts in [(real, imag), (real[:0], imag)]:
             expected = np.stack(np.broadcast_arrays(*parts), axis=-1)
             (result,) = as_tuple(run(*parts))

@@ -12,6 +12,7 @@ from graphs.helpers import (
     as_tuple,
     check_both_ways,
     export,
+    loaded_modules,
     onnx_runtime,
     random_boxes,
     random_corners,
@@ -50,7 +51,7 @@ def test_the_lowest_opset_gives_the_oracles_answer(row, dynamic):
     for call in list(row.examples())[: 1 if dynamic else None]:
         opset = lowest_opset(row, dynamic)
         model = export(row.module(call), *call.tensors, opset=opset, dynamic=dynamic)
-        for run in (onnx_runtime(model), ascend_ops.onnx.load(model)):
+        for run in (onnx_runtime(model), *loaded_modules(model)):
             outputs = as_tuple(run(*call.tensors))
             pairs = zip(outputs, row.run(call), strict=True)
             outputs = [torch.view_as_complex(y) if like.is_complex() else y for y, like in pairs]
@@ -115,4 +116,4 @@ def test_exporting_does_not_import_the_importer():
     code = "import sys, ascend_ops; ascend_ops.onnx.translations(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     parts = {name.split(".")[2] for name in modules if name.startswith("ascend_ops.onnx.")}
-    assert parts == {"export", "recurrence", "suppression"}
+    assert parts == {"calls", "export", "recurrence", "suppression"}

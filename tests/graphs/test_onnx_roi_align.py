@@ -5,7 +5,14 @@ import math
 import pytest
 import torch
 from graphs.cann import cann_runtime
-from graphs.helpers import as_tuple, check_both_ways, export, onnx_runtime, random_boxes
+from graphs.helpers import (
+    as_tuple,
+    check_both_ways,
+    export,
+    loaded_modules,
+    onnx_runtime,
+    random_boxes,
+)
 
 import ascend_ops
 from ascend_ops.testing.rows.roi_align_rotated import turned
@@ -43,7 +50,7 @@ def test_a_bad_level_or_image_of_multi_scale_roi_align_gives_nan(runtime):
     boxes = torch.tensor([[image, 1, 1, 5, 5.0] for image in (0, 0, 0, 0, 1)])
     inputs = boxes, torch.tensor([1, 0, 2, -1, 0]), torch.ones(1, 1, 4, 4), torch.zeros(1, 1, 2, 2)
     model = export(pool, *inputs, dynamic=False, runtime=runtime)
-    for run in (cann_runtime if runtime else onnx_runtime)(model), ascend_ops.onnx.load(model):
+    for run in (cann_runtime if runtime else onnx_runtime)(model), *loaded_modules(model):
         assert as_tuple(run(*inputs))[0].nan_to_num(-1).flatten().tolist() == [0, 1, -1, -1, -1]
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import torch
 from onnxscript import evaluator
 
+from ascend_ops.onnx.export._calls import note_calls, remember_call
 from ascend_ops.onnx.export._target import TARGET, Target, check_conversions, export_arguments
 from ascend_ops.shared.refusals import refusals
 
@@ -48,18 +49,20 @@ def translations(
     if runtime not in (None, "cann"):
         raise ValueError(f"onnx.translations: runtime must be None or 'cann', got {runtime!r}")
     check_conversions()
+    note_calls()
     table: dict[Any, Callable[..., Any]] = {**refusals("onnx")}
     for name, entry in _TRANSLATIONS.items():
         namespace, operator = name.split("::")
         operator, _, overload = operator.partition(".")
         if packet := getattr(getattr(torch.ops, namespace), operator, None):
-            public_name = operator.removesuffix("_with_argmax")
             key = getattr(packet, overload or "default")
-            table[key] = _for_target(public_name, entry, cann=runtime == "cann")
+            table[key] = _for_target(name, entry, cann=runtime == "cann")
     return table
 
 
-def _for_target(name: str, entry: _Entry, cann: bool) -> Callable[..., Any]:
+def _for_target(full_name: str, entry: _Entry, cann: bool) -> Callable[..., Any]:
+    name = full_name.partition("::")[2].partition(".")[0].removesuffix("_with_argmax")
+
     @functools.wraps(entry.translation)
     def translate(*args: Any, **kwargs: Any) -> Any:
         recorder: Any = evaluator.default()
@@ -76,9 +79,11 @@ def _for_target(name: str, entry: _Entry, cann: bool) -> Callable[..., Any]:
         first = given[0] if isinstance(given, Sequence) else given
         token = TARGET.set(Target(opset, cann, first.graph))
         try:
-            return entry.translation(*args, **kwargs)
+            results = entry.translation(*args, **kwargs)
         finally:
             TARGET.reset(token)
+        remember_call(first.graph, full_name, args, kwargs, results)
+        return results
 
     vars(translate)["ascend_ops_translation"] = True
     return translate

@@ -49,11 +49,11 @@ def _on_cpu(out: Tensor, real: Tensor, imag: Tensor) -> None:
 
 
 def _backward(
-    grad: Tensor, shapes: Sequence[Sequence[int]], needs_grad: Sequence[bool]
+    grad: Tensor, real_shape: Sequence[int], imag_shape: Sequence[int], needs_grad: Sequence[bool]
 ) -> list[Tensor | None]:
     return [
-        _sum_to_size(grad.real, shapes[0]) if needs_grad[0] else None,
-        _sum_to_size(grad.imag, shapes[1]) if needs_grad[1] else None,
+        _sum_to_size(grad.real, real_shape) if needs_grad[0] else None,
+        _sum_to_size(grad.imag, imag_shape) if needs_grad[1] else None,
     ]
 
 
@@ -69,22 +69,21 @@ def _sum_to_size(grad: Tensor, shape: Sequence[int]) -> Tensor:
 
 COMPLEX.derivatives(
     ["real", "imag"],
-    save=lambda _, real, imag: {"shapes": (real.shape, imag.shape)},
+    save=lambda _, real, imag: {"real_shape": real.shape, "imag_shape": imag.shape},
     backward=_backward,
     jvp=lambda tangents, _: COMPLEX.op(*tangents),
 )
 
 
 @COMPLEX.vmap
-def _vmap(size: int, batched: set[str], **parts: Tensor) -> Any:
-    rank = max(part.dim() - (name in batched) for name, part in parts.items())
-
-    def aligned(name: str, part: Tensor) -> Tensor:
-        """Pads a batched part to the common rank. An unbatched part broadcasts as it is."""
-        missing = rank + 1 - part.dim() if name in batched else 0
-        return part[(slice(None), *[None] * missing)] if missing else part
-
-    return COMPLEX.fast_call(aligned("real", parts["real"]), aligned("imag", parts["imag"]))
+def _vmap(size: int, batched: set[str], real: Tensor, imag: Tensor) -> Any:
+    """Pads a batched part to the rank of the other. An unbatched part broadcasts as it is."""
+    missing = imag.dim() - ("imag" in batched) - real.dim() + ("real" in batched)
+    if missing > 0 and "real" in batched:
+        real = real[(slice(None), *[None] * missing)]
+    elif missing < 0 and "imag" in batched:
+        imag = imag[(slice(None), *[None] * -missing)]
+    return COMPLEX.fast_call(real, imag)
 
 
 @COMPLEX.autocast

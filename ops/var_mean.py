@@ -13,6 +13,7 @@ from ascend_ops.library import Operator, cpu, fx_node, has_proxy
 from ascend_ops.library.arguments import Integers, as_bool, as_float, as_ints, check_tensor
 from ascend_ops.library.precision import rounded_once, widened
 from ascend_ops.library.routes import may_be_fused
+from ascend_ops.library.shortcut import can_skip_dispatcher
 from ascend_ops.shared.folding import as_matrix, npu_cannot_copy, reshape_any
 
 Moments = tuple[Tensor, Tensor]
@@ -138,6 +139,42 @@ VAR_MEAN_BACKWARD = Operator(
     backward_reference,
 )
 VAR_MEAN_BACKWARD.differentiate_as(backward_reference)
+VAR_MEAN_BACKWARD.reuses_memory = True
+
+
+@functools.lru_cache(64)
+def _slices(shape: torch.Size, dim: tuple[int, ...]) -> tuple[list[int], list[int], int]:
+    """Returns the reduced dimensions, the moments' shape with `keepdim`, and a slice's length."""
+    dims = meta.reduced_dims(len(shape), dim)
+    kept = [1 if d in dims else size for d, size in enumerate(shape)]
+    return dims, kept, math.prod(shape[d] for d in dims)
+
+
+@VAR_MEAN_BACKWARD.cpu_kernel
+def _backward_on_cpu(
+    out: Tensor,
+    input: Tensor,
+    mean: Tensor,
+    grad_variance: Tensor,
+    grad_mean: Tensor | None,
+    dim: Sequence[int],
+    correction: float,
+) -> None:
+    """Takes the steps of the reference, all in one tensor."""
+    dims, kept, count = _slices(input.shape, tuple(dim))
+    values = widened(input)
+    near = out if values is input else values
+    residual = near.new_empty(kept)
+    torch.sub(values, widened(mean).reshape_as(residual), out=near)
+    cpu.kernels.var_mean(cpu.width, torch.empty_like(residual), residual, near, dims, 0.0)
+    near.sub_(residual)
+    slope = widened(grad_variance).reshape_as(residual)
+    factor = 2 / (count - correction) if count > correction else math.inf
+    if grad_mean is None:
+        residual.zero_()
+    else:
+        torch.div(widened(grad_mean).reshape_as(residual), count, out=residual)
+    torch.addcmul(residual, slope, near, value=factor, out=out)
 
 
 def _backward(
@@ -147,13 +184,15 @@ def _backward(
     dim: Sequence[int],
     correction: float,
 ) -> Tensor:
-    """Calls the backward operator only if it may take the fused route.
+    """Calls the backward operator only where it has a kernel: on the CPU, or the fused route.
 
     Otherwise it calls the reference, whose operators tracers and tensor subclasses already support.
     """
+    arguments = input, mean, grads[0], grads[1], dim, correction
+    if input.is_cpu and type(grads[0]) is Tensor and can_skip_dispatcher(input):
+        return VAR_MEAN_BACKWARD.fast_call(*arguments)
     is_eager = not torch.compiler.is_compiling() and type(input) in (Tensor, torch.nn.Parameter)
     has_kernel = is_eager and input.device.type == "npu" and grads[0] is not None
-    arguments = input, mean, grads[0], grads[1], dim, correction
     if has_kernel and may_be_fused(VAR_MEAN_BACKWARD):
         return VAR_MEAN_BACKWARD.op(*arguments)
     return backward_reference(*arguments)
@@ -184,7 +223,7 @@ def _vmap(
 ) -> Moments:
     if input.dim() == 1:  # samples are 0-d, and an empty `dim` would reduce the batch
         return VAR_MEAN.fast_call(input[:, None], [1], correction, False)
-    dims = [d + 1 for d in meta.reduced_dims(input.dim() - 1, dim)]
+    dims = [d + 1 for d in _cached_dims(input.dim() - 1, tuple(dim))]
     return VAR_MEAN.fast_call(input, dims, correction, keepdim)
 
 

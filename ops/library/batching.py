@@ -1,6 +1,7 @@
 """Implements vmap with the operator's own rule, with its reference, or one sample at a time."""
 
 from collections.abc import Callable, Collection
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -11,6 +12,8 @@ from ascend_ops.library.definition import Definition
 from ascend_ops.library.nested import map_tensors, replace_tensors, tensors_in
 from ascend_ops.library.shortcut import kept_apart, shapes_of
 from ascend_ops.library.signature import Call
+
+_dtype_of = attrgetter("dtype")
 
 
 class Batching:
@@ -32,10 +35,10 @@ class Batching:
 
     def run(self, call: Call) -> Any:
         """Runs a call as the kernel for the dispatcher's vmap key."""
-        vmap, operator = private.innermost_transform(), self._operator
-        level, size = vmap.level(), vmap.batch_size()
+        operator, level = self._operator, private.transform_level()
+        assert level is not None
         with private.without_vmap():
-            batched, call = self._unwrapped(call, level, size)
+            size, batched, call = self._unwrapped(call, level)
             if not batched:  # only an outer vmap has a batch here
                 return operator.dispatch(*call)
             arguments = operator.signature.named(call)
@@ -49,53 +52,58 @@ class Batching:
                     results = sample_by_sample(operator, size, batched, arguments)
         return _wrapped(results, level)
 
-    def run_directly(self, call: Call) -> Any:
+    def run_directly(self, call: Call, level: int) -> Any:
         """Does what `run` does without the dispatcher. Returns None if the rule cannot be used.
 
         As torch does for an `autograd.Function`, it leaves the vmap while the rule runs.
         """
         if not self._rule or self._unhandled(call):
             return None
-        vmap, signature = private.innermost_transform(), self._operator.signature
+        signature = self._operator.signature
         tensors: list[Tensor] = []
-        shapes = shapes_of(signature.tensors_of(call), tensors)
-        if shapes is None or not hasattr(vmap, "batch_size"):
+        if (shapes := shapes_of(signature.tensors_of(call), tensors)) is None:
             return None
         try:
-            kind = hash(shapes), shapes, [t.dtype for t in tensors], signature.settings_of(call)
+            kind = hash(shapes), shapes, [*map(_dtype_of, tensors)], signature.settings_of(call)
         except TypeError:  # a size is symbolic, and comparing it would constrain it
             return None
-        level, size = vmap.level(), vmap.batch_size()
-        with vmap.lower():
-            batched, call = self._unwrapped(call, level, size)
-            if not batched:
+        transform = private.leave_transform()
+        try:
+            size, batched, call = self._unwrapped(call, level)
+            if not batched:  # which also holds if the transform is not a vmap
                 return None
             if kind != self._last_valid:
                 _sample_results(self._operator, batched, signature.named(call))
                 self._last_valid = *kind[:-1], kept_apart(kind[-1])
             results = self._rule(size, batched, *call)
+        finally:
+            private.resume_transform(transform)
         return _wrapped(results, level)
 
-    def _unwrapped(self, call: Call, level: int, size: int) -> tuple[set[str], Call]:
-        """Returns the names of the batched arguments, and the call with batch dimensions first."""
-        signature, batched, values = self._operator.signature, set(), list(call)
+    def _unwrapped(self, call: Call, level: int) -> tuple[int, set[str], Call]:
+        """Returns the batch size, the batched arguments' names, and the call with batches first."""
+        signature, size, batched, values = self._operator.signature, 0, set(), list(call)
         for position in signature.tensor_positions:
             value = call[position]
             if isinstance(value, Tensor):
                 tensor, dim = private.unwrap_batched(value, level)
                 if dim is None:
                     continue
+                size = tensor.shape[dim]
                 values[position] = _batch_first(tensor, dim, size)
             else:
                 pairs = [private.unwrap_batched(tensor, level) for tensor in tensors_in(value)]
-                if all(dim is None for _, dim in pairs):
+                if not (sizes := [tensor.shape[dim] for tensor, dim in pairs if dim is not None]):
                     continue
-                values[position] = replace_tensors(value, (_batch_first(*p, size) for p in pairs))
+                size = sizes[0]
+                values[position] = replace_tensors(value, [_batch_first(*p, size) for p in pairs])
             batched.add(signature.names[position])
-        return batched, tuple(values)
+        return size, batched, tuple(values)
 
 
 def _wrapped(results: Any, level: int) -> Any:
+    if type(results) is Tensor:
+        return private.wrap_batched(results, 0, level)
     return map_tensors(lambda result: private.wrap_batched(result, 0, level), results)
 
 

@@ -2,8 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import torch
@@ -22,34 +21,9 @@ from ascend_ops.library.nested import (
 from ascend_ops.library.signature import Call, items_at
 
 _LEVEL = 0  # forward mode has one level; torch.func nests by wrapping tensors
-
-
-def requires_grad(value: Any) -> bool:
-    if isinstance(value, Tensor):
-        return value.requires_grad
-    return value is not None and any(map(requires_grad, value))
-
-
-def needs_derivative(value: Any) -> bool:
-    if isinstance(value, Tensor):
-        return (value.requires_grad and torch.is_grad_enabled()) or _has_tangent(value)
-    return value is not None and any(map(needs_derivative, value))
-
-
-def _has_tangent(tensor: Tensor) -> bool:
-    # Compiled code enters a dual level that forward_ad does not know about, so ask the tensor.
-    return tensor.layout is torch.strided and private.unpack_dual(tensor, _LEVEL)[1] is not None
-
-
-@dataclass(slots=True)
-class _Recording:
-    """The data for the autograd node. It is not a tuple, since autograd would search that."""
-
-    derivatives: "Derivatives"
-    call: Call
-    inputs: Any
-    results: Any
-    tangents: list[Tensor | None] | None
+_NOTHING: dict[str, Any] = {}
+_STRIDED = torch.strided
+_requires_grad = attrgetter("requires_grad")
 
 
 class Derivatives:
@@ -74,12 +48,18 @@ class Derivatives:
         self._backward = backward or self._backward_by_reference
         self._saved_names = signature.names_taken_by(self._backward, 1)
         self._takes_needs_grad = "needs_grad" in self._saved_names
-        self._wanted = [name for name in self._saved_names if name != "needs_grad"]
-        places = [(name, at) for at, name in enumerate(signature.names) if name in self._wanted]
-        self._saved_settings = [place for place in places if place[0] not in signature.tensors]
-        self._saved_tensors = [place for place in places if place[0] in signature.tensors]
+        wanted = [name for name in self._saved_names if name != "needs_grad"]
+        positions = {name: at for at, name in enumerate(signature.names)}
+        settings = positions.keys() - signature.tensors
+        self._wanted: list[Any] = [(name, positions.get(name), name in settings) for name in wanted]
         self._inputs: Callable[[Call], Any] = (
             itemgetter(*self.positions) if self.positions else items_at([])
+        )
+        # Without lists and optional tensors, autograd takes the inputs and results as they are.
+        are_single = signature.single_tensors.issuperset(of)
+        self._is_flat = are_single and signature.returns_only_tensors
+        self._input_tensors: Callable[[Call], Sequence[Tensor]] = (
+            items_at(self.positions) if are_single else lambda call: tensors_in(self._inputs(call))
         )
         self._save = save and signature.adapt("save", save, leading=1)
         self._jvp = jvp and signature.adapt("jvp", jvp, leading=2)
@@ -87,7 +67,7 @@ class Derivatives:
             [*of, *signature.names_taken_by(jvp, 2)]
         )
         if not save:
-            signature.check_names("backward", self._wanted)
+            signature.check_names("backward", wanted)
         known = [*of, *self._saved_names, *(signature.names_taken_by(save, 1) if save else [])]
         self._unknown = [name for name in signature.defaults if name not in known]
         self._unhandled = signature.unhandled_argument_finder(known)
@@ -101,19 +81,21 @@ class Derivatives:
             for position, value in enumerate(call)
         )
 
-    def record(self, call: Call, results: Any, is_plain: bool) -> Any:
+    def needs_gradient(self, call: Call) -> bool:
+        return torch.is_grad_enabled() and any(map(_requires_grad, self._input_tensors(call)))
+
+    def has_tangent(self, call: Call) -> bool:
+        # Compiled code enters a dual level that forward_ad does not know about, so ask the tensors.
+        for tensor in self._input_tensors(call):
+            if tensor.layout is _STRIDED and private.unpack_dual(tensor, _LEVEL)[1] is not None:
+                return True
+        return False
+
+    def record(self, call: Call, results: Any, tangents: Sequence[Tensor | None] = ()) -> Any:
         """Connects `results`, which were computed below autograd, to the arguments' graph."""
-        given = self._inputs(call)
-        inputs = tensors_in(given)
-        if is_plain:
-            outputs = self._node.apply(_Recording(self, call, given, results, None), *inputs)
-        else:
-            # The node only records: inside it, derivatives are off even for outer transforms.
-            tangents = self._tangents(call, results) if any(map(_has_tangent, inputs)) else None
-            recording = _Recording(self, call, given, results, tangents)
-            with private.enable_single_level_autograd_function():
-                outputs = self._node.apply(recording, *inputs)
-        return replace_tensors(results, outputs)
+        # In a list, because autograd would search a tuple for tensors.
+        outputs = self._node.apply([call, results, tangents], *self._input_tensors(call))
+        return outputs if self._is_flat else replace_tensors(results, outputs)
 
     @functools.cached_property
     def _by_reference(self) -> "Derivatives":
@@ -126,14 +108,14 @@ class Derivatives:
 
         Profiles show the name too.
         """
-        return type(self._operator.name.title().replace("_", ""), (_Node,), {})
+        return type(self._operator.name.title().replace("_", ""), (_Node,), {"derivatives": self})
 
     def _with_inputs(self, call: Call, tensors: Sequence[Tensor]) -> Call:
         inputs = replace_tensors([call[position] for position in self.positions], tensors)
         replaced = dict(zip(self.positions, inputs, strict=True))
         return tuple(replaced.get(position, value) for position, value in enumerate(call))
 
-    def _tangents(self, call: Call, results: Any) -> list[Tensor | None]:
+    def tangents(self, call: Call, results: Any) -> list[Tensor | None]:
         if self._jvp and self._jvp_unhandled and not self._jvp_unhandled(call):
             duals = [unpack_dual(tensor, level=_LEVEL) for tensor in tensors_in(self._inputs(call))]
             tangents = [torch.zeros_like(p) if t is None else t.to(p.dtype) for p, t in duals]
@@ -143,18 +125,32 @@ class Derivatives:
         values = self._operator.reference_like(results, self.detach_others(call))
         return list(map(_tangent_like, tensors_in(results), values))
 
-    def _saved(self, call: Call, results: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Returns what the backward takes: the settings, and values that may hold tensors."""
-        settings = {name: call[at] for name, at in self._saved_settings}
-        others = {name: call[at] for name, at in self._saved_tensors}
-        if self._save:
-            further = self._save(results, *call)
-            for name in self._wanted:
-                if name in further:
-                    others[name] = further[name]
-                elif name not in settings and name not in others:
+    def _saved(self, call: Call, results: Any) -> tuple[dict[str, Any], list[Tensor], list[Any]]:
+        """Returns the backward's arguments, the tensors taken out of them, and their places.
+
+        A place is a name and a template, which is None for a single tensor.
+        """
+        named = self._save(results, *call) if self._save else _NOTHING
+        values, saved, places = {}, [], []
+        for name, position, is_setting in self._wanted:
+            if name in named:
+                value = named[name]
+            elif is_setting:
+                values[name] = call[position]
+                continue
+            else:
+                if position is None:
                     self._operator.signature.check_names("backward", [name])
-        return settings, others
+                value = call[position]
+            if type(value) is Tensor:
+                saved.append(value)
+                places.append((name, None))
+            elif tensors := tensors_in(value):
+                saved += tensors
+                places.append((name, without_tensors(value)))
+            else:
+                values[name] = value
+        return values, saved, places
 
     def _backward_by_reference(self, grads: Any, /, needs_grad: Any, **arguments: Any) -> Any:
         """Recomputes the reference, so the forward does no extra work and saves only arguments."""
@@ -189,44 +185,53 @@ def _tangent_like(result: Tensor, dual: Tensor) -> Tensor | None:
 
 
 class _Node(private.SingleLevelFunction):
-    @staticmethod
-    def forward(ctx: Any, recording: _Recording, *_: Tensor) -> tuple[Tensor, ...]:
-        derivatives, results = recording.derivatives, recording.results
-        settings, others = derivatives._saved(recording.call, results)
-        saved: list[Tensor] = []
-        templates = []
-        for name, value in others.items():
-            if tensors := tensors_in(value):
-                saved += tensors
-                templates.append((name, without_tensors(value)))
-            else:
-                settings[name] = value
+    derivatives: Derivatives
+
+    @classmethod
+    def forward(cls, ctx: Any, recording: list[Any], *_: Tensor) -> Any:  # type: ignore[override]
+        derivatives, (call, results, tangents) = cls.derivatives, recording
+        values, saved, places = derivatives._saved(call, results)
         ctx.save_for_backward(*saved)
         ctx.set_materialize_grads(False)
-        ctx.derivatives, ctx.route = derivatives, routes.preferred()
-        ctx.settings, ctx.templates, ctx.tangents = settings, templates, recording.tangents
-        ctx.inputs, ctx.results = without_tensors(recording.inputs), without_tensors(results)
+        if tangents:
+            ctx.tangents = tangents
+        if derivatives._is_flat:
+            ctx.kept = values, places, routes.preferred(), None
+            return results
+        templates = without_tensors(derivatives._inputs(call)), without_tensors(results)
+        ctx.kept = values, places, routes.preferred(), templates
         return tuple(tensors_in(results))
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+    @classmethod
+    def backward(cls, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         for grad in grads:
             if grad is not None:
                 break
         else:
             return (None,) * len(ctx.needs_input_grad)
-        derivatives, named, saved = ctx.derivatives, dict(ctx.settings), iter(ctx.saved_tensors)
-        for name, template in ctx.templates:
-            named[name] = replace_tensors(template, saved)
+        derivatives, (values, places, route, templates) = cls.derivatives, ctx.kept
+        named, has_one_input = values.copy(), len(derivatives.positions) == 1
+        if places:
+            saved = iter(ctx.saved_tensors)
+            for name, template in places:
+                named[name] = next(saved) if template is None else replace_tensors(template, saved)
         if derivatives._takes_needs_grad:
-            named["needs_grad"] = replace_tensors(ctx.inputs, ctx.needs_input_grad[1:])
-        given = replace_tensors(ctx.results, grads)
-        if ctx.route is None:
+            needs = ctx.needs_input_grad[1:]
+            if templates:
+                needs = replace_tensors(templates[0], needs)
+            named["needs_grad"] = needs[0] if has_one_input and not templates else needs
+        if templates:
+            given = replace_tensors(templates[1], grads)
+        else:
+            given = grads[0] if len(grads) == 1 else grads
+        if route is None:
             found = derivatives._backward(given, **named)
         else:
-            with routes.preferring(ctx.route):
+            with routes.preferring(route):
                 found = derivatives._backward(given, **named)
-        return None, *values_at_tensors(ctx.inputs, found)
+        if templates:
+            return None, *values_at_tensors(templates[0], found)
+        return (None, found) if has_one_input else (None, *found)
 
     @staticmethod
     def jvp(ctx: Any, *_: Tensor | None) -> tuple[Tensor | None, ...]:

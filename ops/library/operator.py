@@ -1,7 +1,6 @@
 """Operator: a schema, a shape rule and a reference, and whatever makes them faster."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +9,7 @@ from torch.compiler import is_compiling
 from ascend_ops.library import batching, blocks, cpu, jit_trace, private, routes
 from ascend_ops.library.deferred import import_due
 from ascend_ops.library.definition import Definition
-from ascend_ops.library.derivatives import Derivatives, needs_derivative, requires_grad
+from ascend_ops.library.derivatives import Derivatives
 from ascend_ops.library.nested import tensors_in
 from ascend_ops.library.private import Function
 from ascend_ops.library.registration import implement, library_of
@@ -221,17 +220,33 @@ class Operator(Definition):
         is_complete = not kwargs and len(args) == self._complete_length
         if (call := args if is_complete else self.signature.checked(args, kwargs)) is None:
             return None
-        plan = self._shortcut and cpu.width and self._shortcut.plan(call)
-        if not plan:
-            return self._vmap.run_directly(call) if speed.only_transforms_are_on() else None
+        if (level := private.transform_level()) is not None:
+            return self._vmap.run_directly(call, level) if speed.only_transforms_are_on() else None
+        if not (plan := self._shortcut and cpu.width and self._shortcut.plan(call)):
+            return None
         is_tracked, allocate = plan
         if is_tracked and torch.is_grad_enabled():
-            call = kept_apart(call)  # the backward may read its lists
-            run = partial(self._fill_below_autograd, allocate, call)
-            return self._differentiate(call, run, is_plain=True)
+            return self._run_recorded(kept_apart(call), allocate)  # a backward may read its lists
         out = allocate(call)
         self._fill_on_cpu(out, call)
         return out
+
+    def _run_recorded(self, call: Call, allocate: Callable[[Call], Any]) -> Any:
+        """Runs a call on ordinary CPU tensors without tangents, and records it if it needs that."""
+        derivatives = self._derivatives.for_call(call)
+        is_needed = derivatives.needs_gradient(call)
+        if is_needed and self._substitutes and (substitute := self._substitute_for(call)):
+            return substitute(*call)
+        with private.below_autograd():
+            out = allocate(call)
+            self._fill_on_cpu(out, call)
+        return derivatives.record(call, out) if is_needed else out
+
+    def _substitute_for(self, call: Call) -> Callable[..., Any] | None:
+        for applies, substitute in self._substitutes:
+            if applies(*call):
+                return substitute
+        return None
 
     def _run_planned_on_cpu(self, *call: Any) -> Any:
         if not (plan := self._shortcut and cpu.width and self._shortcut.plan(call)):
@@ -239,29 +254,6 @@ class Operator(Definition):
         out = plan[1](call)
         self._fill_on_cpu(out, call)
         return out
-
-    def _fill_below_autograd(self, allocate: Callable[[Call], Any], call: Call) -> Any:
-        with private.below_autograd():
-            out = allocate(call)
-            self._fill_on_cpu(out, call)
-        return out
-
-    def _differentiate(self, call: Call, run: Callable[[], Any], is_plain: bool = False) -> Any:
-        """Calls `run`, which computes the results below autograd, and records any derivatives.
-
-        `is_plain` means that the call has no tangent and no transform.
-        """
-        derivatives = self._derivatives.for_call(call)
-        is_needed = requires_grad if is_plain else needs_derivative
-        for position in derivatives.positions:
-            if is_needed(call[position]):
-                break
-        else:
-            return run()
-        for applies, substitute in self._substitutes:
-            if applies(*call):
-                return substitute(*call)
-        return derivatives.record(call, run(), is_plain)
 
     def _fill_on_cpu(self, out: Any, call: Call) -> None:
         if self.reuses_memory:
@@ -313,16 +305,26 @@ class Operator(Definition):
         """
         count = len(self.signature.names)
 
-        def run_below(keyset: private.KeySet, call: Call) -> Any:
-            with private.below_autograd():
-                if speed and keyset.raw_repr() == speed.PLAIN_CPU:  # avoids a second dispatch
-                    return self._run_planned_on_cpu(*call)
-                args, kwargs = self.signature.split(call)
-                return self.op.redispatch(keyset & private.AFTER_AUTOGRAD, *args, **kwargs)
-
         def kernel(keyset: private.KeySet, *call: Any, **kwargs: Any) -> Any:
             if len(call) != count:
                 call = self.signature.complete(call, kwargs)
-            return self._differentiate(call, partial(run_below, keyset, call))
+            derivatives = self._derivatives.for_call(call)
+            has_tangent = derivatives.has_tangent(call)
+            # Compiled and exported programs come this way. Avoid a second dispatch for them.
+            is_plain = speed and not has_tangent and keyset.raw_repr() == speed.PLAIN_CPU
+            if plan := is_plain and self._shortcut and cpu.width and self._shortcut.plan(call):
+                return self._run_recorded(call, plan[1])
+            is_needed = has_tangent or derivatives.needs_gradient(call)
+            if is_needed and (substitute := self._substitute_for(call)):
+                return substitute(*call)
+            with private.below_autograd():
+                args, kwargs = self.signature.split(call)
+                results = self.op.redispatch(keyset & private.AFTER_AUTOGRAD, *args, **kwargs)
+            if not is_needed:
+                return results
+            # The node only records: inside it, derivatives are off even for outer transforms.
+            tangents = derivatives.tangents(call, results) if has_tangent else ()
+            with private.enable_single_level_autograd_function():
+                return derivatives.record(call, results, tangents)
 
         return kernel

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import torch
-from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd.function import _SingleLevelFunction as SingleLevelFunction
 from torch.utils._pytree import _register_namedtuple
@@ -30,6 +29,10 @@ without_autocast = torch._C._DisableAutocast
 unwrap_batched = torch._C._functorch._unwrap_batched
 wrap_batched = torch._C._functorch._add_batch_dim
 any_transform_is_on = torch._C._are_functorch_transforms_active
+transform_level = torch._C._functorch.maybe_current_level  # the innermost one's, or None
+# The first leaves the innermost torch.func transform, and returns what the second takes.
+leave_transform = torch._C._functorch.pop_dynamic_layer_stack
+resume_transform = torch._C._functorch.push_dynamic_layer_stack
 _set_excluded = torch._C._SetExcludeDispatchKeyGuard
 
 
@@ -83,14 +86,6 @@ def has_npu_kernel(op: OpOverload) -> bool:
         return op.has_kernel_for_dispatch_key(torch.DispatchKey.PrivateUse1)
     except RuntimeError:
         return False
-
-
-def innermost_transform() -> Any:
-    """Returns the innermost torch.func transform.
-
-    It has `level()`, and `lower()` to leave it temporarily. A vmap also has `batch_size()`.
-    """
-    return retrieve_current_functorch_interpreter()
 
 
 def older_vmap_level(tensors: Sequence[torch.Tensor]) -> tuple[int, int]:

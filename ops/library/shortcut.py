@@ -11,7 +11,6 @@ from torch import Tensor
 from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode
 
-from ascend_ops.library import private
 from ascend_ops.library.definition import Definition
 from ascend_ops.library.nested import replace_tensors, tensors_in, without_tensors
 from ascend_ops.library.signature import Call
@@ -94,8 +93,7 @@ class Shortcut:
     def __init__(self, definition: Definition) -> None:
         self._rule, signature = definition.rule, definition.signature
         self._tensors_of, self._settings_of = signature.tensors_of, signature.settings_of
-        returns = private.schema_of(definition.op).returns
-        self._returns_list = [isinstance(out.type, torch.ListType) for out in returns]
+        self._returns_list = signature.returns_list
         self._kinds: dict[Shapes, tuple[_Kind, ...]] = {}
         self._misses: dict[Shapes, int] = {}
         # For a tensor of a new size, checking a guard is faster than checking each property again.
@@ -157,6 +155,8 @@ class Shortcut:
 
 def kept_apart(values: Call) -> Call:
     """Returns `values` with each list copied, because the caller could change it later."""
+    if list not in map(type, values):
+        return values
     return tuple([value[:] if type(value) is list else value for value in values])
 
 

@@ -25,6 +25,9 @@ class Signature:
         self.operator = schema.name
         self.names = tuple(argument.name for argument in schema.arguments)
         self.tensors = tuple(a.name for a in schema.arguments if "Tensor" in str(a.type))
+        self.single_tensors = {a.name for a in schema.arguments if str(a.type) == "Tensor"}
+        self.returns_list = [str(out.type).startswith("List") for out in schema.returns]
+        self.returns_only_tensors = all(str(out.type) == "Tensor" for out in schema.returns)
         self.defaults = {a.name: a.default_value for a in schema.arguments if a.has_default_value()}
         self.positional = sum(not argument.kwarg_only for argument in schema.arguments)
         self._default_call = tuple(map(self.defaults.get, self.names))

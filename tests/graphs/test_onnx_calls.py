@@ -9,7 +9,6 @@ import pytest
 import torch
 from graphs.helpers import (
     Call,
-    check_one_compiled_graph,
     export,
     onnx_runtime,
     random_boxes,
@@ -117,7 +116,10 @@ def test_gradients_other_dtypes_and_a_users_converters_take_the_nodes():
 
 
 def test_a_module_with_calls_compiles_to_one_graph():
-    check_one_compiled_graph(exported(), [samples(), (torch.randn(5, 3), torch.randn(5, 6))])
+    compiled = torch.compile(load(exported()), backend="eager", fullgraph=True, dynamic=True)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for inputs in samples(), (torch.randn(5, 3), torch.randn(5, 6)):
+            assert_close(compiled(*inputs), onnx_runtime(exported())(*inputs))
 
 
 def test_calls_that_share_nodes_after_a_layer_keep_their_constants_out_of_training():

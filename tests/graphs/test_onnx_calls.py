@@ -1,4 +1,4 @@
-"""A loaded module runs our operator in place of its exported nodes, but only for the same answer."""
+"""A loaded module runs our operator in place of its exported nodes, if the answer is the same."""
 
 import copy
 import functools
@@ -29,10 +29,10 @@ def operators_run_by(module, *inputs):
 
 
 def normalize(x, y):
-    """The optimizer shares the constants of the three calls, and drops the unused variances."""
-    variance, mean = ascend_ops.var_mean(x.relu(), 1, keepdim=True)
+    """The optimizer shares the calls' constants, and drops the copies and unused variances."""
+    variance, mean = ascend_ops.var_mean(torch.cat([x.relu()]), 1, keepdim=True)
     again = ascend_ops.var_mean((x - mean) * variance, 1)[1]
-    return again + ascend_ops.var_mean(y, 1)[1], variance
+    return again + ascend_ops.var_mean(y.clone(), 1)[1], variance.clone()
 
 
 @functools.cache

@@ -20,7 +20,7 @@ from graphs.helpers import (
 from support.documentation import ROOT
 
 import ascend_ops
-from ascend_ops.testing import TABLE, verify_outputs
+from ascend_ops.testing import TABLE, recorded_kernels, verify_outputs
 
 ROWS = [row for row in TABLE if "onnx" not in row.refuses]
 AFTER_SELECTION = ["Add", "Mul", "ReduceSum", "ScatterElements"]
@@ -51,7 +51,12 @@ def test_the_lowest_opset_gives_the_oracles_answer(row, dynamic):
     for call in list(row.examples())[: 1 if dynamic else None]:
         opset = lowest_opset(row, dynamic)
         model = export(row.module(call), *call.tensors, opset=opset, dynamic=dynamic)
-        for run in (onnx_runtime(model), *loaded_modules(model)):
+        modules = loaded_modules(model)
+        if not row.view:
+            with recorded_kernels() as kernels:
+                modules[0](*call.tensors)
+            assert row.name in [name for operator, _ in kernels for name in operator.known_as]
+        for run in (onnx_runtime(model), *modules):
             outputs = as_tuple(run(*call.tensors))
             pairs = zip(outputs, row.run(call), strict=True)
             outputs = [torch.view_as_complex(y) if like.is_complex() else y for y, like in pairs]

@@ -26,6 +26,15 @@ INTERFACES = (
 # A peer with no vmap rule of its own would warn at every call.
 torch._C._functorch._set_vmap_fallback_warning_enabled(False)
 
+# torch's own cost for an operator that is written in Python. It is a floor for ours.
+torch.library.define("benchmarks::nothing", "(Tensor x) -> Tensor")
+torch.library.impl("benchmarks::nothing", "default", lambda x: x.new_empty(0))
+_WITHOUT_WORK = {
+    "compiled": torch.ops.benchmarks.nothing.default,
+    "exported": torch.ops.benchmarks.nothing.default,
+    "vmap": Tensor.detach,
+}
+
 
 @dataclass
 class Usage:
@@ -77,8 +86,16 @@ def interface_cases(usage: Usage, ways: Collection[str] = INTERFACES) -> Iterato
             ours, theirs = make()
             peers = {"onnxruntime" if way == "loaded" else usage.library: theirs}
             checks = {"tolerance": usage.tolerance, "is_peer_racy": usage.is_racy}
-            yield Case(row.name, f"{call}, {way}", ours, peers, **checks)
+            yield Case(row.name, f"{call}, {way}", ours, peers, _floor(row, call, way), **checks)
             _switched(False, tuple)()
+
+
+def _floor(row: Row, call: Call, way: str) -> dict[str, Contender]:
+    """A call that does no work, made in the same way."""
+    if not (function := _WITHOUT_WORK.get(way)):
+        return {}
+    use = {"compiled": _compiled, "exported": _exported, "vmap": _mapped}[way]
+    return {"no work": use(row.calling(lambda *args, **_: function(tensors_in(args)[0])), call)}
 
 
 def _compiled(row: Row, call: Call) -> Contender:

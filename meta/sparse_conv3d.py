@@ -146,21 +146,14 @@ def strided_shape(
     """Returns the spatial shape of `conv3d`'s result."""
     check_window(kernel_size, stride, padding, dilation)
     check_triple("spatial_shape", spatial_shape, 1, MAX_INT32)
-    shape = window_counts(spatial_shape, kernel_size, stride, padding, dilation)
+    axes = zip(spatial_shape, kernel_size, stride, padding, dilation, strict=True)
+    shape = [(n + 2 * pad - gap * (taps - 1) - 1) // step + 1 for n, taps, step, pad, gap in axes]
     if any(known(size < 1) for size in shape):
         raise ValueError(
             f"{OP}: spatial_shape must be as large as the kernel {list(kernel_size)}, with "
             f"padding {list(padding)} and dilation {list(dilation)}, got {list(spatial_shape)}"
         )
     return shape
-
-
-def window_counts(spatial_shape: Sequence[int], *window: Sequence[int]) -> list[int]:
-    """Returns the result of `strided_shape`, without its checks."""
-    return [
-        (size + 2 * padding - dilation * (taps - 1) - 1) // stride + 1
-        for size, taps, stride, padding, dilation in zip(spatial_shape, *window, strict=True)
-    ]
 
 
 def centred_padding(

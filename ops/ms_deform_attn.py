@@ -1,7 +1,6 @@
 """ms_deform_attn: weighted sums of bilinear samples from the levels of a feature pyramid."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any, NamedTuple, SupportsIndex
 
 import torch
@@ -16,6 +15,7 @@ from ascend_ops.meta.checks import INTEGERS, check_dtype
 from ascend_ops.meta.ms_deform_attn import levels_of
 from ascend_ops.shared.bilinear import bilinear_taps
 from ascend_ops.shared.long_sums import PairwiseSum, add_at, sum_dtype
+from ascend_ops.shared.wide_results import computed_in as computed_in
 
 _OP = "ms_deform_attn"
 
@@ -180,16 +180,6 @@ MS_DEFORM_ATTN_BACKWARD = Operator(
     backward_reference,
     refuses=_REFUSES,
 )
-
-
-@contextmanager
-def computed_in(dtype: torch.dtype, results: Sequence[Tensor]) -> Iterator[list[Tensor]]:
-    """Yields tensors of `dtype` for a kernel to fill, then copies them into `results`."""
-    stand_ins = [t if t.dtype is dtype else t.new_empty(t.shape, dtype=dtype) for t in results]
-    yield stand_ins
-    for result, stand_in in zip(results, stand_ins, strict=True):
-        if stand_in is not result:
-            result.copy_(stand_in)
 
 
 @MS_DEFORM_ATTN.cpu_kernel

@@ -20,6 +20,7 @@ from ascend_ops.library import (
 from ascend_ops.library.private import register_namedtuple
 from ascend_ops.nms import PADDED_NMS
 from ascend_ops.nms import reference as nms_reference
+from ascend_ops.shared.gathering import gather
 from ascend_ops.shared.nms import as_more_images, passing_rows
 
 
@@ -128,7 +129,7 @@ def _looked_up(
     def rows_of(table: Tensor, places: Tensor) -> Tensor:
         wide = table if table.is_floating_point() else table.long()  # gather lacks some integers
         zeros = wide.new_zeros(table.shape[0], 1, *table.shape[2:])
-        return torch.cat([zeros, wide], 1).gather(1, places).to(table.dtype)
+        return gather(torch.cat([zeros, wide], 1), 1, places).to(table.dtype)
 
     of_boxes, of_scores = _places(boxes.dim(), scores.shape[2], labels, indices)
     return rows_of(boxes.flatten(1, -2), of_boxes), rows_of(scores.flatten(1), of_scores)

@@ -16,7 +16,6 @@ from torch import Tensor
 from ascend_ops.library import Operator, as_bool, as_ints, check_tensor, cpu, fx_node, has_proxy
 from ascend_ops.library.arguments import Integers
 from ascend_ops.library.batching import sample_by_sample
-from ascend_ops.library.jit_trace import TracedInt, is_traced
 from ascend_ops.meta import sparse_conv3d as rules
 from ascend_ops.meta.checks import INTEGERS, check_dtype
 from ascend_ops.meta.sparse_conv3d import OP
@@ -92,11 +91,6 @@ def triple(name: str, value: Integers) -> list[int]:
     return values * 3 if len(values) == 1 else values
 
 
-def live(sizes: Sequence[int]) -> list[Any]:
-    """Returns the sizes in a form on which `torch.jit.trace` records arithmetic."""
-    return [size.tensor if isinstance(size, TracedInt) else size for size in sizes]
-
-
 def strided_table(
     sites: Tensor, spatial_shape: Sequence[int], batch_size: int | None, *window: Sequence[int]
 ) -> tuple[Tensor, Tensor, list[int]]:
@@ -105,10 +99,6 @@ def strided_table(
     `window` is (kernel_size, stride, padding, dilation).
     """
     grid, output_shape = (spatial_shape, batch_size), rules.strided_shape(spatial_shape, *window)
-    if is_traced(spatial_shape):
-        output_shape = as_ints(
-            OP, "spatial_shape", rules.window_counts(live(spatial_shape), *window)
-        )
     targets = SPARSE_SITES.fast_call(sites, *grid, output_shape, *window, False)
     return targets, SPARSE_NEIGHBOURS.fast_call(sites, targets, *grid, *window), output_shape
 

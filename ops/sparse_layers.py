@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ascend_ops.library import as_bool, as_int, as_ints, check_tensor, fx_node, has_proxy
 from ascend_ops.library.arguments import Integers
+from ascend_ops.library.jit_trace import for_aten
 from ascend_ops.meta import sparse_conv3d as rules
 from ascend_ops.meta.checks import known
 from ascend_ops.meta.sparse_conv3d import OP
@@ -21,7 +22,6 @@ from ascend_ops.sparse_conv3d import (
     SPARSE_REVERSE,
     as_sites,
     convolve,
-    live,
     strided_table,
     triple,
 )
@@ -94,7 +94,7 @@ class SparseTensor:
         if sites.is_cpu:  # building an empty table raises for invalid sites
             SPARSE_NEIGHBOURS.fast_call(sites, sites[:0], shape, batch_size, *_ONE_TAP)
         sites = sites.long() if known(batch_size * math.prod(shape) > rules.MAX_INT32) else sites
-        sizes = live((batch_size, *shape))
+        sizes = [for_aten(size) for size in (batch_size, *shape)]
         cells = math.prod(sizes)
         index = torch.zeros_like(sites[:, 0])
         is_inside = torch.ones_like(index, dtype=torch.bool)

@@ -188,7 +188,7 @@ class _Node(private.SingleLevelFunction):
     derivatives: Derivatives
 
     @classmethod
-    def forward(cls, ctx: Any, recording: list[Any], *_: Tensor) -> Any:  # type: ignore[override]
+    def forward(cls, ctx: Any, recording: list[Any], *_: Tensor) -> Any:
         derivatives, (call, results, tangents) = cls.derivatives, recording
         values, saved, places = derivatives._saved(call, results)
         ctx.save_for_backward(*saved)

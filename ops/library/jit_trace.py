@@ -6,6 +6,8 @@ the tensor on every run.
 """
 
 import functools
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,8 +17,28 @@ from ascend_ops.library import private
 from ascend_ops.library.signature import Call
 
 
+def _recorded(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    """Returns the method of TracedInt for an arithmetic operator, and the reflected method."""
+
+    def apply(left: Any, right: Any) -> Any:
+        if not (isinstance(left, int) and isinstance(right, int)):
+            return NotImplemented
+        number = TracedInt(function(int(left), int(right)))
+        number.tensor = function(for_aten(left), for_aten(right))
+        return number
+
+    return apply, lambda right, left: apply(left, right)
+
+
 class TracedInt(int):
+    """An integer whose sums, products and quotients with integers are traced too."""
+
     tensor: Tensor
+
+    __add__, __radd__ = _recorded(operator.add)
+    __sub__, __rsub__ = _recorded(operator.sub)
+    __mul__, __rmul__ = _recorded(operator.mul)
+    __floordiv__, __rfloordiv__ = _recorded(operator.floordiv)
 
 
 class TracedFloat(float):
@@ -32,6 +54,11 @@ def traced_number(tensor: Tensor) -> Any:
         number = TracedInt(number) if isinstance(number, int) else TracedFloat(number)
         number.tensor = tensor
     return number
+
+
+def for_aten(number: int) -> Any:
+    """Returns `number` in the form in which the tracer follows it into ATen's operators."""
+    return number.tensor if isinstance(number, TracedInt) else number
 
 
 def is_traced(value: Any) -> bool:

@@ -9,6 +9,7 @@ from support.torchscript import needs_torchscript
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import ascend_ops
+from ascend_ops.library import as_int
 from ascend_ops.testing import TABLE, verify_outputs
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
@@ -136,3 +137,16 @@ def test_a_traced_reshape_follows_the_values_of_a_tensor(dtype):
 def test_make_fx_does_not_freeze_sizes_that_come_in_a_tensor(function, sizes):
     with pytest.raises(RuntimeError, match="get value out of a tracing tensor"):
         make_fx(lambda x, given: function(x, given))(torch.ones(3, 4), torch.tensor(sizes))
+
+
+@needs_torchscript
+def test_arithmetic_on_a_traced_integer_follows_the_size():
+    def formula(n):
+        return (40 - 2 * n) // 3 + (1 + n * 2 - 4) + 50 // n
+
+    def function(x):
+        count = formula(as_int("f", "size", x.shape[0]))
+        return ascend_ops.padded_nms(x, x[:, 0], 0.5, count)[0]
+
+    traced = torch.jit.trace(function, torch.rand(5, 4))
+    assert [len(traced(torch.rand(n, 4))) for n in (3, 11)] == [formula(3), formula(11)]

@@ -1,6 +1,7 @@
 #include "families/boxes.h"
 
 #include <mutex>
+#include <numeric>
 #include <unordered_map>
 
 #include "core/box_buckets.h"

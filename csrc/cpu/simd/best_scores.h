@@ -164,8 +164,6 @@ class BestScores {
   }
 
  private:
-  static constexpr int64_t kPiece = 1 << 15;
-
   std::vector<Keyed> next(size_t wanted) {
     std::vector<Keyed> found;
     std::mutex mutex;
@@ -177,11 +175,19 @@ class BestScores {
       worst = std::min(worst, their_worst, precedes);
     };
     const int64_t size = table_.size();
-    // The scan is split into pieces, so that a thread that wakes late takes only what is left.
-    parallel_workers(ceil_div(size, kPiece), threads_for(size / 4), [&](TaskQueue& queue) {
+    // The scan is split into pieces, so that a thread that wakes late takes only what is left. They
+    // are taken in a scattered order, because rising scores would each pass the floor.
+    const int64_t piece = std::clamp<int64_t>(size / 16, 1 << 12, 1 << 15);
+    const int64_t pieces = ceil_div(size, piece);
+    int64_t jump = pieces * 5 / 8;
+    while (std::gcd(jump, pieces) > 1) ++jump;
+    parallel_workers(pieces, threads_for(size / 4), [&](TaskQueue& queue) {
       with_float_type(table_.dtype, [&]<class T>() {
         ScoreScan<T> part(table_, eligible_, wanted);
-        for (int64_t i; queue.take(i);) part.scan(i * kPiece, std::min(size, (i + 1) * kPiece));
+        for (int64_t i; queue.take(i);) {
+          const int64_t begin = i * jump % pieces * piece;
+          part.scan(begin, std::min(size, begin + piece));
+        }
         gather(part.found, part.worst);
       });
     });

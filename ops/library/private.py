@@ -67,14 +67,15 @@ def script_function(name: str, graph: torch.Graph) -> Any:
     return torch._C._create_function_from_graph(f"__torch__.{name}", graph)
 
 
-def override_fake(library: torch.library.Library, name: str, fake: Callable[..., Any]) -> None:
-    """Replaces a fake kernel.
+def override_fake(
+    library: torch.library.Library, name: str, fake: Callable[..., Any]
+) -> Callable[[], None]:
+    """Replaces a fake kernel. Returns a function that restores the old one.
 
     `register_fake` cannot, because it accepts only the module that a C++ operator names.
     """
     holder = torch._library.simple_registry.singleton.find(name).fake_impl
-    handle = holder.register(fake, fake.__module__, lib=library, allow_override=True)
-    library._registration_handles.append(handle)
+    return holder.register(fake, fake.__module__, lib=library, allow_override=True).destroy
 
 
 def has_npu_kernel(op: OpOverload) -> bool:

@@ -108,3 +108,17 @@ def test_the_patch_supplies_the_operators_after(before):
 def test_the_patch_supplies_the_operators_of_an_older_release(release, tmp_path):
     install_into(tmp_path, "--no-deps", f"torchvision=={release}")
     run(tmp_path, "", ["export"])
+
+
+def test_the_patch_can_be_undone_after_torch_has_cleaned_up_at_exit():
+    program = """
+import atexit
+atexit.register(lambda: ascend_ops.unpatch_torchvision())
+import ascend_ops
+ascend_ops.patch_torchvision()
+"""
+    environment = {**os.environ, "PYTHONPATH": str(TORCHVISION)}
+    done = subprocess.run(
+        [sys.executable, "-c", program], env=environment, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (0, "")

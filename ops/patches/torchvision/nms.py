@@ -30,7 +30,7 @@ def _allow_any_count(undo: ExitStack) -> None:
         return NMS.fake(boxes, scores, None, _comparable(threshold), None)
 
     library = undo.enter_context(scoped_library("torchvision", "IMPL"))
-    override_fake(library, "torchvision::nms", fake)
+    undo.callback(override_fake(library, "torchvision::nms", fake))
 
 
 @PATCH.step

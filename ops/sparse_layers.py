@@ -52,8 +52,8 @@ class SparseTensor:
         spatial_shape: a grid's ``(depth, height, width)``.
         batch_size: the number of grids.
 
-    The layers fill in ``tables`` and ``origin``, which are valid only for these sites. To change
-    the sites, create a new tensor from the first four arguments.
+    The layers fill in ``tables`` and ``origin``, which are valid only for these sites.
+    Assigning to ``sites`` drops both.
     """
 
     features: Tensor
@@ -62,6 +62,11 @@ class SparseTensor:
     batch_size: int
     tables: dict[str, Tensor] = field(default_factory=dict)
     origin: _Origin | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "sites":
+            self.tables, self.origin = {}, None
 
     @classmethod
     def from_dense(cls, dense: Tensor) -> "SparseTensor":
@@ -84,7 +89,8 @@ class SparseTensor:
     def to(self, device: torch.device | str) -> "SparseTensor":
         """Returns this tensor on ``device``, without the layers' tables."""
         grid = self.spatial_shape, self.batch_size
-        return SparseTensor(self.features.to(device), self.sites.to(device), *grid)
+        features = self.features.to(device)  # a dtype must not reach the sites
+        return SparseTensor(features, self.sites.to(features.device), *grid)
 
     def dense(self) -> Tensor:
         """Returns the grids as a contiguous ``[B, C, D, H, W]`` tensor."""

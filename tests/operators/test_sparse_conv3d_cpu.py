@@ -252,6 +252,22 @@ def test_another_window_gets_another_table():
         assert torch.equal(second(first(x).with_features(x.features)).features, second(x).features)
 
 
+def test_new_sites_get_a_new_table():
+    layer = SubmanifoldConv3d(3, 3)
+    x = layer(SparseConv3d(3, 3, 1)(cloud()))
+    x.features, x.sites = x.features.flip(0), x.sites.flip(0)
+
+    expected = F.conv3d(as_dense(x), layer.weight, layer.bias, padding=1)
+    torch.testing.assert_close(layer(x).features, at(x.sites, expected))
+    with pytest.raises(ValueError, match="must have the sites that a SparseConv3d gave"):
+        SparseInverseConv3d(3, 3, 1)(x)
+
+
+def test_a_dtype_changes_only_the_features():
+    x = cloud().to(torch.float16)
+    assert (x.features.dtype, x.sites.dtype) == (torch.float16, cloud().sites.dtype)
+
+
 def test_the_dense_form_and_back():
     x = cloud()
     assert_alike_with_gradients(x.dense(), as_dense(x), [x.features])

@@ -107,7 +107,6 @@ def padded_nms(
     Returns:
         ``(indices, count)``, both int64. For each image, ``indices`` holds the first ``max_output``
         kept indices, padded with -1, and ``count`` says how many are valid.
-        int64 count.
     """
     if has_proxy(boxes, scores, iou_threshold, max_output, idxs, score_threshold):
         arguments = boxes, scores, iou_threshold, max_output, idxs

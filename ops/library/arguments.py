@@ -85,6 +85,8 @@ def read_ints(tensor: Tensor) -> list[Any]:
 
 
 def as_float(op: str, name: str, value: Any) -> float:
+    if type(value) is float and not is_dynamo_compiling():
+        return value
     if type(value) not in (float, int):
         value = _unboxed(value)
         if not isinstance(value, (Real, torch.SymFloat, torch.SymInt)):

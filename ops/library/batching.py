@@ -1,6 +1,6 @@
 """Implements vmap with the operator's own rule, with its reference, or one sample at a time."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -116,18 +116,26 @@ def sample_by_sample(
         sample = _sample_results(operator, batched, arguments)
         return map_tensors(lambda out: like.new_empty(0, *out.shape, dtype=out.dtype), sample)
 
-    def run(index: int) -> Any:
-        args, kwargs = operator.signature.split(
-            _map_batched(lambda t: t[index], batched, arguments)
-        )
-        return operator.fast_call(*args, **kwargs)
-
-    results = list(map(run, range(size)))
+    columns = [
+        _samples_of(value, size) if name in batched else [value] * size
+        for name, value in arguments.items()
+    ]
+    results = []
+    for call in zip(*columns, strict=True):
+        args, kwargs = operator.signature.split(call)
+        results.append(operator.fast_call(*args, **kwargs))
     if isinstance(results[0], Tensor):
         return torch.stack(results)
     return replace_tensors(
         results[0], map(torch.stack, zip(*map(tensors_in, results), strict=True))
     )
+
+
+def _samples_of(value: Any, size: int) -> Sequence[Any]:
+    if isinstance(value, Tensor):
+        return value.unbind()
+    parts = [tensor.unbind() for tensor in tensors_in(value)]
+    return [replace_tensors(value, [part[index] for part in parts]) for index in range(size)]
 
 
 def run_in_older_vmap(operator: Definition, call: Call) -> Any:

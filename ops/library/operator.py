@@ -234,13 +234,17 @@ class Operator(Definition):
     def _run_recorded(self, call: Call, allocate: Callable[[Call], Any]) -> Any:
         """Runs a call on ordinary CPU tensors without tangents, and records it if it needs that."""
         derivatives = self._derivatives.for_call(call)
-        is_needed = derivatives.needs_gradient(call)
-        if is_needed and self._substitutes and (substitute := self._substitute_for(call)):
+        if not derivatives.needs_gradient(call):
+            return self._run_unrecorded(call, allocate)
+        if self._substitutes and (substitute := self._substitute_for(call)):
             return substitute(*call)
+        return derivatives.record(call, self._run_unrecorded(call, allocate))
+
+    def _run_unrecorded(self, call: Call, allocate: Callable[[Call], Any]) -> Any:
         with private.below_autograd():
             out = allocate(call)
             self._fill_on_cpu(out, call)
-        return derivatives.record(call, out) if is_needed else out
+        return out
 
     def _substitute_for(self, call: Call) -> Callable[..., Any] | None:
         for applies, substitute in self._substitutes:
@@ -313,7 +317,8 @@ class Operator(Definition):
             # Compiled and exported programs come this way. Avoid a second dispatch for them.
             is_plain = speed and not has_tangent and keyset.raw_repr() == speed.PLAIN_CPU
             if plan := is_plain and self._shortcut and cpu.width and self._shortcut.plan(call):
-                return self._run_recorded(call, plan[1])
+                is_tracked, allocate = plan
+                return (self._run_recorded if is_tracked else self._run_unrecorded)(call, allocate)
             is_needed = has_tangent or derivatives.needs_gradient(call)
             if is_needed and (substitute := self._substitute_for(call)):
                 return substitute(*call)

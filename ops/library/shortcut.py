@@ -155,7 +155,10 @@ class Shortcut:
 
 def kept_apart(values: Call) -> Call:
     """Returns `values` with each list copied, because the caller could change it later."""
-    if list not in map(type, values):
+    for value in values:
+        if type(value) is list:
+            break
+    else:
         return values
     return tuple([value[:] if type(value) is list else value for value in values])
 

@@ -168,7 +168,7 @@ class _NodeStep:
         inputs = list(constants)
         for position, operand in varying:
             inputs[position] = slots[operand] if type(operand) is int else operand.fetch(slots)
-        if self.convert_sizes is not None and all(_is_sizes(value) for value in inputs):
+        if self.convert_sizes is not None and all(map(_is_sizes, inputs)):
             sizes = self.convert_sizes(*inputs, **keywords)
             if sizes is not None:
                 return sizes
@@ -199,7 +199,7 @@ class _NodeStep:
 def _is_sizes(value: Any) -> bool:
     if isinstance(value, HostValue):
         # An empty constant may claim any length along its other axes.
-        return is_index_dtype(value.dtype) and (bool(value.items) or fits_on_host(value.shape))
+        return is_index_dtype(value.dtype) and (len(value.items) > 0 or fits_on_host(value.shape))
     return not torch.is_tensor(value)
 
 

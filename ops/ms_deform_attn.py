@@ -15,7 +15,7 @@ from ascend_ops.meta.checks import INTEGERS, check_dtype
 from ascend_ops.meta.ms_deform_attn import levels_of
 from ascend_ops.shared.bilinear import bilinear_taps
 from ascend_ops.shared.long_sums import PairwiseSum, add_at, sum_dtype
-from ascend_ops.shared.wide_results import computed_in as computed_in
+from ascend_ops.shared.wide_results import computed_in
 
 _OP = "ms_deform_attn"
 

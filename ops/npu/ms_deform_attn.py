@@ -15,12 +15,12 @@ from ascend_ops.ms_deform_attn import (
     MS_DEFORM_ATTN,
     MS_DEFORM_ATTN_BACKWARD,
     backward_reference,
-    computed_in,
     reference,
 )
 from ascend_ops.npu.chips import ALL_BUT_310B, cann_release
 from ascend_ops.npu.transfers import upload
 from ascend_ops.shared.long_sums import MOST_TERMS_PER_PIXEL
+from ascend_ops.shared.wide_results import computed_in
 
 GATHER_BYTES = 32 * 2**20  # for the taps that the stock route reads at once
 

@@ -10,7 +10,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ascend_ops.deform_conv2d import DEFORM_CONV2D, DEFORM_CONV2D_BACKWARD
-from ascend_ops.ms_deform_attn import computed_in
 from ascend_ops.npu.deform_conv2d import LONGEST
 from ascend_ops.npu.fused.bilinear import (
     LANES,
@@ -23,6 +22,7 @@ from ascend_ops.npu.fused.bilinear import (
 from ascend_ops.npu.fused.launch import SCRATCH_BYTES, fused_route, launch, unspecialized
 from ascend_ops.shared.deform_reference import count_offset_groups
 from ascend_ops.shared.long_sums import MOST_TERMS_ON_NPU
+from ascend_ops.shared.wide_results import computed_in
 
 _RUN = 128  # pixels summed by one matrix product, which bounds its rounding error
 

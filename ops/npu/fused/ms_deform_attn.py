@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ascend_ops.ms_deform_attn import MS_DEFORM_ATTN, MS_DEFORM_ATTN_BACKWARD, computed_in
+from ascend_ops.ms_deform_attn import MS_DEFORM_ATTN, MS_DEFORM_ATTN_BACKWARD
 from ascend_ops.npu.fused.bilinear import (
     LANES,
     MOST_LEVELS,
@@ -19,6 +19,7 @@ from ascend_ops.npu.fused.bilinear import (
 )
 from ascend_ops.npu.fused.launch import fused_route, launch
 from ascend_ops.shared.long_sums import MOST_TERMS_ON_NPU
+from ascend_ops.shared.wide_results import computed_in
 
 MOST_SAMPLES = 128  # per head; a plain float32 sum of this many is accurate enough
 

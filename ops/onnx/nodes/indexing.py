@@ -20,6 +20,7 @@ from ascend_ops.onnx.signature import (
     Number,
     RequiredInts,
 )
+from ascend_ops.shared import gathering
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean": "mean"}
@@ -46,7 +47,7 @@ def gather_elements(data: Tensor, indices: NoGradTensor, *, axis: int = 0) -> Te
     if _fails_at_once(data, indices):
         with contextlib.suppress(IndexError, RuntimeError):  # for a negative index
             return data.gather(axis, indices.long())
-    return data.gather(axis, _from_start(indices, data.shape[axis]))
+    return gathering.gather(data, axis, _from_start(indices, data.shape[axis]))
 
 
 def _from_start(indices: Tensor, length: int) -> Tensor:

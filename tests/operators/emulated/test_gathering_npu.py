@@ -5,6 +5,7 @@ import torch
 from torch import func
 
 from ascend_ops.detectors.selection import take
+from ascend_ops.onnx.nodes.indexing import gather_elements
 from ascend_ops.shared.gathering import gather
 from ascend_ops.testing.table import normal
 
@@ -13,6 +14,7 @@ CALLS = {
     "last axis": lambda x, index: gather(x, -1, index[..., None]),
     "first axis, a smaller index": lambda x, index: gather(x, 0, index[None] // 2),
     "a detector's rows": take,
+    "ONNX's GatherElements": lambda x, index: gather_elements(x, index[None] - 2, axis=2),
 }
 
 

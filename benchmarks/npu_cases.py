@@ -81,6 +81,7 @@ def _reductions_by_group() -> Iterator[tuple[str, Call]]:
     rows, index = torch.randn(258_000, 64), torch.randint(30_000, [258_000])
     yield "scatter_rows", Call("max of 258000x64 into 30000", rows, index, 30_000, "max")
     yield "scatter_rows", Call("sum of 258000x64 into 30000", rows, index, 30_000)
+    yield "scatter_rows", Call("mean of 258000x64 into 30000", rows, index, 30_000, "mean")
     yield "scatter_rows", Call("max of one group", rows, index * 0, 30_000, "max")
     yield "bev_pool", Call("1.7 million points", *lifted())
 

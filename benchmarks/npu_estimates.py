@@ -32,6 +32,8 @@ CANN_ROI_ALIGN = [
     ((2, 251, 63, 65), 100, 7, 186),
     ((2, 257, 65, 65), 97, 7, 173),
 ]
+# Their kernels make the indices and counts for later launches, so every block must run.
+NOT_SAMPLED = "voxelize", "padded_voxelize", "scatter_rows", "bev_pool", "sparse_conv3d"
 
 
 def cann_cases() -> Iterator[tuple[Row, Call]]:
@@ -73,6 +75,13 @@ def shares(busy: dict[str, float]) -> str:
     return ", ".join(f"{name} {busy[name]:.0%}" for name in names if busy[name] >= 0.005)
 
 
+def standing(launch: Launch) -> str:
+    """Whether a kernel is tuned: near its floor, or busy with long vector operations."""
+    counts, times = launch["instructions"], launch["estimated_us"] / max(launch["floor_us"], 1e-3)
+    is_busy = launch["busy"]["vector"] >= 0.7 and counts["repeats"] >= 8 * counts["vector"]
+    return f"{times:,.1f} times its floor; {'tuned' if is_busy or times <= 3 else 'not tuned'}"
+
+
 def describe(launch: Launch, with_lines: bool) -> Iterator[str]:
     name = launch.get("kernel", launch["call"])
     if "kernel" in launch and "not_estimated" in launch:
@@ -82,7 +91,7 @@ def describe(launch: Launch, with_lines: bool) -> Iterator[str]:
     if "kernel" not in launch:
         return
     counts = launch["instructions"]
-    yield f"    bound by {launch['bound_by']}; {shares(launch['busy'])}"
+    yield f"    bound by {launch['bound_by']}; {shares(launch['busy'])}; {standing(launch)}"
     yield (
         f"    balance {launch['balance']:.2f}; buffer {launch['buffer'] / 1024:.0f} KiB; "
         f"{counts['repeats'] / max(counts['vector'], 1):.1f} repeats an operation"
@@ -102,17 +111,19 @@ def main() -> None:
         type=int,
         default=0,
         metavar="N",
-        help="run only N blocks of each kernel: quick, but wrong if one reads another's result",
+        help=f"run only N blocks of each kernel, except for {', '.join(NOT_SAMPLED)}: "
+        "quick, but wrong if one reads another's result",
     )
     arguments = parser.parse_args()
 
     print(f"\nEmulated {torch.npu.get_device_name()}: estimates in µs, not timings\n")
     print("| Call | Estimate | Kind | Harsh | Floor | Launches | Bound by | Emulated in, s |")
     print("|---|--:|--:|--:|--:|--:|---|--:|")
-    with ascend_ops.npu.use_route("fused"), estimating(sampled_blocks=arguments.sample):
+    with ascend_ops.npu.use_route("fused"):
         for name, run, given in chosen_runs(arguments.choices):
+            blocks = 0 if name.split("`")[1] in NOT_SAMPLED else arguments.sample
             start = time.process_time()
-            with ascend_emulator.record() as calls:
+            with estimating(sampled_blocks=blocks), ascend_emulator.record() as calls:
                 results = run()
             seconds = time.process_time() - start
             launches = [call for call in calls if "read" in call or call.get("kind") == "d2d"]

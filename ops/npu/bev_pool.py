@@ -1,7 +1,5 @@
 """bev_pool for NPU tensors, over the runs of the sorted cells. Nothing waits for the device."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
@@ -21,7 +19,7 @@ def declines_depth_grad(cell_index: Tensor, depths: int) -> str | None:
     return declines_length(len(cell_index), depths)
 
 
-def in_bounds(*indices: tuple[Tensor, int]) -> list[Tensor]:
+def _in_bounds(*indices: tuple[Tensor, int]) -> list[Tensor]:
     """The indices, which come with their limits of 1 or more, as int32 and within those limits.
 
     The first becomes keys: where any of a point's indices was out of range, it is its limit.
@@ -34,24 +32,20 @@ def in_bounds(*indices: tuple[Tensor, int]) -> list[Tensor]:
     return [keys.masked_fill_(is_skipped, indices[0][1]), *others]
 
 
-def sorted_points(
+def point_indices(
     depth: Tensor | None,
     features: Tensor,
     depth_index: Tensor | None,
     feature_index: Tensor,
     cell_index: Tensor,
     cells: int,
-) -> tuple[Tensor, Tensor, Tensor | None] | None:
-    """Each point's key, row of features and weight, by cell. None if no point can count."""
+) -> list[tuple[Tensor, int]]:
+    """The indices of cells, features and any weights, with their limits. [] if no point counts."""
     indices = [(cell_index, cells), (feature_index, len(features))]
     if depth is not None and depth_index is not None:
         indices.append((depth_index, len(depth)))
-    if 0 in (len(cell_index), features.shape[1], *(limit for _, limit in indices)):
-        return None
-    keys, *others = in_bounds(*indices)
-    keys, order = sort_keys(keys, cells)
-    rows, *places = (index.index_select(0, order) for index in others)
-    return keys, rows, None if depth is None else widened(depth).index_select(0, *places)
+    is_empty = 0 in (len(cell_index), features.shape[1], *(limit for _, limit in indices))
+    return [] if is_empty else indices
 
 
 @BEV_POOL.route("stock", chips=ALL_BUT_310B, declines=declines_forward)
@@ -64,8 +58,11 @@ def _forward(
     cell_index: Tensor,
     cells: int,
 ) -> None:
-    if points := sorted_points(depth, features, depth_index, feature_index, cell_index, cells):
-        keys, rows, weights = points
+    if indices := point_indices(depth, features, depth_index, feature_index, cell_index, cells):
+        keys, *others = _in_bounds(*indices)
+        keys, order = sort_keys(keys, cells)
+        rows, *places = (index.index_select(0, order) for index in others)
+        weights = None if depth is None else widened(depth).index_select(0, *places)
         table = widened(features).contiguous()
         out.copy_(sum_runs(table, rows, group_starts(keys, cells), weights))
     else:
@@ -80,31 +77,20 @@ def _dot_products(left: Tensor, left_rows: Tensor, right: Tensor, right_rows: Te
     )
 
 
-def depth_grad_by(
-    dot_products: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor],
-) -> Callable[..., None]:
-    """A route, given how to multiply chosen rows of two contiguous float32 tables."""
-
-    def fill(
-        out: Tensor,
-        grad: Tensor,
-        features: Tensor,
-        depth_index: Tensor,
-        feature_index: Tensor,
-        cell_index: Tensor,
-    ) -> None:
-        if 0 in (len(out), len(cell_index), len(grad), features.numel()):
-            out.zero_()
-            return
-        keys, cells, rows = in_bounds(
-            (depth_index, len(out)), (cell_index, len(grad)), (feature_index, len(features))
-        )
-        by_cell, table = (widened(each).contiguous() for each in (grad, features))
-        out.copy_(sum_by_key(dot_products(by_cell, cells, table, rows), keys, len(out)))
-
-    return fill
-
-
-BEV_POOL_DEPTH_GRAD.route("stock", chips=ALL_BUT_310B, declines=declines_depth_grad)(
-    depth_grad_by(_dot_products)
-)
+@BEV_POOL_DEPTH_GRAD.route("stock", chips=ALL_BUT_310B, declines=declines_depth_grad)
+def _depth_grad(
+    out: Tensor,
+    grad: Tensor,
+    features: Tensor,
+    depth_index: Tensor,
+    feature_index: Tensor,
+    cell_index: Tensor,
+) -> None:
+    if 0 in (len(out), len(cell_index), len(grad), features.numel()):
+        out.zero_()
+        return
+    keys, cells, rows = _in_bounds(
+        (depth_index, len(out)), (cell_index, len(grad)), (feature_index, len(features))
+    )
+    by_cell, table = (widened(each).contiguous() for each in (grad, features))
+    out.copy_(sum_by_key(_dot_products(by_cell, cells, table, rows), keys, len(out)))

@@ -92,7 +92,7 @@ def _with_argmax(out: tuple[Tensor, Tensor], rows: Tensor, index: Tensor) -> Non
         _fill_maxima(maxima, argmax, rows, index)
 
 
-def shares_of(grad: Tensor, keys: Tensor, reduce: str) -> Tensor:
+def _shares_of(grad: Tensor, keys: Tensor, reduce: str) -> Tensor:
     """What each group gives to a row."""
     return widened(grad) / divisors(group_starts(keys, len(grad))) if reduce == "mean" else grad
 
@@ -103,7 +103,7 @@ def _backward(out: Tensor, grad: Tensor, index: Tensor, argmax: Tensor | None, r
         out.zero_()
         return
     keys = bounded(index, len(grad))
-    torch.index_select(with_spare(shares_of(grad, keys, reduce).to(out.dtype)), 0, keys, out=out)
+    torch.index_select(with_spare(_shares_of(grad, keys, reduce).to(out.dtype)), 0, keys, out=out)
     if argmax is not None:
         numbers = torch.arange(len(keys), dtype=torch.int32, device=keys.device)[:, None]
         out.masked_fill_(with_spare(argmax).index_select(0, keys) != numbers, 0)

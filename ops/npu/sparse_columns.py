@@ -15,7 +15,9 @@ from ascend_ops.shared.long_sums import MOST_TERMS_ON_NPU, PairwiseSum, product_
 Columns = Callable[[Tensor, Tensor], None]  # fills [targets, taps * C] from a table's rows
 Gathering = Callable[[Tensor], Columns]  # makes the fill function for the given features
 
-_SCRATCH_BYTES = 208 * 2**20
+# A block takes as much memory as the call's features and result, within these limits. The device
+# would finish a smaller block before the host has launched the next.
+_LEAST_BYTES, _SCRATCH_BYTES = 32 * 2**20, 208 * 2**20
 _RUN = 512  # targets in one running sum of the weight's gradient
 
 
@@ -38,7 +40,8 @@ def fill_product(
     if is_long:  # summing in runs needs float32, a copy and memory for each run's products
         features, matrix = features.float(), matrix.float()
     width = terms * (2 + outputs // 128 + 1) if is_long else terms
-    rows = _block_rows(len(out), width * features.itemsize + table[0].nbytes, 1)
+    row_bytes = width * features.itemsize + table[0].nbytes
+    rows = _block_rows(len(out), row_bytes, 1, features.nbytes + out.nbytes)
     fill, room = gathering(features), features.new_empty(rows, terms)
     for block, entries in zip(out.split(rows), table.split(rows), strict=True):
         columns = room[: len(block)]
@@ -62,7 +65,7 @@ def fill_weight_grad(
         return
     terms, outputs, run = out.shape[0] * out.shape[1], out.shape[2], min(_RUN, len(table))
     row_bytes = 4 * (terms + terms * outputs // run + outputs) + table[0].nbytes
-    rows = _block_rows(len(table), row_bytes, run)
+    rows = _block_rows(len(table), row_bytes, run, features.nbytes + grad.nbytes)
     # In float32, because each run's products are rounded.
     fill, room = gathering(features.float()), out.new_empty(rows, terms, dtype=torch.float32)
     total = PairwiseSum()
@@ -77,5 +80,6 @@ def fill_weight_grad(
     out.copy_(total.total().view(out.shape))
 
 
-def _block_rows(rows: int, row_bytes: int, multiple: int) -> int:
-    return multiple * min(max(_SCRATCH_BYTES // (row_bytes * multiple), 1), -(-rows // multiple))
+def _block_rows(rows: int, row_bytes: int, multiple: int, own_bytes: int) -> int:
+    room = min(max(own_bytes, _LEAST_BYTES), _SCRATCH_BYTES)
+    return multiple * min(max(room // (row_bytes * multiple), 1), -(-rows // multiple))

@@ -71,15 +71,20 @@ def _under_taps(
     return [places[:, axis, :size] for axis, size in enumerate([1, *map(len, taps)])]
 
 
+def tap_period(taps: int, stride: int, dilation: int) -> int:
+    """Returns a number of consecutive taps of which at most one leads from a site to a target."""
+    return min(stride // math.gcd(stride, dilation), taps)
+
+
 def _over_sites(
     sites: Tensor, stride: Triple, taps: Sequence[range], grid: Sequence[int]
 ) -> list[Tensor]:
     """Inverts `_under_taps`: returns the coordinates of targets whose window may hold each site.
 
-    Of `period` consecutive taps, at most one lands on a target, so those taps share a column.
+    The taps of one period share a column.
     """
     pairs = list(zip(stride, taps, strict=True))
-    periods = [min(step // math.gcd(step, axis.step), len(axis)) for step, axis in pairs]
+    periods = [tap_period(len(axis), step, axis.step) for step, axis in pairs]
     widths = [len(axis) + -len(axis) % period for axis, period in zip(taps, periods, strict=True)]
     wholes = [[-(tap // step) for tap in axis] for step, axis in pairs]
     rests = [[tap % step for tap in axis] for step, axis in pairs]

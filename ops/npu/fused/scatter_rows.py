@@ -7,19 +7,21 @@ import torch
 from torch import Tensor
 
 from ascend_ops.library import widened
-from ascend_ops.ms_deform_attn import computed_in
 from ascend_ops.npu.fused.launch import core_count, fused_route, launch
-from ascend_ops.npu.key_runs import KEY_BIAS, bounded, group_starts, sort_keys
-from ascend_ops.npu.scatter_rows import declines_backward, declines_forward, divisors, shares_of
+from ascend_ops.npu.fused.row_indices import checked, in_order
+from ascend_ops.npu.key_runs import KEY_BIAS, group_starts
+from ascend_ops.npu.scatter_rows import declines_backward, declines_forward, divisors
 from ascend_ops.scatter_rows import SCATTER_ROWS, SCATTER_ROWS_BACKWARD, SCATTER_ROWS_WITH_ARGMAX
-from ascend_ops.shared.row_indices import with_spare
+from ascend_ops.shared.wide_results import computed_in
 
+WINDOW = 1024  # indices that a kernel loads at once
 _TILE = {"ROWS": 128, "CHANNELS": 64}
-WIDE_TILE = {"ROWS": 128, "CHANNELS": 128}  # for sums, which hold only one
+_WIDE_TILE = {"ROWS": 128, "CHANNELS": 128}  # for sums, which hold only one
+_SPANS, _SPAN = 4, 8192  # the most spans for a core, and the fewest rows in one of several
 
 
 class Sorted(NamedTuple):
-    """int32 keys in rising order, and each one's row of a table."""
+    """Sortable keys in rising order, and each one's row of a table."""
 
     keys: Tensor
     rows: Tensor
@@ -31,26 +33,25 @@ def reduce_runs(
     """Fills the rows of `out` that have a run. See the kernel for `extra`."""
     from ascend_ops.npu.fused.kernels import scatter_rows as kernels
 
-    count, tile = len(listed.keys), _TILE if is_max else WIDE_TILE
-    programs = min(math.ceil(count / tile["ROWS"]), core_count(out.device))
-    heads, sizes = out.new_empty(programs, out.shape[1]), (count, *out.shape)
-    given = (table, 0) if extra is None else (extra, 1)
-    launch(
-        kernels.reduce_runs,
-        programs,
-        out,
-        heads,
-        table,
-        *listed,
-        *given,
-        *sizes,
-        IS_MAX=is_max,
-        **tile,
+    count, cores = len(listed.keys), core_count(out.device)
+    tile = _TILE if is_max or out.shape[1] <= _TILE["CHANNELS"] else _WIDE_TILE
+    # Short runs cost more for each row. Several spans for each core even that out.
+    spans = min(
+        math.ceil(count / tile["ROWS"]), cores * min(max(count // (cores * _SPAN), 1), _SPANS)
     )
-    if programs > 1:
+    heads, sizes = out.new_empty(spans, out.shape[1]), (spans, count, *out.shape)
+    arguments = out, heads, table, *listed, table if extra is None else extra, *sizes
+    launch(
+        kernels.reduce_runs, spans, *arguments, IS_MAX=is_max, HAS_EXTRA=extra is not None, **tile
+    )
+    if spans > 1:
         launch(
-            kernels.join_heads, programs, out, heads, listed.keys, *sizes, int(is_max), CHANNELS=512
+            kernels.join_heads, spans, out, heads, listed.keys, *sizes, int(is_max), CHANNELS=512
         )
+
+
+def _divisors(keys: Tensor, groups: int) -> Tensor:
+    return divisors(group_starts(keys.view(torch.int32) - KEY_BIAS, groups))
 
 
 def _fill(out: Tensor, argmax: Tensor | None, rows: Tensor, index: Tensor, reduce: str) -> None:
@@ -60,11 +61,11 @@ def _fill(out: Tensor, argmax: Tensor | None, rows: Tensor, index: Tensor, reduc
     with computed_in(torch.float32, [out]) as (wide,):
         wide.zero_()
         if count and out.numel():
-            keys, order = sort_keys(bounded(index, groups), groups)
+            keys, order = in_order(checked((index, groups))[0])
             table, listed = widened(rows).contiguous(), Sorted(keys, order.int())
             reduce_runs(wide, table, listed, None, reduce == "max")
             if reduce == "mean":
-                wide.div_(divisors(group_starts(keys, groups)))
+                wide.div_(_divisors(keys, groups))
             if argmax is not None:
                 reduce_runs(argmax.view(torch.float32), table, listed, wide, is_max=True)
     if argmax is not None:
@@ -88,9 +89,10 @@ def _backward(out: Tensor, grad: Tensor, index: Tensor, argmax: Tensor | None, r
     if 0 in (out.numel(), len(grad)):
         out.zero_()
         return
-    keys = bounded(index, len(grad))
-    shares = with_spare(widened(shares_of(grad, keys, reduce))).contiguous()
-    places = (keys, 0) if argmax is None else (with_spare(argmax).contiguous(), 1)
+    keys, (groups,) = checked((index, len(grad)), (index, len(grad)))
+    shares = widened(grad) / _divisors(keys, len(grad)) if reduce == "mean" else widened(grad)
+    places = groups if argmax is None else argmax.contiguous()
     with computed_in(torch.float32, [out]) as (wide,):
         items = math.ceil(len(out) / _TILE["ROWS"])
-        launch(spread, items, wide, shares, *places, keys, *out.shape, **_TILE)
+        arguments = wide, shares.contiguous(), places, keys, groups, *out.shape
+        launch(spread, items, *arguments, HAS_ARGMAX=argmax is not None, **_TILE)

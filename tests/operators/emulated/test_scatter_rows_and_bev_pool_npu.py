@@ -9,6 +9,8 @@ import torch
 import ascend_emulator
 import ascend_ops
 from ascend_ops.npu import key_runs, use_route
+from ascend_ops.npu.fused import launch
+from ascend_ops.npu.fused import scatter_rows as fused
 from ascend_ops.testing import recorded_kernels
 from ascend_ops.testing.rows.bev_pool import pool_call
 from ascend_ops.testing.rows.scatter_rows import random_index
@@ -109,3 +111,45 @@ def test_fused_scatter_rows_and_bev_pool_join_runs_across_tiles_cores_and_channe
         found = step(*on_npu(inputs))
     for tensor, expected in zip(found, step(*inputs), strict=True):
         assert_close(tensor, expected, rtol=0, atol=1e-5 * expected.abs().max())
+
+
+@pytest.mark.machines("a2", slow=["950", "a2-races"])
+def test_fused_bev_pool_on_adjacent_pixels_shared_depths_and_several_spans_a_core(monkeypatch):
+    """Two cores leave each one many windows of keys, and many tiles of the depths' terms."""
+    monkeypatch.setattr(fused, "_SPAN", 1000)
+    for module in fused, launch:
+        monkeypatch.setattr(module, "core_count", lambda _: 2)
+    depth, features, at, _, cell = pool_call("", 11_000, depths=900, rows=300, cells=9).tensors
+    at[:7000], depth[0], features[-1, 0] = 400, math.inf, math.nan
+    pixel = torch.arange(len(at)) % 299
+    pixel[5], at[5], cell[5] = 299, 1, 0
+    inputs = depth, features, at, pixel, cell
+
+    def pooled(depth, features, *indices):
+        leaves = [each.detach().requires_grad_() for each in (depth, features)]
+        out = ascend_ops.bev_pool(*leaves, *indices, 9)
+        return out, *torch.autograd.grad(out, leaves, normal(9, 3).to(out.device))
+
+    with use_route("fused"):
+        found = pooled(*on_npu(inputs))
+    assert_close(found, pooled(*inputs), rtol=1e-5, atol=1e-3)
+
+
+@on_each_route
+def test_a_nan_in_a_long_group_of_scatter_rows_stays_there(route, monkeypatch):
+    for module in fused, launch:
+        monkeypatch.setattr(module, "core_count", lambda _: 1)
+    rows, index = torch.ones(600, 1), torch.arange(600) // 300
+    rows[0] = math.nan
+    with use_route(route):
+        out = ascend_ops.scatter_rows(rows.npu(), index.npu(), 2)
+    assert_close(out, torch.tensor([[math.nan], [300]]))
+
+
+@on_each_route
+def test_scatter_rows_of_one_row_with_a_strided_index(route):
+    rows, index = normal(1, 3), torch.tensor([[1, 7]]).npu()[:, 0]
+    with use_route(route), ascend_emulator.costs() as costs:
+        out = ascend_ops.scatter_rows(rows.npu(), index, 2)
+    assert_close(out, torch.cat([rows * 0, rows]))
+    assert costs.on_ai_cpu == 0

@@ -5,9 +5,10 @@ import torch
 
 import ascend_emulator
 import ascend_ops
+from ascend_ops.meta.sparse_conv3d import strided_shape
 from ascend_ops.npu import sparse_columns
 from ascend_ops.npu import sparse_conv3d as stock
-from ascend_ops.sparse_conv3d import SPARSE_NEIGHBOURS, SPARSE_PRODUCT, SPARSE_SITES
+from ascend_ops.sparse_conv3d import SPARSE_NEIGHBOURS, SPARSE_PRODUCT, SPARSE_REVERSE, SPARSE_SITES
 from ascend_ops.testing import recorded_kernels
 from ascend_ops.testing.rows.sparse_conv3d import random_sites
 from ascend_ops.testing.table import normal
@@ -64,12 +65,39 @@ def test_a_table_whose_targets_are_few_unsorted_and_partly_off_the_grid(route, b
     assert (table >= 0).sum() > 3000
 
 
+def on_route(route, operator, tensor, *settings):
+    with ascend_ops.npu.use_route(route), recorded_kernels() as ran:
+        result = operator.op(tensor.npu(), *settings).cpu()
+    assert [name for _, name in ran] == [route]
+    return result
+
+
+@ROUTES
 @pytest.mark.parametrize("transposed", [False, True])
-def test_sites_of_a_window_whose_stride_and_dilation_share_a_factor(transposed):
+def test_sites_of_a_window_whose_stride_and_dilation_share_a_factor(route, transposed):
     sites = random_sites(30, (2, 9, 9, 9))
     geometry = [9] * 3, 2, [7, 30, 5], [5, 2, 3], [4, 5, 2], [2, 0, 1], [2, 3, 2], transposed
-    found = SPARSE_SITES.op(sites.npu(), *geometry).cpu()
+    found = on_route(route, SPARSE_SITES, sites, *geometry)
     assert len(found) > 0 and found.equal(SPARSE_SITES.op(sites, *geometry))
+
+
+@ROUTES
+@pytest.mark.machines("a2", slow=["950", "a2-races"])
+def test_sites_and_a_reverse_of_many_tiles_at_the_end_of_a_long_axis(route):
+    """The fused route divides these coordinates by 7 in float32."""
+    shape, window = [5, 9, 2**20 - 20], ([3, 3, 9], [2, 1, 7], [1, 1, 4], [1, 1, 1])
+    sites = random_sites(7000, (2, 5, 9, 400)) + torch.tensor([0, 0, 0, shape[2] - 400]).int()
+    geometry = shape, 2, strided_shape(shape, *window), *window, False
+    targets = SPARSE_SITES.op(sites, *geometry)
+    assert on_route(route, SPARSE_SITES, sites, *geometry).equal(targets)
+    table = SPARSE_NEIGHBOURS.op(sites, targets, shape, 2, *window)
+    expected = SPARSE_REVERSE.op(table, len(sites))
+    table[table < 0] = (
+        torch.tensor([-1, -(2**31), 7000, 2**31 - 1])
+        .int()
+        .repeat(table.numel())[: (table < 0).sum()]
+    )
+    assert on_route(route, SPARSE_REVERSE, table, len(sites)).equal(expected)
 
 
 @ROUTES
@@ -106,6 +134,17 @@ def test_a_large_call_goes_in_blocks(route, monkeypatch):
     monkeypatch.setattr(sparse_columns, "_SCRATCH_BYTES", 25_000)
     monkeypatch.setattr(sparse_columns, "_RUN", 16)
     assert checked_step(route, 70, submanifold=True).launches > whole.launches
+
+
+@ROUTES
+def test_the_columns_take_no_more_memory_than_the_features_and_the_result(route, monkeypatch):
+    monkeypatch.setattr(sparse_columns, "_LEAST_BYTES", 0)
+    features, weight = normal(2000, 16).npu(), normal(27, 16, 16).npu()
+    table = torch.full((2000, 27), -1, dtype=torch.int32).npu()
+    with ascend_ops.npu.use_route(route), ascend_emulator.costs() as costs:
+        out = SPARSE_PRODUCT.op(features, table, weight, None, False)
+    padded_copy = features.nbytes * 1.1 * (route == "stock")
+    assert costs.scratch <= features.nbytes + out.nbytes + padded_copy
 
 
 @ROUTES

@@ -121,3 +121,9 @@ def tile_at(first: tl.tensor, stride: tl.tensor, used: tl.tuple, SHAPE: tl.const
     """Returns the pointers and mask of a tile. `used` is the number of valid rows and columns."""
     row, column = tl.arange(0, SHAPE[0])[:, None], tl.arange(0, SHAPE[1])[None, :]
     return first + row * stride + column, (row < used[0]) & (column < used[1])
+
+
+@triton.jit
+def integers_of(values: tl.tuple) -> tl.tuple:
+    """Unpacks a whole tuple that `launch.unspecialized` made, as int32."""
+    return [integer_of(value).to(tl.int32) for value in values]

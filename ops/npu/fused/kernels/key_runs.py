@@ -41,3 +41,45 @@ def rest_of_run(window: tensor, keys: tensor, places: tensor, most: tensor) -> t
         ahead = tl.minimum(last + step, limit)
         last = ahead - (ahead - last) * is_below(keys, keys_of(tl.gather(window, ahead, 0)))
     return last - places + 1
+
+
+@triton.jit
+def within(places: tensor, size: tensor) -> tensor:
+    """Returns `0 <= places < size` as int32 1 or 0."""
+    return is_below(places, size) * (1 + (places >> 31))
+
+
+@triton.jit
+def clamped(values: tensor, low: tensor, high: tensor) -> tensor:
+    return tl.minimum(tl.maximum(values, low), high)
+
+
+@triton.jit
+def gathered(values: tensor, places: tensor) -> tensor:
+    """`tl.gather` for int32."""
+    return tl.gather(values.to(tl.float32, bitcast=True), places, 0).to(tl.int32, bitcast=True)
+
+
+@triton.jit
+def next_marked(marks: tensor, REACH: constexpr) -> tensor:
+    """Returns, for each lane, the first lane at or after it whose mark is 1.
+
+    Each step looks twice as far. With no mark in REACH lanes, the result is at least that far on.
+    """
+    LANES: constexpr = marks.shape[0]
+    lanes = tl.arange(0, LANES)
+    nexts = tl.minimum(lanes + 1 - marks, LANES - 1).to(tl.float32, bitcast=True)
+    for _ in tl.static_range(_doublings(REACH)):
+        nexts = tl.gather(nexts, nexts.to(tl.int32, bitcast=True), 0)
+    return nexts.to(tl.int32, bitcast=True)
+
+
+@triton.constexpr_function
+def _doublings(lanes: int) -> int:
+    return (lanes - 1).bit_length()
+
+
+@triton.jit
+def only(values: tensor, bits: tensor) -> tensor:
+    """Returns the floats where `bits` is -1, and 0.0 where it is 0. A product would keep NaN."""
+    return (values.to(tl.int32, bitcast=True) & bits).to(tl.float32, bitcast=True)

@@ -1,6 +1,5 @@
 """Fills a sparse convolution's column matrix, with a transfer only for a tap that has a site."""
 
-import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 from triton.language.extra.cann.extension import get_element, insert_slice, parallel
@@ -11,7 +10,7 @@ from ascend_ops.npu.fused.kernels.common import (
     load_unpadded,
     tile_at,
 )
-from ascend_ops.npu.fused.kernels.key_runs import is_below
+from ascend_ops.npu.fused.kernels.key_runs import is_below, next_marked
 
 
 @kernel
@@ -37,7 +36,10 @@ def gather_rows(
         named = load_unpadded(table + first + lanes, lanes < used)
         named = tl.minimum(tl.maximum(named, -1), rows)
         is_named = (is_below(named, rows) + (named >> 31)) * is_below(lanes, used)
-        places, nexts = kept_for_scalars(named * words), kept_for_scalars(_next_marked(is_named))
+        places, nexts = (
+            kept_for_scalars(named * words),
+            kept_for_scalars(next_marked(is_named, ENTRIES)),
+        )
         tile, lane = tl.zeros([ENTRIES, WORDS], tl.float32), get_element(nexts, (0,))
         # Most taps are absent. Following the list avoids a scalar test for each of them.
         for _ in parallel(tl.sum(is_named.to(tl.float32)).to(tl.int32)):
@@ -53,22 +55,3 @@ def gather_rows(
         else:
             pointers, inside = tile_at(start, words, (used, words - word), (ENTRIES, WORDS))
             tl.store(pointers, tile, inside)
-
-
-@triton.jit
-def _next_marked(marks: tensor) -> tensor:
-    """Returns, for each lane, the first lane at or after it whose mark is 1.
-
-    Each step looks twice as far.
-    """
-    LANES: constexpr = marks.shape[0]
-    lanes = tl.arange(0, LANES)
-    nexts = tl.minimum(lanes + 1 - marks, LANES - 1).to(tl.float32, bitcast=True)
-    for _ in tl.static_range(_doublings(LANES)):
-        nexts = tl.gather(nexts, nexts.to(tl.int32, bitcast=True), 0)
-    return nexts.to(tl.int32, bitcast=True)
-
-
-@triton.constexpr_function
-def _doublings(lanes: int) -> int:
-    return (lanes - 1).bit_length()

@@ -9,30 +9,17 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 
 from ascend_ops.npu.fused import sparse_conv3d
-from ascend_ops.npu.fused.kernels.common import integer_of, kernel, load_unpadded
-from ascend_ops.npu.fused.kernels.key_runs import is_below, keys_of, sortable
+from ascend_ops.npu.fused.kernels.common import integers_of, kernel, load_unpadded
+from ascend_ops.npu.fused.kernels.key_runs import (
+    clamped,
+    gathered,
+    is_below,
+    keys_of,
+    sortable,
+    within,
+)
 
 _FAR = constexpr(sparse_conv3d.FAR)  # the plane of a site off the grid
-
-
-@triton.jit
-def _integers(values: tl.tuple) -> tl.tuple:
-    return [integer_of(value).to(tl.int32) for value in values]
-
-
-@triton.jit
-def _clamped(values: tensor, low: tensor, high: tensor) -> tensor:
-    return tl.minimum(tl.maximum(values, low), high)
-
-
-@triton.jit
-def _within(places: tensor, size: tensor) -> tensor:
-    return is_below(places, size) * (1 + (places >> 31))
-
-
-@triton.jit
-def _gathered(values: tensor, places: tensor) -> tensor:
-    return tl.gather(values.to(tl.float32, bitcast=True), places, 0).to(tl.int32, bitcast=True)
 
 
 @triton.jit
@@ -44,22 +31,28 @@ def _bits(keys: tensor) -> tensor:
 def _key(batch: tensor, z: tensor, y: tensor, x: tensor, grid: tl.tuple) -> tl.tuple:
     """Returns the plane, the cell, and a flag that is 1 where batch, z and y are on the grid."""
     samples, depth, height, width = grid
-    on_grid = _within(batch, samples) * _within(z, depth) * _within(y, height)
+    on_grid = within(batch, samples) * within(z, depth) * within(y, height)
     return batch * on_grid * depth + z * on_grid, y * on_grid * width + x, on_grid
+
+
+@triton.jit
+def load_sites(sites: tensor, used: tensor, TILE: constexpr) -> tl.tuple:
+    """Returns the batch, z, y and x of `used` sites. The other lanes repeat the last site."""
+    words, places = tl.arange(0, 4 * TILE), tl.minimum(tl.arange(0, TILE), used - 1) * 4
+    tile = clamped(load_unpadded(sites + words, words < used * 4), -_FAR, _FAR)
+    return [gathered(tile, places + axis) for axis in (0, 1, 2, 3)]
 
 
 @kernel
 def list_sites(
     listed: tensor, sites: tensor, rows: tl.int32, shape: tl.tuple, TILE: constexpr
 ) -> None:
-    lanes, words, grid = tl.arange(0, TILE), tl.arange(0, 4 * TILE), _integers(shape)
+    lanes, grid = tl.arange(0, TILE), integers_of(shape)
     for first in range(tl.program_id(0) * TILE, rows, tl.num_programs(0) * TILE):
         used = tl.minimum(rows - first, TILE)
-        tile = _clamped(load_unpadded(sites + first * 4 + words, words < used * 4), -_FAR, _FAR)
-        places = tl.minimum(lanes, used - 1) * 4
-        batch, z, y, x = [_gathered(tile, places + axis) for axis in (0, 1, 2, 3)]
+        batch, z, y, x = load_sites(sites + first * 4, used, TILE)
         plane, cell, on_grid = _key(batch, z, y, x, grid)
-        on_grid *= _within(x, grid[3])
+        on_grid *= within(x, grid[3])
         fields = _bits((plane - _FAR) * on_grid + _FAR), _bits(cell * on_grid), batch, z, y, x
         for field in tl.static_range(6):
             tl.store(listed + field * rows + first + lanes, fields[field], lanes < used)
@@ -76,7 +69,7 @@ def _extremes(plane: tensor, cell: tensor, on_grid: tensor) -> tl.tuple:
     """Returns the lowest and highest keys that are on the grid. The chip reduces only floats."""
     low = keys_of(tl.min(sortable((plane - _FAR) * on_grid + _FAR)))
     high = keys_of(tl.max(sortable(plane)))
-    cell = _clamped(cell, 0, _FAR)
+    cell = clamped(cell, 0, _FAR)
     is_low, is_high = on_grid * is_below(plane, low + 1), on_grid * is_below(high - 1, plane)
     low_cell = keys_of(tl.min(sortable((cell - _FAR) * is_low + _FAR)))
     return low, low_cell, high, keys_of(tl.max(sortable(cell * is_high)))
@@ -101,7 +94,7 @@ def _advanced(
     while most > 0:
         step = (most + 1) >> 1
         probe = tl.minimum(places + (step - 1), last)
-        before = _is_before(_gathered(planes, probe), _gathered(cells, probe), plane, cell)
+        before = _is_before(gathered(planes, probe), gathered(cells, probe), plane, cell)
         places, most = places + before * -step, most - step
     return tl.minimum(places, last)
 
@@ -124,8 +117,8 @@ def find_neighbours(
     `geometry` is the kernel's size, the stride, the padding and the dilation, for z, y and x each.
     The taps along x share one search, since their sites are next to each other in the order.
     """
-    lanes, slots, grid = tl.arange(0, TILE), tl.arange(0, WINDOW), _integers(shape)
-    kz, ky, kx, sz, sy, sx, pz, py, px, dz, dy, dx = _integers(geometry)
+    lanes, slots, grid = tl.arange(0, TILE), tl.arange(0, WINDOW), integers_of(shape)
+    kz, ky, kx, sz, sy, sx, pz, py, px, dz, dy, dx = integers_of(geometry)
     for item in range(tl.program_id(0), tl.cdiv(count, TILE) * kz * ky, tl.num_programs(0)):
         first, line = item // (kz * ky) * TILE, item % (kz * ky)
         own, is_used = targets + 2 * count + first + lanes, lanes < count - first
@@ -147,12 +140,12 @@ def find_neighbours(
             for tap in range(kx):
                 wanted, most = cell + tap * dx, tl.where(tap == 0, size - 1, dx)
                 places = _advanced(places, most, (planes, cells, size - 1), plane, wanted)
-                differs = (_gathered(planes, places) - plane) | (_gathered(cells, places) - wanted)
-                is_there = _within(x + tap * dx, grid[3]) * on_grid * _within(differs, 1)
+                differs = (gathered(planes, places) - plane) | (gathered(cells, places) - wanted)
+                is_there = within(x + tap * dx, grid[3]) * on_grid * within(differs, 1)
                 out = found + (line * kx + tap) * count + first + lanes
-                tl.atomic_max(out, (_gathered(names, places) + 1) * is_there, is_used)
+                tl.atomic_max(out, (gathered(names, places) + 1) * is_there, is_used)
 
 
 @triton.jit
 def _moved(places: tensor, stride: tensor, offset: tensor) -> tensor:
-    return _clamped(places, -(_FAR // stride), _FAR // stride) * stride + offset
+    return clamped(places, -(_FAR // stride), _FAR // stride) * stride + offset

@@ -8,7 +8,12 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 from triton.language.extra.cann.extension import get_element, insert_slice, parallel
 
-from ascend_ops.npu.fused.kernels.common import kernel, load_unpadded, uninitialized
+from ascend_ops.npu.fused.kernels.common import (
+    kept_for_scalars,
+    kernel,
+    load_unpadded,
+    uninitialized,
+)
 from ascend_ops.npu.fused.kernels.key_runs import is_below, keys_of, rest_of_run, sortable
 from ascend_ops.npu.voxelize import TABLE_HEAD
 
@@ -143,18 +148,18 @@ def fill_voxels(
     lanes, across = tl.arange(0, TILE), tl.arange(0, WIDTH)
     for first in range(tl.program_id(0) * TILE, rows, tl.num_programs(0) * TILE):
         count = tl.minimum(rows - first, TILE)
-        sources = load_unpadded(starts + first + lanes, lanes < count)
+        sources = load_unpadded(starts + first + lanes, lanes < count).to(tl.int32)
         lengths = tl.load(counts + first + lanes, lanes < count, other=0)
         filled = (lengths * columns).to(tl.float32)
         longest = tl.max(filled).to(tl.int32)
         targets = voxels + tl.cast(first, tl.int64) * size + lanes[:, None] * size + across[None, :]
         for column in range(0, size, WIDTH):
             tile = uninitialized([TILE, WIDTH], tl.float32)
+            wanted = kept_for_scalars(sources | ((lengths * columns - (column + 1)) >> 31))
             for lane in parallel(count * (longest > column).to(tl.int32)):
-                if get_element(lengths, (lane,)) * columns > column:
-                    row = tl.load(
-                        points + get_element(sources, (lane,)) * columns + column + across
-                    )
+                source = get_element(wanted, (lane,))
+                if source >= 0:
+                    row = tl.load(points + source.to(tl.int64) * columns + column + across)
                     tile = insert_slice(tile, row[None, :], (lane, 0), (1, WIDTH), (1, 1))
             is_filled = (across + column).to(tl.float32)[None, :] < filled[:, None]
             is_stored = (lanes < count)[:, None] & (across < size - column)[None, :]

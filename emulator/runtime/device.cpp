@@ -2,13 +2,23 @@
 #include <acl/acl.h>
 
 #include <atomic>
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
+#include <thread>
 
 #include "runtime/cores.h"
 #include "runtime/observer.h"
 #include "runtime/options.h"
 #include "runtime/runtime.h"
+
+// These are null in a process without Python.
+extern "C" {
+__attribute__((weak)) int Py_IsInitialized();
+__attribute__((weak)) int PyGILState_Check();
+__attribute__((weak)) void* PyEval_SaveThread();
+__attribute__((weak)) void PyEval_RestoreThread(void*);
+}
 
 namespace emulator {
 namespace {
@@ -24,6 +34,15 @@ thread_local int thread_device = -1;
 
 void RequireDevice(int device) {
   Require(device >= 0 && device < kDeviceCount, kBadDevice, "there is no device ", device);
+}
+
+// After `backward` returns, autograd's thread still needs the GIL to free its task. If Python has
+// begun to shut down by then, the process aborts. torch offers no way to wait for that thread.
+void LetPythonThreadsFinish() {
+  if (!Py_IsInitialized || !Py_IsInitialized() || !PyGILState_Check()) return;
+  void* const thread = PyEval_SaveThread();
+  std::this_thread::sleep_for(std::chrono::milliseconds(30));
+  PyEval_RestoreThread(thread);
 }
 
 }  // namespace
@@ -54,7 +73,11 @@ aclError aclInit(const char* config_path) {
   return Entry(__func__, LoadObserverIfNeeded);
 }
 
-aclError aclFinalize() { return kOk; }
+// torch_npu calls this from an exit handler of Python.
+aclError aclFinalize() {
+  LetPythonThreadsFinish();
+  return kOk;
+}
 
 const char* aclrtGetSocName() { return SocName(); }
 

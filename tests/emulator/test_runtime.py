@@ -24,6 +24,24 @@ def test_collectives(tmp_path):
         list(pool.map(run, "01"))
 
 
+# The thread stands for autograd's, which still needs the GIL after `backward` has returned.
+# Exit handlers run last to first, so torch_npu's runs between these two.
+THREAD_AT_EXIT = """
+import atexit, sys, threading
+exiting, ran = threading.Event(), []
+atexit.register(lambda: print(len(ran)))
+import torch
+torch.ones(2).npu()
+threading.Thread(target=lambda: ran.append(exiting.wait()), daemon=True).start()
+atexit.register(exiting.set)
+sys.setswitchinterval(100)
+"""
+
+
+def test_other_threads_get_the_gil_before_python_ends():
+    assert emulate_python("-c", THREAD_AT_EXIT).stdout == "1\n"
+
+
 AFTER_A_QUEUED_FAILURE = """
 import ascend_emulator, pytest, torch
 x, pinned = torch.ones(2).npu(), torch.zeros(2).pin_memory()

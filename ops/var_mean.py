@@ -142,14 +142,6 @@ VAR_MEAN_BACKWARD.differentiate_as(backward_reference)
 VAR_MEAN_BACKWARD.reuses_memory = True
 
 
-@functools.lru_cache(64)
-def _slices(shape: torch.Size, dim: tuple[int, ...]) -> tuple[list[int], list[int], int]:
-    """Returns the reduced dimensions, the moments' shape with `keepdim`, and a slice's length."""
-    dims = meta.reduced_dims(len(shape), dim)
-    kept = [1 if d in dims else size for d, size in enumerate(shape)]
-    return dims, kept, math.prod(shape[d] for d in dims)
-
-
 @VAR_MEAN_BACKWARD.cpu_kernel
 def _backward_on_cpu(
     out: Tensor,
@@ -160,21 +152,10 @@ def _backward_on_cpu(
     dim: Sequence[int],
     correction: float,
 ) -> None:
-    """Takes the steps of the reference, all in one tensor."""
-    dims, kept, count = _slices(input.shape, tuple(dim))
-    values = widened(input)
-    near = out if values is input else values
-    residual = near.new_empty(kept)
-    torch.sub(values, widened(mean).reshape_as(residual), out=near)
-    cpu.kernels.var_mean(cpu.width, torch.empty_like(residual), residual, near, dims, 0.0)
-    near.sub_(residual)
-    slope = widened(grad_variance).reshape_as(residual)
-    factor = 2 / (count - correction) if count > correction else math.inf
-    if grad_mean is None:
-        residual.zero_()
-    else:
-        torch.div(widened(grad_mean).reshape_as(residual), count, out=residual)
-    torch.addcmul(residual, slope, near, value=factor, out=out)
+    # The kernel finds the means again, with more digits than `mean` has.
+    grads = grad_variance.contiguous(), None if grad_mean is None else grad_mean.contiguous()
+    dims = _cached_dims(input.dim(), tuple(dim))
+    cpu.kernels.var_mean_backward(cpu.width, out, input, *grads, dims, correction)
 
 
 def _backward(

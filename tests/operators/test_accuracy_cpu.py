@@ -80,10 +80,24 @@ def test_a_16_bit_mean_is_rounded_once():
     assert ascend_ops.var_mean(values)[1].item() == 1 + 2**-7
 
 
-def test_the_gradient_does_not_inherit_the_rounding_of_the_mean():
-    values = torch.tensor([2.0**24, 2.0**24 + 2], requires_grad=True)  # float32 has no 2^24 + 1
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_the_gradient_does_not_inherit_the_rounding_of_the_mean(dtype):
+    low = 2 / torch.finfo(dtype).eps  # the dtype has no low + 1
+    values = torch.tensor([low, low + 2], dtype=dtype, requires_grad=True)
     ascend_ops.var_mean(values)[0].backward()
     assert values.grad.tolist() == [-2, 2]
+
+
+@pytest.mark.parametrize("shape", [(3, 700, 3), (19, 5, 37)])
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1), (1, 2, 0)])
+@pytest.mark.parametrize("dims", [(0,), (1,), (2,), (0, 2), (1, 2)])
+def test_the_gradient_finds_each_slice_in_any_layout(shape, order, dims):
+    ours = normal(*shape).permute(order).requires_grad_()
+    exact = ours.detach().double().requires_grad_()
+    grads = [normal(*moment.shape) for moment in torch.var_mean(exact, dims)]
+    torch.autograd.backward(ascend_ops.var_mean(ours, dims), grads)
+    torch.autograd.backward(torch.var_mean(exact, dims), grads)
+    torch.testing.assert_close(ours.grad, exact.grad.float())
 
 
 def test_variance_at_the_edges_of_its_formula():

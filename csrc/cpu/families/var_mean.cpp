@@ -11,6 +11,7 @@ namespace {
 #include "simd/var_mean_rows.h"
 #include "simd/var_mean_columns.h"
 #include "simd/var_mean.h"
+#include "simd/var_mean_backward.h"
 }  // namespace
 }  // namespace ascend_ops
 #include "simd/end.h"
@@ -20,6 +21,7 @@ namespace ascend_ops {
 
 const VarMeanKernels VarMeanKernels::THIS_WIDTH = {
     .var_mean = ascend_ops::var_mean,
+    .var_mean_backward = ascend_ops::var_mean_backward,
 };
 
 }  // namespace ascend_ops

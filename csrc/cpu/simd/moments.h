@@ -43,6 +43,14 @@ struct Moments {
     return {shift, offset, squares - sum * offset, count};
   }
 
+  double mean() const { return shift + offset; }
+
+  // What `mean` rounds away, by Knuth's two-sum.
+  double rest() const {
+    const double added = mean() - shift;
+    return (shift - (mean() - added)) + (offset - added);
+  }
+
   // Merges the parts pairwise, by the formula of Chan, Golub and LeVeque.
   static Moments merged(const Moments* parts, int64_t count) {
     if (count == 1) return *parts;

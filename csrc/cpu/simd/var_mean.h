@@ -9,12 +9,17 @@ bool suits_rows(const Slices<T>& slices) {
   return along.size >= 16 && !slices_interleave;
 }
 
+template <class T>
+void reduce(Slices<T>& slices) {
+  suits_rows(slices) ? RowReduction<T>(slices).run() : ColumnReduction<T>(slices).run();
+}
+
 void var_mean(const Array& variance, const Array& mean, const Array& input,
               std::span<const int64_t> dims, double correction) {
   with_float_type(input.dtype, [&]<class T>() {
     if (input.numel() > 0) {
-      Slices<T> slices(variance, mean, input, dims, correction);
-      return suits_rows(slices) ? RowReduction<T>(slices).run() : ColumnReduction<T>(slices).run();
+      Slices<T> slices({variance.as<T>(), mean.as<T>()}, input, dims, correction);
+      return reduce(slices);
     }
     for (int64_t i = 0; i < variance.numel(); ++i) {
       store_one(variance.as<T>() + i, NAN);

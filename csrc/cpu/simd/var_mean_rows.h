@@ -88,7 +88,7 @@ class RowReduction {
     } else {
       rough = sum_part(slice, first, slice[LoopNest<1>::Cursor(reduced_, first).offset(0)]);
     }
-    return sum_part(slice, first, rough.shift + rough.offset);
+    return sum_part(slice, first, rough.mean());
   }
 
   template <class Shift>

@@ -5,6 +5,14 @@ struct Slice {
   int64_t input, output;  // offsets
 };
 
+// Where the moments go: to var_mean's results, or to the arrays that its backward reads.
+template <class T>
+struct Destination {
+  T *variance = nullptr, *mean = nullptr;
+  Compute<T>* center = nullptr;  // the rounded mean
+  Compute<T>* rest = nullptr;    // what the rounding took from it
+};
+
 template <class T>
 class Slices {
  public:
@@ -14,9 +22,8 @@ class Slices {
   double divisor;
   int64_t parts = 1;  // in each slice
 
-  Slices(const Array& variance, const Array& mean, const Array& array,
-         std::span<const int64_t> dims, double correction)
-      : input(array.as<T>()), variance_(variance.as<T>()), mean_(mean.as<T>()) {
+  Slices(Destination<T> to, const Array& array, std::span<const int64_t> dims, double correction)
+      : input(array.as<T>()), to_(to) {
     int64_t out_stride = 1;
     for (int64_t dim = std::ssize(array.sizes) - 1; dim >= 0; --dim) {
       if (std::find(dims.begin(), dims.end(), dim) != dims.end()) {
@@ -50,15 +57,20 @@ class Slices {
     (*partial_)[slice.output * parts + part] = moments;
   }
 
-  ALWAYS_INLINE void write(Slice slice, double variance, double mean) {
-    store_double(variance_ + slice.output, variance);
-    store_double(mean_ + slice.output, mean);
+  ALWAYS_INLINE void write(Slice slice, double variance, double mean, double rest = 0) {
+    if (to_.center) {
+      const double center = to_.center[slice.output] = mean;
+      to_.rest[slice.output] = (mean - center) + rest;  // NaN if the mean is not finite
+      return;
+    }
+    store_double(to_.variance + slice.output, variance);
+    store_double(to_.mean + slice.output, mean);
   }
 
  private:
   ALWAYS_INLINE void finish(Slice slice, const Moments& moments) {
     if (!std::isfinite(moments.squares)) return finish_extreme(slice);
-    write(slice, std::max(moments.squares, 0.0) / divisor, moments.shift + moments.offset);
+    write(slice, std::max(moments.squares, 0.0) / divisor, moments.mean(), moments.rest());
   }
 
   // Handles a slice with NaN, an infinity, or float64 values so far apart that a square overflowed.
@@ -81,10 +93,9 @@ class Slices {
         Moments::from_sums(shift, total([&](double x) { return x - shift; }),
                            total([&](double x) { return (x - shift) * (x - shift); }), count);
     write(slice, std::max(moments.squares, 0.0) / divisor / kShrink / kShrink,
-          (shift + moments.offset) / kShrink);
+          moments.mean() / kShrink, moments.rest() / kShrink);
   }
 
-  T* const variance_;
-  T* const mean_;
+  const Destination<T> to_;
   std::optional<Scratch<Moments>> partial_;
 };

@@ -11,6 +11,10 @@ const bool var_mean_runs = add([](Dtype dtype, const std::string& name) {
     VarMeanKernels::k16.var_mean(variance, mean, values, {&dim, 1}, 1);
     variance.print("variance" + name);
     mean.print("mean" + name);
+    Buffer gradient = values;
+    const Array grad_mean = mean;
+    VarMeanKernels::k16.var_mean_backward(gradient, values, variance, &grad_mean, {&dim, 1}, 1);
+    gradient.print("gradient" + name);
   }
 });
 

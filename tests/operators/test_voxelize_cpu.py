@@ -35,6 +35,18 @@ def test_a_large_cloud_on_any_number_of_threads(function, columns, max_points, r
             torch.testing.assert_close(function(*arguments), expected, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("spare", [-500, 500, 50_000])
+def test_the_halves_of_a_cloud_are_numbered_as_one(spare, restored_threads):
+    """`max_voxels` is reached in the first half, in the second, or never."""
+    points = normal(140_001, 4) * torch.tensor([1.5, 1.5, 0.5, 1])
+    with use_cpu_kernel("reference"):
+        max_voxels = len(ascend_ops.voxelize(points[:70_001], *GRID, 1, 70_001)[0]) + spare
+        expected = ascend_ops.voxelize(points, *GRID, 9, max_voxels)
+    torch.set_num_threads(2)
+    found = ascend_ops.voxelize(points, *GRID, 9, max_voxels)
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
 def test_voxelize_takes_memory_for_the_voxels_found_and_saves_nothing_else():
     points = normal(999, 4) + 1e-3
     voxels, cells, _ = ascend_ops.voxelize(points, (1e-4,) * 3, (-50,) * 3 + (50,) * 3, 2, 2**62)

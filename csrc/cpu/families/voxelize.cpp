@@ -1,5 +1,7 @@
 #include "families/voxelize.h"
 
+#include <numeric>
+
 #include "core/first_come_ids.h"
 
 // clang-format off: each file builds on those above it.

@@ -60,24 +60,21 @@ int64_t list_voxels(const Array& members, const Array& cells, const Array& count
   const FirstComeIds found({entries, entries + points}, room);
 
   const int64_t voxels = found.count();
-  const Scratch<uint32_t> starts(voxels);
-  int32_t* const kept = counts.as<int32_t>();
-  uint32_t listed = 0;
-  for (int64_t voxel = 0; voxel < voxels; listed += kept[voxel++]) {
-    starts[voxel] = listed;
-    kept[voxel] = std::min<int64_t>(found.length(voxel), max_points);
-  }
-  std::fill(kept + voxels, kept + room, 0);
-  int32_t* const zyx = cells.as<int32_t>();
-  parallel_ranges(voxels, 2, [&](int64_t voxel, int64_t end) {
+  int32_t *const kept = counts.as<int32_t>(), *const zyx = cells.as<int32_t>();
+  parallel_ranges(voxels, 2, [=, &found](int64_t voxel, int64_t end) {
     for (; voxel < end; ++voxel) {
       const uint64_t key = found.key(voxel);
       UNROLL for (int axis = 0; axis < 3; ++axis) {
         zyx[3 * voxel + axis] = (key >> (2 - axis) * kBits) % kMostCellsAlong;
       }
+      kept[voxel] = std::min<int64_t>(found.length(voxel), max_points);
     }
   });
+  std::fill(kept + voxels, kept + room, 0);
   std::fill(zyx + 3 * voxels, zyx + 3 * room, -1);
+  const Scratch<uint32_t> starts(voxels + 1);
+  starts[0] = 0;
+  std::partial_sum(kept, kept + voxels, starts.get() + 1);
 
   Member* const list = members.as<Member>();
   parallel_ranges(points, 2, [=, starts = starts.get()](int64_t row, int64_t end) {
@@ -86,7 +83,7 @@ int64_t list_voxels(const Array& members, const Array& cells, const Array& count
       if (voxel < voxels && rank < max_points) list[starts[voxel] + rank] = {uint32_t(row), voxel};
     }
   });
-  std::fill(list + listed, list + points, Member{0, INT32_MAX});
+  std::fill(list + starts[voxels], list + points, Member{0, INT32_MAX});
   return voxels;
 }
 

@@ -1,5 +1,6 @@
 """Promises about values that are stricter than the table's tolerance."""
 
+import itertools
 import math
 from fractions import Fraction
 
@@ -138,6 +139,28 @@ def test_complex_keeps_every_bit(dtype, bits):
     parts[0, 5] = torch.tensor(math.inf, dtype=dtype).view(bits) + 1  # a signalling NaN
     out = ascend_ops.complex(*parts.view(dtype))
     assert torch.equal(torch.view_as_real(out).view(bits), parts.t())
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+def test_complex_streams_a_large_result_whole(dtype):
+    """Rows of an odd length start at every distance from a cache line."""
+    real, imag = normal(2, 1025, 4100).to(dtype)[..., 1:]
+    pairs = torch.view_as_real(ascend_ops.complex(real, imag))
+    assert pairs[..., 0].equal(real) and pairs[..., 1].equal(imag)
+
+
+@pytest.mark.parametrize("dim", [0, 1], ids=["columns", "rows"])
+def test_var_mean_finds_infinities_in_any_part_of_a_long_slice(dim):
+    # Each pair of places gets each pair of values. 0 and 512 are the first places of parts.
+    places, values = [0, 512, 700, 39_999], [math.inf, -math.inf, math.nan, 1]
+    cases = list(itertools.product(itertools.combinations(places, 2), values, values))
+    slices = normal(len(cases), 40_000)
+    for row, (at, *pair) in zip(slices, cases, strict=True):
+        row[list(at)] = torch.tensor(pair, dtype=row.dtype)
+    with np.errstate(invalid="ignore"):
+        expected = [torch.from_numpy(of(slices.double().numpy(), 1)) for of in (np.var, np.mean)]
+    found = ascend_ops.var_mean(slices if dim else slices.T.contiguous(), dim, correction=0)
+    torch.testing.assert_close(list(found), expected, equal_nan=True, check_dtype=False)
 
 
 def test_roi_pool_rounds_halves_away_from_zero():

@@ -4,22 +4,26 @@
 using ComplexNest = LoopNest<3>;
 
 // Fills whole vectors, which `real(i)` and `imag(i)` give, and returns the count filled.
-template <class Bits>
+template <bool Streams = false, class Bits>
 ALWAYS_INLINE inline int64_t interleave_vectors(Bits* out, int64_t count, auto real, auto imag) {
   constexpr int N = kLanesOf<decltype(real(0))>;
   int64_t i = 0;
   for (; i + N <= count; i += N) {
-    prefetch_ahead(out + 2 * i, 2 * N);
     const auto a = real(i), b = imag(i);
-    store_bits(out + 2 * i, shuffle<Interleave<N, 0>>(a, b));
-    store_bits(out + 2 * i + N, shuffle<Interleave<N, 1>>(a, b));
+    const decltype(a) pairs[] = {shuffle<Interleave<N, 0>>(a, b), shuffle<Interleave<N, 1>>(a, b)};
+    if constexpr (Streams) {
+      stream(out + 2 * i, pairs, sizeof pairs);
+    } else {
+      prefetch_ahead(out + 2 * i, 2 * N);
+      store_bits(out + 2 * i, pairs[0]), store_bits(out + 2 * i + N, pairs[1]);
+    }
   }
   return i;
 }
 
 template <class Bits>
 ALWAYS_INLINE inline void interleave(Bits* out, const Bits* real, const Bits* imag, int64_t count,
-                                     ComplexNest::Offsets strides) {
+                                     ComplexNest::Offsets strides, bool streams) {
   using V = Vec<Bits>;
   const auto dense = [](const Bits* part) {
     return [=](int64_t i) ALWAYS_INLINE {
@@ -39,7 +43,12 @@ ALWAYS_INLINE inline void interleave(Bits* out, const Bits* real, const Bits* im
   const auto [out_stride, real_stride, imag_stride] = strides;
   int64_t i = 0;
   if (out_stride == 2) {
-    if (real_stride == 1 && imag_stride == 1) {
+    if (real_stride == 1 && imag_stride == 1 && streams) {
+      for (; i < count && !can_stream(out + 2 * i, 0); ++i)
+        out[2 * i] = real[i], out[2 * i + 1] = imag[i];
+      i += interleave_vectors<true>(out + 2 * i, count - i, dense(real + i), dense(imag + i));
+      finish_streams();
+    } else if (real_stride == 1 && imag_stride == 1) {
       i = interleave_vectors(out, count, dense(real), dense(imag));
     } else if (real_stride == 1 && imag_stride == 0) {
       i = interleave_vectors(out, count, dense(real), repeated(imag));
@@ -76,6 +85,10 @@ void complex_of(const Array& out, const Array& real, const Array& imag) {
   const bool by_columns = row.size < 8;
   const int64_t width = transposed ? 128 : row.size, height = 256;
 
+  // A result that no cache holds is streamed, if it is written in long runs.
+  const bool streams =
+      can_stream(out.data, 0) && out.numel() * 2 * sizeof(Bits) > (16 << 20) && width >= 4096;
+
   const auto fill = [&](int64_t top, int64_t bottom, int64_t left, int64_t right) {
     for (ComplexNest::Cursor at(nest, top); top < bottom;) {
       const int64_t rows = std::min({height, bottom - top, at.left_in_run()});
@@ -87,7 +100,7 @@ void complex_of(const Array& out, const Array& real, const Array& imag) {
             return array.as<Bits>() + at.offset(n) + column * along[n] + line * step[n];
           };
           interleave(start(out, 0), start(real, 1), start(imag, 2), by_columns ? rows : columns,
-                     by_columns ? down : along);
+                     by_columns ? down : along, streams);
         }
       }
       at.advance(rows);

@@ -84,7 +84,7 @@ class RowReduction {
     if constexpr (kHasSpareBits<T>) {
       rough = sum_part(slice, first, NoShift{});
       const double about_zero = rough.squares + rough.offset * rough.offset * rough.count;
-      if (needs_no_shift(rough.squares, about_zero)) return rough;
+      if (needs_no_shift(rough.squares, about_zero) || !std::isfinite(about_zero)) return rough;
     } else {
       rough = sum_part(slice, first, slice[LoopNest<1>::Cursor(reduced_, first).offset(0)]);
     }

@@ -95,6 +95,15 @@ def test_scatter_rows_finds_maxima_without_a_gradient(channels, threads, set_thr
     assert not out[:, 0].signbit().any()
 
 
+@pytest.mark.parametrize("groups", [5, 200], ids=["read in order", "sorted"])
+def test_scatter_rows_finds_the_maxima_of_long_rows(groups):
+    rows, index = normal(1_000, 515), random_index(1_000, 0, groups)
+    expected = torch.zeros(groups, 515).scatter_reduce(
+        0, index[:, None].long().expand_as(rows), rows, "amax", include_self=False
+    )
+    assert ascend_ops.scatter_rows(rows, index, groups, "max").equal(expected)
+
+
 def test_scatter_rows_streams_large_results_whole():
     rows, index = normal(1, 64) + torch.arange(ROWS)[:, None], torch.arange(ROWS) - 5
     out, by_rows = with_gradients(lambda x: ascend_ops.scatter_rows(x, index, ROWS, "max"), rows)

@@ -54,7 +54,9 @@ bool max_rows(const Array& out, const std::optional<Array>& argmax, const Array&
   const bool is_double = rows.dtype == Dtype::kFloat64;
   // The threads' tables must be smaller than the rows.
   const int64_t threads = threads_for(rows.numel()), bytes = padded<float>(out.sizes[1]) * 8;
-  if (out.numel() && threads * out.sizes[0] <= rows.numel() * 4 / bytes)
+  // Long rows are read as fast in any order, so for small groups the tables only add work.
+  const bool is_sort_faster = out.sizes[1] >= 512 && rows.sizes[0] < 32 * out.sizes[0];
+  if (out.numel() && !is_sort_faster && threads * out.sizes[0] <= rows.numel() * 4 / bytes)
     return (is_double ? max_in_order<double> : max_in_order<float>)(out, places, rows, index,
                                                                     threads);
   std::atomic<bool> is_valid = true;

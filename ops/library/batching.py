@@ -10,7 +10,7 @@ from torch import Tensor
 from ascend_ops.library import private
 from ascend_ops.library.definition import Definition
 from ascend_ops.library.nested import map_tensors, replace_tensors, tensors_in
-from ascend_ops.library.shortcut import kept_apart, shapes_of
+from ascend_ops.library.shortcut import kept_apart, shapes_of, speed
 from ascend_ops.library.signature import Call
 
 _dtype_of = attrgetter("dtype")
@@ -67,7 +67,7 @@ class Batching:
             kind = hash(shapes), shapes, [*map(_dtype_of, tensors)], signature.settings_of(call)
         except TypeError:  # a size is symbolic, and comparing it would constrain it
             return None
-        transform = private.leave_transform()
+        transform = speed.leave_transform()
         try:
             size, batched, call = self._unwrapped(call, level)
             if not batched:  # which also holds if the transform is not a vmap
@@ -77,7 +77,7 @@ class Batching:
                 self._last_valid = *kind[:-1], kept_apart(kind[-1])
             results = self._rule(size, batched, *call)
         finally:
-            private.resume_transform(transform)
+            speed.resume_transform(transform)
         return _wrapped(results, level)
 
     def _unwrapped(self, call: Call, level: int) -> tuple[int, set[str], Call]:

@@ -30,9 +30,6 @@ unwrap_batched = torch._C._functorch._unwrap_batched
 wrap_batched = torch._C._functorch._add_batch_dim
 any_transform_is_on = torch._C._are_functorch_transforms_active
 transform_level = torch._C._functorch.maybe_current_level  # the innermost one's, or None
-# The first leaves the innermost torch.func transform, and returns what the second takes.
-leave_transform = torch._C._functorch.pop_dynamic_layer_stack
-resume_transform = torch._C._functorch.push_dynamic_layer_stack
 _set_excluded = torch._C._SetExcludeDispatchKeyGuard
 
 

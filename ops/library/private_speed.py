@@ -16,6 +16,9 @@ from torch.overrides import has_torch_function_unary
 empty_on_cpu = guards._empty_strided_cpu  # type: ignore[attr-defined]  # half of torch.empty's time
 _TensorGuards: Any = guards.TensorGuards
 passes = _TensorGuards.check  # takes a guard and a tensor
+# The first leaves the innermost torch.func transform, and returns what the second takes.
+leave_transform = torch._C._functorch.pop_dynamic_layer_stack
+resume_transform = torch._C._functorch.push_dynamic_layer_stack
 _keys_of_tensor = torch._C._dispatch_keys
 _keys_of_thread = torch._C._dispatch_tls_local_include_set
 _is_excluded = torch._C._dispatch_tls_is_dispatch_key_excluded

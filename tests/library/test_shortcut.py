@@ -270,6 +270,8 @@ NAMES = [
     (torch._C, "_len_torch_dispatch_stack"), (torch._C.DispatchKeySet, "raw_repr"),
     (torch._C._autograd, "_profiler_enabled"), (torch.autograd.forward_ad, "_current_level"),
     (torch._C, "_dispatch_tls_is_dispatch_key_excluded"),
+    (torch._C._functorch, "pop_dynamic_layer_stack"),
+    (torch._C._functorch, "push_dynamic_layer_stack"),
 ]
 import torch._dynamo  # torch's own code keeps what it has looked up
 for owner, name in NAMES:
@@ -285,6 +287,7 @@ for owner, name in NAMES:
             assert ascend_ops.var_mean(ascend_ops.unsqueeze(x.detach(), 0))[0] == 2
             assert ascend_ops.reshape(x, (2, 1)).shape == (2, 1)
         assert torch.autograd.grad(ascend_ops.var_mean(x)[0], x)[0].tolist() == [-2, 2]
+        assert torch.vmap(ascend_ops.var_mean)(x[None])[0] == 2
         os._exit(0)
     assert os.wait()[1] == 0, name
 """

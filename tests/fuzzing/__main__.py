@@ -98,13 +98,14 @@ def run_one(seed):
     else:
         assert op in EXAMPLES, f"no example of the table runs {name}, and it has no generator"
         args = varied_arguments(draw, op)
+    settle = GENERATORS.get(f"settle_{name}", lambda *args: args)
+    args = list(settle(*args))
     if name in KERNELS and draw.random() < 0.25:
         return name, call_kernel_directly(draw, KERNELS[name], args, kernel) is None
     if draw.random() < 0.2:
         at = draw.randrange(len(args))
         args[at] = draw.spoiled(args[at])
-        if settle := GENERATORS.get(f"settle_{name}"):
-            args = settle(*args)
+        args = settle(*args)
     function = (draw.random() < 0.5 and public_call(op, args)) or partial(call_schema, op, args)
     tensors = tensors_in(args)
     before = [tensor.clone() for tensor in tensors]

@@ -1,5 +1,6 @@
 """Random sizes, tensors and boxes, and ways to spoil an argument."""
 
+import contextlib
 import random
 from math import inf, nan
 
@@ -8,6 +9,14 @@ import torch
 from ascend_ops.meta.checks import FLOATS
 
 EXTREMES = [nan, inf, -inf, 3e38, -3e38, 1e9, -1e9, 1e-40, -0.0, 2.0**31, -1.0, 0.5]
+
+
+def true_result(given, forward):
+    """Returns `given` with the forward's values, if they fit. No others define a backward."""
+    with contextlib.suppress(ValueError, TypeError, IndexError, RuntimeError):  # spoiled arguments
+        values = forward().view(given.shape)
+        return (given.contiguous() if 0 in given.stride() else given).copy_(values)
+    return given
 
 
 class Draw(random.Random):

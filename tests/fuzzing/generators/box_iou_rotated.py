@@ -1,5 +1,5 @@
 import torch
-from fuzzing.draw import EXTREMES
+from fuzzing.draw import EXTREMES, true_result
 
 from ascend_ops.meta.box_iou_rotated import DIVISORS, MODES
 from ascend_ops.meta.checks import FLOATS
@@ -26,3 +26,8 @@ def box_iou_rotated_backward(draw):
     ious = torch.ops.ascend_ops.box_iou_rotated(boxes, others, paired)
     grad = draw.values(list(ious.shape), ious.dtype)
     return grad, draw.scattered(ious), boxes, others, paired, draw.choice(DIVISORS)
+
+
+def settle_box_iou_rotated_backward(grad, ious, boxes, others, paired, divisor):
+    ious = true_result(ious, lambda: torch.ops.ascend_ops.box_iou_rotated(boxes, others, paired))
+    return grad, ious, boxes, others, paired, divisor

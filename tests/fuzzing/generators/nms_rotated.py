@@ -8,7 +8,7 @@ import ascend_ops
 
 def nms_rotated(draw):
     upright, scores, idxs, threshold, limit = nms(draw)
-    return settle_nms_rotated(rotated(draw, len(upright)), scores, idxs, threshold, limit)
+    return rotated(draw, len(upright)), scores, idxs, threshold, limit
 
 
 def settle_nms_rotated(boxes, scores, idxs, threshold, limit):

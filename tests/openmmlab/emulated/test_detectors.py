@@ -107,6 +107,7 @@ def write_dataset(folder, images):
 
 
 def test_an_epoch_of_the_runner_in_mixed_precision(small, tmp_path):
+    from mmengine.hooks import Hook
     from mmengine.runner import Runner
 
     write_dataset(tmp_path, images=6)
@@ -126,12 +127,24 @@ def test_an_epoch_of_the_runner_in_mixed_precision(small, tmp_path):
     runner.model.roi_head.bbox_roi_extractor.register_forward_hook(
         lambda _, __, pooled: dtypes.add((pooled.device.type, pooled.dtype))
     )
+    (batch, *_), losses = runner.train_dataloader, []
+
+    def measure(runner):
+        """Batches differ by more than three steps gain, so both times take the same one."""
+        model = runner.model.train()
+        torch.manual_seed(0)  # for the samplers of anchors and proposals
+        with torch.no_grad(), runner.optim_wrapper.optim_context(model):
+            parts = model(**model.data_preprocessor(batch, training=True), mode="loss")
+        losses.append(model.parse_losses(parts)[0].item())
+
+    hook = Hook()
+    hook.before_train = hook.after_train = measure
+    runner.register_hook(hook)
     runner.train()
 
     assert dtypes == {("npu", torch.float16)}
     assert runner.optim_wrapper.loss_scaler.get_scale() == 16, "the gradients overflowed"
-    losses, _ = runner.message_hub.get_scalar("train/loss").data
-    assert len(losses) == 3 and losses[-1] < losses[0]
+    assert runner.iter == 3 and losses[1] < losses[0]
     assert (tmp_path / "epoch_1.pth").is_file()
 
 

@@ -52,7 +52,7 @@ class Counts:
 class Costs(Counts):
     """The counts of a block, with its memory and its trace."""
 
-    scratch: int = 0  # peak device memory, minus the memory in use when the block ends
+    scratch: int = 0  # peak device memory, minus the more of what is in use before and after
     trace: list[dict[str, Any]] = field(default_factory=list, repr=False)
 
 
@@ -63,11 +63,14 @@ def costs() -> Iterator[Costs]:
 
     found = Costs()
     torch_npu.npu.reset_peak_memory_stats()
-    gc.freeze()  # older garbage would count as scratch, if it were collected meanwhile
+    # Other threads, such as autograd's, may free older tensors meanwhile. Those are no scratch.
+    before = torch_npu.npu.memory_allocated()
+    gc.freeze()  # older garbage would hide scratch, if it were collected meanwhile
     try:
         with ascend_emulator.record() as calls, _observing_operators():
             yield found
-        found.scratch = torch_npu.npu.max_memory_allocated() - torch_npu.npu.memory_allocated()
+        lasting = max(before, torch_npu.npu.memory_allocated())
+        found.scratch = torch_npu.npu.max_memory_allocated() - lasting
     finally:
         gc.unfreeze()
     found.trace = calls

@@ -57,6 +57,14 @@ def test_a_lower_bound_counts_only_the_bytes_that_must_move(monkeypatch):
     assert bound(lambda: x.index_select(0, first)) < negation / 500
 
 
+def test_an_older_tensor_that_is_freed_is_no_scratch():
+    older = torch.empty(2**18, device="npu")
+    with costs() as used:
+        torch.empty(2**10, device="npu")
+        del older
+    assert 2**12 <= used.scratch <= 2**12 + 512
+
+
 def test_older_garbage_is_no_scratch():
     cycle = [torch.empty(2**20, device="npu")]
     cycle.append(cycle)

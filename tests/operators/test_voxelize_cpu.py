@@ -16,33 +16,26 @@ from ascend_ops.testing.table import normal
 GRID = (0.1, 0.1, 0.2), (-3.2, -3.2, -1.0, 3.2, 3.2, 1.0)
 
 
-@pytest.fixture
-def restored_threads():
-    before = torch.get_num_threads()
-    yield
-    torch.set_num_threads(before)
-
-
 @pytest.mark.parametrize(("columns", "max_points"), [(5, 23), (3, 1), (3, 700)])
 @pytest.mark.parametrize("function", [ascend_ops.voxelize, ascend_ops.padded_voxelize])
-def test_a_large_cloud_on_any_number_of_threads(function, columns, max_points, restored_threads):
+def test_a_large_cloud_on_any_number_of_threads(function, columns, max_points, set_threads):
     arguments = normal(40_001, columns), *GRID, max_points, 601 if max_points == 700 else 10_001
     with use_cpu_kernel("reference"):
         expected = function(*arguments)
     for threads, kernel in zip((1, 3, 2), CPU_KERNELS[1:] * 3, strict=False):
-        torch.set_num_threads(threads)
+        set_threads(threads)
         with use_cpu_kernel(kernel):
             torch.testing.assert_close(function(*arguments), expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("spare", [-500, 500, 50_000])
-def test_the_halves_of_a_cloud_are_numbered_as_one(spare, restored_threads):
+def test_the_halves_of_a_cloud_are_numbered_as_one(spare, set_threads):
     """`max_voxels` is reached in the first half, in the second, or never."""
     points = normal(140_001, 4) * torch.tensor([1.5, 1.5, 0.5, 1])
     with use_cpu_kernel("reference"):
         max_voxels = len(ascend_ops.voxelize(points[:70_001], *GRID, 1, 70_001)[0]) + spare
         expected = ascend_ops.voxelize(points, *GRID, 9, max_voxels)
-    torch.set_num_threads(2)
+    set_threads(2)
     found = ascend_ops.voxelize(points, *GRID, 9, max_voxels)
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
 

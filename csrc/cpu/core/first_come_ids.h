@@ -8,7 +8,6 @@
 #include <bit>
 #include <chrono>
 #include <cstdint>
-#include <cstring>
 #include <span>
 
 #include "core/runtime.h"

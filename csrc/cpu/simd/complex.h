@@ -87,7 +87,7 @@ void complex_of(const Array& out, const Array& real, const Array& imag) {
 
   // A result that no cache holds is streamed, if it is written in long runs.
   const bool streams =
-      can_stream(out.data, 0) && out.numel() * 2 * sizeof(Bits) > (16 << 20) && width >= 4096;
+      can_stream(out.data, 0) && out.numel() * 2 * sizeof(Bits) > kStreamedBytes && width >= 4096;
 
   const auto fill = [&](int64_t top, int64_t bottom, int64_t left, int64_t right) {
     for (ComplexNest::Cursor at(nest, top); top < bottom;) {

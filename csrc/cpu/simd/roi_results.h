@@ -1,8 +1,5 @@
 // Writes the staged bins of RoI pooling and RoI align to the result.
 
-// A result of this size bypasses the caches, where it would only evict the feature map.
-constexpr int64_t kStreamedBytes = 16 << 20;
-
 // The place in the result of `count` bins of one box, for some of its channels.
 template <class T>
 class BinRun {

@@ -75,7 +75,7 @@ class ResultRows {
       : data_(out.as<char>()), dtype_(out.dtype), channels_(out.sizes[1]) {
     const int item = dtype_ == Dtype::kFloat64 ? 8 : dtype_ == Dtype::kFloat32 ? 4 : 2;
     row_bytes_ = item * channels_;
-    streams_ = item > 2 && out.numel() * item > (16 << 20) && can_stream(data_, row_bytes_);
+    streams_ = item > 2 && out.numel() * item > kStreamedBytes && can_stream(data_, row_bytes_);
   }
 
   // `vector(c)` gives the channels from c on, and `scalar(c)` one of them.

@@ -47,14 +47,13 @@ class Slices {
     parallel_ranges(kept.count(), 16.0 * parts, [&](int64_t begin, int64_t end) {
       for (LoopNest<2>::Cursor at(kept, begin); begin < end; ++begin, at.advance(1)) {
         const Slice slice{at.offset(0), at.offset(1)};
-        const Moments* const of_parts = &(*partial_)[slice.output * parts];
-        finish(slice, Moments::merged(of_parts, parts), of_parts);
+        finish(slice, Moments::merged(parts_of(slice), parts));
       }
     });
   }
 
   ALWAYS_INLINE void deliver(Slice slice, int64_t part, const Moments& moments) {
-    if (parts == 1) return finish(slice, moments, nullptr);
+    if (parts == 1) return finish(slice, moments);
     (*partial_)[slice.output * parts + part] = moments;
   }
 
@@ -69,21 +68,21 @@ class Slices {
   }
 
  private:
-  // `of_parts` is null if the slice has one part.
-  ALWAYS_INLINE void finish(Slice slice, const Moments& moments, const Moments* of_parts) {
-    if (!std::isfinite(moments.squares)) return finish_extreme(slice, moments, of_parts);
+  const Moments* parts_of(Slice slice) const { return &(*partial_)[slice.output * parts]; }
+
+  ALWAYS_INLINE void finish(Slice slice, const Moments& moments) {
+    if (!std::isfinite(moments.squares)) return finish_extreme(slice, moments);
     write(slice, std::max(moments.squares, 0.0) / divisor, moments.mean(), moments.rest());
   }
 
   // Handles a slice with NaN, an infinity, or float64 values so far apart that a square overflowed.
-  __attribute__((noinline)) void finish_extreme(Slice slice, Moments whole,
-                                                const Moments* of_parts) {
+  __attribute__((noinline)) void finish_extreme(Slice slice, Moments whole) {
     if constexpr (kHasSpareBits<T>) {
       // Nothing overflowed. So the parts' means add up to the right infinity or NaN, unless a shift
       // was itself infinite.
       double mean = 0;
       bool is_known = true;
-      for (const Moments& part : std::span(of_parts ? of_parts : &whole, parts))
+      for (const Moments& part : std::span(parts == 1 ? &whole : parts_of(slice), parts))
         mean += part.mean(), is_known &= !std::isinf(part.shift);
       if (is_known) return write(slice, NAN, mean);
     }

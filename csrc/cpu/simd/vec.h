@@ -44,6 +44,9 @@ ALWAYS_INLINE inline void prefetch_ahead(const T* source, int count, int64_t ind
   }
 }
 
+// A result of this size bypasses the caches, where it would only evict the inputs.
+constexpr int64_t kStreamedBytes = 16 << 20;
+
 // Streaming writes whole cache lines without reading them first. Arm cores do so automatically.
 inline bool can_stream([[maybe_unused]] const void* destination, [[maybe_unused]] size_t bytes) {
 #ifdef __x86_64__

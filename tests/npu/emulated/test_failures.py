@@ -77,9 +77,10 @@ def test_phase_two(x):
     def launch_and_wait():
         ascend_ops.complex(x, x)
         # The queue's thread empties it before recording the error, so one wait can fall between.
+        # There `synchronize` would raise the emulator's error, and leave the queue's for later.
         deadline = time.monotonic() + 10
         while QUEUED and time.monotonic() < deadline:
-            torch.npu.synchronize()
+            _ = torch.npu.current_stream().npu_stream  # waits for the queue alone
 
     pattern = f"aclnnComplex on {SOC}.*injected failure"
     fails("aclnnComplex", pattern, launch_and_wait)

@@ -34,7 +34,7 @@ def _forward(
             rows, *places = others.index_select(1, order)
             weights = None if depth is None else widened(depth).index_select(0, *places)
             table = widened(features).contiguous()
-            reduce_runs(wide, table, Sorted(keys, rows), weights, is_max=False)
+            reduce_runs(wide, table, Sorted(keys, rows), weights=weights)
 
 
 @fused_route(BEV_POOL_DEPTH_GRAD, declines=declines_depth_grad)

@@ -16,7 +16,8 @@ from ascend_ops.shared.wide_results import computed_in
 
 WINDOW = 1024  # indices that a kernel loads at once
 _TILE = {"ROWS": 128, "CHANNELS": 64}
-_WIDE_TILE = {"ROWS": 128, "CHANNELS": 128}  # for sums, which hold only one
+# By the most channels. The argmax needs three tiles, and a sum or a maximum only one.
+_RUN_TILES = {64: 256, 96: 256, 128: 128}
 _SPANS, _SPAN = 4, 8192  # the most spans for a core, and the fewest rows in one of several
 
 
@@ -27,27 +28,42 @@ class Sorted(NamedTuple):
     rows: Tensor
 
 
-def reduce_runs(
-    out: Tensor, table: Tensor, listed: Sorted, extra: Tensor | None, is_max: bool
-) -> None:
-    """Fills the rows of `out` that have a run. See the kernel for `extra`."""
-    from ascend_ops.npu.fused.kernels import scatter_rows as kernels
+def _run_tile(channels: int, is_max: bool, has_ranks: bool) -> dict[str, int]:
+    if has_ranks:
+        return _TILE
+    width = 64 if is_max else min((each for each in _RUN_TILES if each >= channels), default=128)
+    return {"ROWS": _RUN_TILES[width], "CHANNELS": width}
 
-    count, cores = len(listed.keys), core_count(out.device)
-    tile = _TILE if is_max or out.shape[1] <= _TILE["CHANNELS"] else _WIDE_TILE
+
+def reduce_runs(
+    out: Tensor,
+    table: Tensor,
+    listed: Sorted,
+    *,
+    weights: Tensor | None = None,
+    is_max: bool = False,
+    ranks: Tensor | None = None,
+) -> None:
+    """Fills the rows of `out`, and of a maximum's `ranks`, that have a run."""
+    from ascend_ops.npu.fused.kernels import reduce_runs as kernels
+
+    (keys, rows), cores, has_ranks = listed, core_count(out.device), ranks is not None
+    count, tile = len(keys), _run_tile(out.shape[1], is_max, has_ranks)
     # Short runs cost more for each row. Several spans for each core even that out.
     spans = min(
-        math.ceil(count / tile["ROWS"]), cores * min(max(count // (cores * _SPAN), 1), _SPANS)
+        math.ceil(count / _TILE["ROWS"]), cores * min(max(count // (cores * _SPAN), 1), _SPANS)
     )
-    heads, sizes = out.new_empty(spans, out.shape[1]), (spans, count, *out.shape)
-    arguments = out, heads, table, *listed, table if extra is None else extra, *sizes
+    heads = out.new_empty(1 + has_ranks, spans, out.shape[1])
+    results, sizes = (out, out if ranks is None else ranks, heads), (spans, count, *out.shape)
+    pairs = (torch.cat([rows, rows[-1:]]) if count % 2 else rows).view(torch.int64)
+    extra = rows if has_ranks else weights
+    arguments = *results, table, keys, pairs, table if extra is None else extra, *sizes
     launch(
         kernels.reduce_runs, spans, *arguments, IS_MAX=is_max, HAS_EXTRA=extra is not None, **tile
     )
     if spans > 1:
-        launch(
-            kernels.join_heads, spans, out, heads, listed.keys, *sizes, int(is_max), CHANNELS=512
-        )
+        flags = int(is_max), int(has_ranks)
+        launch(kernels.join_heads, spans, *results, keys, *sizes, *flags, CHANNELS=512)
 
 
 def _divisors(keys: Tensor, groups: int) -> Tensor:
@@ -63,11 +79,10 @@ def _fill(out: Tensor, argmax: Tensor | None, rows: Tensor, index: Tensor, reduc
         if count and out.numel():
             keys, order = in_order(checked((index, groups))[0])
             table, listed = widened(rows).contiguous(), Sorted(keys, order.int())
-            reduce_runs(wide, table, listed, None, reduce == "max")
+            ranks = None if argmax is None else argmax.view(torch.float32)
+            reduce_runs(wide, table, listed, is_max=reduce == "max", ranks=ranks)
             if reduce == "mean":
                 wide.div_(_divisors(keys, groups))
-            if argmax is not None:
-                reduce_runs(argmax.view(torch.float32), table, listed, wide, is_max=True)
     if argmax is not None:
         torch.sub(argmax.new_full((), KEY_BIAS + count), argmax, out=argmax)
 

@@ -30,6 +30,8 @@ _TILE, _WINDOW = 1024, 2048
 _ENTRIES = 4096  # entries of a table that a program reverses at once
 _MOST_DIVIDED = 2**20  # up to here, the kernels divide exactly
 _TILE_WORDS = 2**14  # words of the column matrix that a program fills at once
+LANE_BITS = 10  # for an entry of such a tile. A site's number has the rest of 32 bits.
+_MOST_GATHERED = 2 ** (32 - LANE_BITS)
 
 
 class _Reach(NamedTuple):
@@ -228,6 +230,8 @@ def _declines_columns(features: Tensor, table: Tensor) -> str | None:
         return "it moves rows of whole 4-byte words"
     if max(len(features), table.shape[1]) * features.shape[1] > FAR:
         return f"it takes at most {FAR} features"
+    if len(features) > _MOST_GATHERED:
+        return f"it takes at most {_MOST_GATHERED} sites"
     return None
 
 

@@ -135,6 +135,42 @@ def test_fused_bev_pool_on_adjacent_pixels_shared_depths_and_several_spans_a_cor
     assert_close(found, pooled(*inputs), rtol=1e-5, atol=1e-3)
 
 
+def runs_of_every_length():
+    """A shuffled index, and an odd number of rows. Runs end on both sides of a tile's edges."""
+    lengths = torch.tensor([1, 31, 32, 33, 30, 1, 129, 255, 2, 0, 1500, *range(1, 20), 2300, 3])
+    index = torch.arange(len(lengths)).repeat_interleave(lengths)
+    return index[normal(len(index)).argsort()], len(lengths)
+
+
+@pytest.mark.machines("a2", slow=["950", "a2-races"])
+@pytest.mark.parametrize("cores", [1, 7])
+def test_fused_scatter_rows_finds_the_argmax_in_any_tile_of_any_core(cores, monkeypatch):
+    for module in fused, launch:
+        monkeypatch.setattr(module, "core_count", lambda _: cores)
+    index, groups = runs_of_every_length()
+    rows = normal(len(index), 67, seed=1).mul(torch.linspace(0, 8, 67)).round() - 30
+    rows[1000::301, 5], rows[:, 6], rows[3000:, 7] = math.nan, -math.inf, math.inf
+    with use_route("fused"):
+        _, found = torch.ops.ascend_ops.scatter_rows_with_argmax(rows.npu(), index.npu(), groups)
+    for group, argmax in enumerate(found.tolist()):
+        members = (index == group).nonzero().numpy()[:, 0]
+        expected = members[rows.numpy()[members].argmax(0)] if len(members) else [-1] * 67
+        assert argmax == list(expected)
+
+
+@pytest.mark.machines("a2", slow=["950", "a2-uncached"])
+def test_fused_bev_pool_of_80_channels_and_an_odd_number_of_points(monkeypatch):
+    for module in fused, launch:
+        monkeypatch.setattr(module, "core_count", lambda _: 3)
+    cell, cells = runs_of_every_length()
+    depth, features = normal(len(cell)).mul(4).round(), normal(len(cell), 80).mul(4).round()
+    point = torch.arange(len(cell))
+    with use_route("fused"):
+        out = ascend_ops.bev_pool(*on_npu([depth, features, point, point, cell]), cells)
+    expected = torch.zeros(cells, 80).index_add_(0, cell, depth[:, None] * features)
+    assert len(cell) % 2 and torch.equal(out.cpu(), expected)
+
+
 @on_each_route
 def test_a_nan_in_a_long_group_of_scatter_rows_stays_there(route, monkeypatch):
     for module in fused, launch:

@@ -127,6 +127,18 @@ def test_entries_out_of_range_are_skipped(route):
     assert out.flatten().tolist() == [3, 1, 0]
 
 
+@pytest.mark.parametrize(("sites", "route"), [(2**22, "fused"), (2**22 + 1, "stock")])
+def test_the_last_of_millions_of_sites_after_gaps_of_any_length(sites, route):
+    gaps = torch.tensor([1, 2, 7, 8, 9, 15, 16, 17, 33, 65, 129, 257, 470, 1, 1000, 1500])
+    table = torch.full([gaps.sum() + 20, 1], -1, dtype=torch.int32)
+    table[gaps.cumsum(0), 0] = sites - 1 - torch.arange(len(gaps), dtype=torch.int32) * 200_000
+    features, weight = torch.arange(1.0, sites + 1)[:, None], torch.ones(1, 1, 1)
+    with ascend_ops.npu.use_route("fused"), recorded_kernels() as ran:
+        out = SPARSE_PRODUCT.op(features.npu(), table.npu(), weight.npu(), None, False)
+    assert [name for _, name in ran] == [route]
+    assert torch.equal(out.cpu(), table + 1.0)
+
+
 @ROUTES
 def test_a_large_call_goes_in_blocks(route, monkeypatch):
     whole = checked_step(route, 70, submanifold=True)

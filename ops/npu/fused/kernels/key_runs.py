@@ -3,10 +3,12 @@
 import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
+from triton.language.extra.cann.extension import extract_slice, insert_slice
 
 from ascend_ops.npu import key_runs
 
 _BIAS = constexpr(key_runs.KEY_BIAS)
+_ALIGNED = constexpr(8)  # lanes in the 32 bytes to which a vector operand is aligned
 
 
 @triton.jit
@@ -69,9 +71,17 @@ def next_marked(marks: tensor, REACH: constexpr) -> tensor:
     LANES: constexpr = marks.shape[0]
     lanes = tl.arange(0, LANES)
     nexts = tl.minimum(lanes + 1 - marks, LANES - 1).to(tl.float32, bitcast=True)
-    for _ in tl.static_range(_doublings(REACH)):
+    for _ in tl.static_range(_doublings(_ALIGNED)):
         nexts = tl.gather(nexts, nexts.to(tl.int32, bitcast=True), 0)
-    return nexts.to(tl.int32, bitcast=True)
+    found = nexts.to(tl.int32, bitcast=True)
+    # A lane that has seen no mark gets the last lane, which any mark undercuts.
+    found = tl.maximum(found, ((lanes + (_ALIGNED - 1) - found) >> 31) & (LANES - 1))
+    # Longer steps are aligned, and a slice is several times as fast as a gather.
+    room = tl.full([LANES + REACH // 2], LANES - 1, tl.int32)
+    for step in tl.static_range(_doublings(_ALIGNED), _doublings(REACH)):
+        room = insert_slice(room, found, (0,), (LANES,), (1,))
+        found = tl.minimum(found, extract_slice(room, (1 << step,), (LANES,), (1,)))
+    return found
 
 
 @triton.constexpr_function

@@ -25,6 +25,7 @@ from ascend_ops.meta.voxelize import Grid, grid_of
 from ascend_ops.nms import NMS
 
 _DIGIT = 2**16  # a row number is split into a multiple of this and a rest, both exact in float32
+_MOST_LISTS = 8  # kMostLists of the CPU kernels
 
 
 def voxelize(
@@ -265,7 +266,7 @@ def _list_voxels(
     cells: Tensor, counts: Tensor, points: Tensor, grid: Grid, max_points: int
 ) -> tuple[Tensor, int]:
     """Fills `cells` and `counts`. Returns the list of kept points and the number of voxels."""
-    members = counts.new_empty((points.shape[0], 2))
+    members = counts.new_empty((_MOST_LISTS + points.shape[0], 2))
     arguments = members, cells, counts, _xyz(points), *grid, max_points
     return members, cpu.kernels.list_voxels(cpu.width, *arguments)
 

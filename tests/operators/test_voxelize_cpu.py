@@ -28,16 +28,19 @@ def test_a_large_cloud_on_any_number_of_threads(function, columns, max_points, s
             torch.testing.assert_close(function(*arguments), expected, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("spare", [-500, 500, 50_000])
-def test_the_halves_of_a_cloud_are_numbered_as_one(spare, set_threads):
-    """`max_voxels` is reached in the first half, in the second, or never."""
-    points = normal(140_001, 4) * torch.tensor([1.5, 1.5, 0.5, 1])
+@pytest.mark.parametrize("max_voxels", [1, 3_000, 300_000])
+@pytest.mark.parametrize("sides", [(50, 70, 9), (2048, 2048, 512), (2048, 2048, 1024)])
+def test_threads_that_share_out_the_cells_number_them_as_one(sides, max_voxels, set_threads):
+    """The keys of the grids take 17, 31 and 32 bits. The points crowd into the last corner."""
+    points = torch.tensor(sides) - 0.5 - (normal(300_001, 3) * 9 + 12).round()
+    grid = (1, 1, 1), (0, 0, 0, *sides)
     with use_cpu_kernel("reference"):
-        max_voxels = len(ascend_ops.voxelize(points[:70_001], *GRID, 1, 70_001)[0]) + spare
-        expected = ascend_ops.voxelize(points, *GRID, 9, max_voxels)
-    set_threads(2)
-    found = ascend_ops.voxelize(points, *GRID, 9, max_voxels)
-    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+        expected = ascend_ops.voxelize(points, *grid, 4, max_voxels)
+    for threads, kernel in zip((9, 3, 2), CPU_KERNELS[1:] * 3, strict=False):
+        set_threads(threads)
+        with use_cpu_kernel(kernel):
+            found = ascend_ops.voxelize(points, *grid, 4, max_voxels)
+        torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
 
 def test_voxelize_takes_memory_for_the_voxels_found_and_saves_nothing_else():

@@ -1,6 +1,7 @@
 // voxel_cells, and the two steps of voxelize, between which its result is allocated.
 #include "families/voxelize.h"
 
+#include <span>
 #include <vector>
 
 #include "bindings/arguments.h"
@@ -18,6 +19,12 @@ Array cloud(const Argument& argument) {
 
 Array integers(const Argument& argument, std::initializer_list<int64_t> shape) {
   return argument.dtype({Dtype::kInt32}).shape(shape).contiguous();
+}
+
+// The tensor's first rows are the spans.
+MemberLists lists_in(const Argument& members, int64_t points) {
+  const Array rows = integers(members, {kMostLists + points, 2});
+  return {rows.as<Member>() + kMostLists, rows.as<MemberSpan>()};
 }
 
 VoxelGrid grid_of(const Argument& xyz, const std::vector<double>& lows,
@@ -51,7 +58,7 @@ int64_t list_voxels(int64_t width, Tensor members, Tensor cells, Tensor counts, 
       .require(max_points >= 1, "have a max_points of 1 or more");
   const Array zyx = integers(Argument::output(op, "cells", cells), {kAnySize, 3});
   return kernels_of_width<VoxelKernels>(width).list_voxels(
-      integers(Argument::output(op, "members", members), {points.sizes[0], 2}), zyx,
+      lists_in(Argument::output(op, "members", members), points.sizes[0]), zyx,
       integers(Argument::output(op, "counts", counts), {zyx.sizes[0]}), points,
       grid_of(argument, lows, sizes, sides), max_points);
 }
@@ -63,8 +70,11 @@ void fill_voxels(int64_t width, Tensor out, Tensor points, Tensor members) {
                            .dtype({rows.dtype})
                            .shape({kAnySize, kAnySize, rows.sizes[1]})
                            .contiguous();
-  kernels_of_width<VoxelKernels>(width).fill_voxels(
-      voxels, rows, integers({op, "members", members}, {rows.sizes[0], 2}));
+  const Argument listed(op, "members", members);
+  const MemberLists lists = lists_in(listed, rows.sizes[0]);
+  for (const auto [begin, end] : std::span(lists.spans, kMostLists))
+    listed.require(begin <= end && end <= rows.sizes[0], "come from list_voxels");
+  kernels_of_width<VoxelKernels>(width).fill_voxels(voxels, rows, lists);
 }
 
 }  // namespace

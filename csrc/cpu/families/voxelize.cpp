@@ -1,14 +1,19 @@
 #include "families/voxelize.h"
 
-#include <numeric>
+#include <bit>
+#include <optional>
+#include <span>
+#include <vector>
 
-#include "core/first_come_ids.h"
+#include "core/runtime.h"
 
 // clang-format off: each file builds on those above it.
 #include "simd/begin.h"
 namespace ascend_ops {
 namespace {
 #include "simd/voxelize.h"
+#include "simd/first_come_ids.h"
+#include "simd/voxel_lists.h"
 }  // namespace
 }  // namespace ascend_ops
 #include "simd/end.h"

@@ -13,21 +13,31 @@ struct VoxelGrid {
   int32_t sides[3];
 };
 
-// A point that a voxel keeps. A tensor of members is contiguous int32 [P, 2].
+// A point that a voxel keeps.
 struct Member {
   uint32_t row, voxel;
+};
+
+struct MemberSpan {
+  uint32_t begin, end;
+};
+
+// Each span of `members` is sorted by voxel and then by row, and no voxel is in two spans.
+constexpr int kMostLists = 8;
+struct MemberLists {
+  Member* members;    // room for every point
+  MemberSpan* spans;  // kMostLists
 };
 
 struct VoxelKernels {
   // `xyz` is float32 [P, 3 or more], and `cells` contiguous int32 [P, 3].
   void (*voxel_cells)(const Array& cells, const Array& xyz, const VoxelGrid& grid);
   // Finds at most as many voxels as `cells` and `counts` have rows, pads the remaining rows, and
-  // returns the number found. `members` is sorted by voxel and then by row. Its padding has the
-  // voxel INT32_MAX.
-  int64_t (*list_voxels)(const Array& members, const Array& cells, const Array& counts,
+  // returns the number found.
+  int64_t (*list_voxels)(const MemberLists& lists, const Array& cells, const Array& counts,
                          const Array& xyz, const VoxelGrid& grid, int64_t max_points);
-  // `voxels` and `points` are contiguous and have one dtype. The kernel checks `members`' values.
-  void (*fill_voxels)(const Array& voxels, const Array& points, const Array& members);
+  // `voxels` and `points` are contiguous and have one dtype. The kernel checks the members' values.
+  void (*fill_voxels)(const Array& voxels, const Array& points, const MemberLists& lists);
 
   static const VoxelKernels k16, k32, k64;
 };

@@ -1,4 +1,4 @@
-// Finds each point's cell, lists the points of each occupied cell, and copies them into voxels.
+// Finds each point's cell, and copies listed points into their voxels.
 
 using Cells = Vec<int32_t>;
 constexpr int kPointsAtOnce = kLanes<float>;
@@ -42,61 +42,20 @@ void voxel_cells(const Array& cells, const Array& xyz, const VoxelGrid& grid) {
                 });
 }
 
-int64_t list_voxels(const Array& members, const Array& cells, const Array& counts, const Array& xyz,
-                    const VoxelGrid& grid, int64_t max_points) {
-  const int64_t points = xyz.sizes[0], room = cells.sizes[0];
-  // A key packs x, y and z into separate bits, so that unpacking it needs no division.
-  constexpr int kBits = std::countr_zero<uint64_t>(kMostCellsAlong);
-  const Scratch<FirstComeIds::Entry> scratch(points);
-  FirstComeIds::Entry* const entries = scratch.get();
-  locate_points(xyz, grid,
-                [=](int64_t first, int64_t count, Cells x, Cells y, Cells z) ALWAYS_INLINE {
-                  using Keys = Vec<uint64_t, kPointsAtOnce>;
-                  const Keys keys = __builtin_convertvector(x, Keys) |
-                                    __builtin_convertvector(y, Keys) << kBits |
-                                    __builtin_convertvector(z, Keys) << 2 * kBits;
-                  std::memcpy(entries + first, &keys, count * sizeof(uint64_t));
-                });
-  const FirstComeIds found({entries, entries + points}, room);
-
-  const int64_t voxels = found.count();
-  int32_t *const kept = counts.as<int32_t>(), *const zyx = cells.as<int32_t>();
-  parallel_ranges(voxels, 2, [=, &found](int64_t voxel, int64_t end) {
-    for (; voxel < end; ++voxel) {
-      const uint64_t key = found.key(voxel);
-      UNROLL for (int axis = 0; axis < 3; ++axis) {
-        zyx[3 * voxel + axis] = (key >> (2 - axis) * kBits) % kMostCellsAlong;
-      }
-      kept[voxel] = std::min<int64_t>(found.length(voxel), max_points);
-    }
-  });
-  std::fill(kept + voxels, kept + room, 0);
-  std::fill(zyx + 3 * voxels, zyx + 3 * room, -1);
-  const Scratch<uint32_t> starts(voxels + 1);
-  starts[0] = 0;
-  std::partial_sum(kept, kept + voxels, starts.get() + 1);
-
-  Member* const list = members.as<Member>();
-  parallel_ranges(points, 2, [=, starts = starts.get()](int64_t row, int64_t end) {
-    for (; row < end; ++row) {
-      const auto [voxel, rank] = entries[row].place;
-      if (voxel < voxels && rank < max_points) list[starts[voxel] + rank] = {uint32_t(row), voxel};
-    }
-  });
-  std::fill(list + starts[voxels], list + points, Member{0, INT32_MAX});
-  return voxels;
-}
-
 // Copies the rows of voxels [first, end) into `zeros`, kChunk bytes at a time. A row has at least
-// kChunk bytes. Returns the first member of a later voxel.
+// kChunk bytes. Returns the members of later voxels.
 template <int kChunk>
-const Member* place_rows(char* zeros, int64_t first, int64_t end, int64_t slots, const char* points,
-                         int64_t rows, int64_t bytes, const Member* member, const Member* past) {
+std::span<const Member> place_rows(char* zeros, int64_t first, int64_t end, int64_t slots,
+                                   const char* points, int64_t rows, int64_t bytes,
+                                   std::span<const Member> members) {
+  const Member *member = members.data(), *const past = member + members.size();
   for (int64_t previous = -1, slot = 0; member < past && member->voxel < end; ++member) {
     const int64_t row = member->row, voxel = member->voxel;
     // The address is an integer, since that member's row has not been checked yet.
-    const uintptr_t ahead = member[std::min<int64_t>(32, past - member - 1)].row * bytes;
-    __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(points) + ahead));
+    const uintptr_t ahead = reinterpret_cast<uintptr_t>(points) +
+                            member[std::min<int64_t>(48, past - member - 1)].row * bytes;
+    __builtin_prefetch(reinterpret_cast<void*>(ahead));
+    __builtin_prefetch(reinterpret_cast<void*>(ahead + bytes - 1));
     slot = (slot + 1) & -int64_t{voxel == previous}, previous = voxel;  // a branch would mispredict
     if (row >= rows || voxel < first || slot >= slots)
       throw std::out_of_range("fill_voxels: members must come from list_voxels");
@@ -106,7 +65,7 @@ const Member* place_rows(char* zeros, int64_t first, int64_t end, int64_t slots,
     for (int64_t at = bytes - kChunk; at > 0; at -= kChunk)
       std::memcpy(target + at, source + at, kChunk);
   }
-  return member;
+  return {member, past};
 }
 
 // Writes zeros. At these sizes, memset would use a string instruction that is slow to start.
@@ -120,32 +79,46 @@ void clear(char* bytes, int64_t count) {
   std::memset(bytes + at, 0, count - at);
 }
 
-void fill_voxels(const Array& voxels, const Array& points, const Array& members) {
+void fill_voxels(const Array& voxels, const Array& points, const MemberLists& lists) {
   if (voxels.numel() == 0) return;
   int64_t bytes = points.sizes[1];
   with_float_type(points.dtype, [&]<class T>() { bytes *= sizeof(T); });
   const auto place = bytes < 16 ? place_rows<4> : place_rows<16>;
   const int64_t count = voxels.sizes[0], slots = voxels.sizes[1], rows = points.sizes[0];
-  const Member *const list = members.as<Member>(), *const past = list + rows;
 
   // A block of voxels stays in the cache while it is cleared and filled. A large result is then
   // streamed out, in multiples of 32 voxels so that it writes whole cache lines.
   const int64_t voxel_bytes = slots * bytes, fitting = ceil_div(8192, voxel_bytes);
   const bool streams = count * voxel_bytes >= 4 << 20 && fitting > 1;
   const int64_t step = streams ? 32 * ceil_div(fitting, 32) : fitting;
-  parallel_ranges(
-      ceil_div(count, step), step * voxel_bytes / 16.0, [&](int64_t block, int64_t end) {
+  // The first voxels have the most points, so the threads take a few blocks at a time.
+  constexpr int64_t kBlocks = 32;
+  parallel_workers(
+      ceil_div(count, kBlocks * step), threads_for(count * voxel_bytes / 16.0),
+      [&](TaskQueue& queue) {
         const Scratch<char> staging(streams ? step * voxel_bytes : 0);
-        const Member* member =
-            std::ranges::lower_bound(list, past, block * step, {}, &Member::voxel);
-        for (; block < end; ++block) {
-          const int64_t first = block * step, stop = std::min(count, first + step);
-          const int64_t size = (stop - first) * voxel_bytes;
-          char* const target = voxels.as<char>() + first * voxel_bytes;
-          char* const zeros = streams && can_stream(target, size) ? staging.get() : target;
-          clear(zeros, size);
-          member = place(zeros, first, stop, slots, points.as<char>(), rows, bytes, member, past);
-          if (zeros != target) stream(target, zeros, size);
+        for (int64_t task; queue.take(task);) {
+          int64_t first = task * kBlocks * step;
+          std::span<const Member> rests[kMostLists];
+          for (int i = 0; i < kMostLists; ++i) {
+            const auto [begin, end] = lists.spans[i];
+            Member* const past = lists.members + end;
+            rests[i] = {
+                std::ranges::lower_bound(lists.members + begin, past, first, {}, &Member::voxel),
+                past};
+          }
+          for (const int64_t end = std::min(count, first + kBlocks * step); first < end;
+               first += step) {
+            const int64_t stop = std::min(end, first + step), size = (stop - first) * voxel_bytes;
+            char* const target = voxels.as<char>() + first * voxel_bytes;
+            char* const zeros = streams && can_stream(target, size) ? staging.get() : target;
+            clear(zeros, size);
+            for (auto& rest : rests) {
+              if (!rest.empty())
+                rest = place(zeros, first, stop, slots, points.as<char>(), rows, bytes, rest);
+            }
+            if (zeros != target) stream(target, zeros, size);
+          }
         }
         finish_streams();
       });

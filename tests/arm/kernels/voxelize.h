@@ -10,7 +10,10 @@ const bool voxelize_runs = add([](Dtype dtype, const std::string& name) {
   VoxelKernels::k16.voxel_cells(each, xyz, grid);
   each.print("voxel_cells" + name);
 
-  Buffer members(Dtype::kInt32, {301, 2}), cells(Dtype::kInt32, {40, 3});
+  Member listed[301];
+  MemberSpan spans[kMostLists];
+  const MemberLists members{listed, spans};
+  Buffer cells(Dtype::kInt32, {40, 3});
   Buffer counts(Dtype::kInt32, {40}), voxels(dtype, {40, 6, 5});
   VoxelKernels::k16.list_voxels(members, cells, counts, xyz, grid, 6);
   cells.print("voxelize_cells" + name), counts.print("voxelize_counts" + name);

@@ -95,6 +95,30 @@ def test_scatter_rows_finds_maxima_without_a_gradient(channels, threads, set_thr
     assert not out[:, 0].signbit().any()
 
 
+@pytest.mark.parametrize("channels", [32, 31], ids=["in the result", "in a table"])
+@pytest.mark.parametrize("crowd", [0, 40_000, ROWS], ids=["even", "crowded", "all skipped"])
+def test_scatter_rows_shares_out_the_groups_of_a_large_table(crowd, channels, set_threads):
+    set_threads(3)
+    rows, index = normal(ROWS, channels).mul(2).round(), random_index(ROWS, -9, 8500).long()
+    index[:crowd] = -1 if crowd == ROWS else 4000
+    listed = (index >= 0).nonzero()
+    places, values = index[listed].expand(-1, channels), rows[listed[:, 0]]
+    maxima = torch.zeros(8600, channels).scatter_reduce(
+        0, places, values, "amax", include_self=False
+    )
+    candidates = torch.where(values == maxima.gather(0, places), listed, ROWS)
+    firsts = torch.full(maxima.shape, -1).scatter_reduce(
+        0, places, candidates, "amin", include_self=False
+    )
+
+    assert ascend_ops.scatter_rows(rows, index, 8600, "max").equal(maxima)
+    out, argmax = torch.ops.ascend_ops.scatter_rows_with_argmax(rows, index, 8600)
+    assert out.equal(maxima) and argmax.long().equal(firsts)
+    index[-1] = 8600
+    with pytest.raises(IndexError, match="8600"):
+        ascend_ops.scatter_rows(rows, index, 8600, "max")
+
+
 @pytest.mark.parametrize("groups", [5, 200], ids=["read in order", "sorted"])
 def test_scatter_rows_finds_the_maxima_of_long_rows(groups):
     rows, index = normal(1_000, 515), random_index(1_000, 0, groups)

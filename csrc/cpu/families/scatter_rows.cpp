@@ -8,6 +8,7 @@ namespace {
 #include "simd/row_tables.h"
 #include "simd/run_sums.h"
 #include "simd/run_maxima.h"
+#include "simd/swept_maxima.h"
 #include "simd/scatter_rows.h"
 #include "simd/bev_pool.h"
 }  // namespace

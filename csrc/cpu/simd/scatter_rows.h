@@ -52,13 +52,21 @@ bool max_rows(const Array& out, const std::optional<Array>& argmax, const Array&
               Indices index) {
   int32_t* const places = argmax ? argmax->as<int32_t>() : nullptr;
   const bool is_double = rows.dtype == Dtype::kFloat64;
-  // The threads' tables must be smaller than the rows.
-  const int64_t threads = threads_for(rows.numel()), bytes = padded<float>(out.sizes[1]) * 8;
-  // Long rows are read as fast in any order, so for small groups the tables only add work.
-  const bool is_sort_faster = out.sizes[1] >= 512 && rows.sizes[0] < 32 * out.sizes[0];
-  if (out.numel() && !is_sort_faster && threads * out.sizes[0] <= rows.numel() * 4 / bytes)
-    return (is_double ? max_in_order<double> : max_in_order<float>)(out, places, rows, index,
-                                                                    threads);
+  const int64_t threads = threads_for(rows.numel()), groups = out.sizes[0];
+  const int64_t table_bytes = groups * padded<float>(out.sizes[1]) * 8;
+  // Long rows are read as fast in any order, so for small groups a table only adds work.
+  const bool is_sort_faster = out.sizes[1] >= 512 && rows.sizes[0] < 32 * groups;
+  if (out.numel() && rows.numel() && !is_sort_faster) {
+    // Threads share out the groups of one large table. Otherwise they share out the rows.
+    std::vector<int64_t> bounds;
+    if (table_bytes > 1 << 20) bounds = even_group_ranges(index, groups, threads);
+    const int64_t parts = bounds.empty() ? threads : 1;
+    if (bounds.empty()) bounds = {0, groups};
+    // The tables must be much smaller than the rows.
+    if (table_bytes <= rows.numel() * 4 / std::max<int64_t>(parts, 2))
+      return (is_double ? max_in_order<double> : max_in_order<float>)(out, places, rows, index,
+                                                                      parts, bounds);
+  }
   std::atomic<bool> is_valid = true;
   const KeyRuns<> runs = runs_of_groups(index, out.sizes[0], is_valid);
   if (!is_valid || !out.numel()) return is_valid;

@@ -33,7 +33,7 @@ bool sweep_rows(RunMaxima<F> maxima, std::span<char8_t> is_seen, const Array& ro
   const RowTable<T> table(rows);
   const int64_t width = padded<F>(table.channels), limit = is_seen.size();
   // One batch is prefetched while the one before it is read.
-  const int64_t most = std::clamp<int64_t>(4096 / (width * sizeof(T)), 16, RowBatch::kMost);
+  const int64_t most = std::clamp<int64_t>(3072 / (width * sizeof(T)), 12, RowBatch::kMost);
   RowBatch batches[2], *batch = &batches[0], *next = &batches[1];
   if (!batch->take(share, index, limit, most)) return false;
   for (; batch->count; std::swap(batch, next)) {
@@ -59,9 +59,10 @@ bool sweep_rows(RunMaxima<F> maxima, std::span<char8_t> is_seen, const Array& ro
             const T* const source = table[members[m]];
             const int64_t start = groups[m] * width + first;
             const int64_t ahead = coming.groups[m] * width + first;
+            // Only into the outer caches, which can wait for more lines at once.
             const T* const later = table[coming.rows[m]] + first;
             UNROLL for (size_t c = 0; c < Count * kLanesOf<V>; c += 64 / sizeof(T))
-                __builtin_prefetch(later + c);
+                __builtin_prefetch(later + c, 0, 1);
             UNROLL for (int i = 0; i < Count; ++i) {
               const int64_t c = start + i * kLanesOf<V>;
               if (i * sizeof(V) % 64 == 0) {

@@ -11,11 +11,12 @@ struct RowTable {
   const T* operator[](int64_t row) const { return data + row * stride; }
 };
 
-// A row need not start on a cache line, so its last byte may lie on one more.
+// Into the outer caches, which can wait for more lines at once than the first. A row need not start
+// on a cache line, so its last byte may lie on one more.
 ALWAYS_INLINE inline void prefetch_bytes(const void* first, int64_t bytes) {
   const char* const start = static_cast<const char*>(first);
-  for (int64_t byte = 0; byte < bytes; byte += 64) __builtin_prefetch(start + byte);
-  __builtin_prefetch(start + bytes - 1);
+  for (int64_t byte = 0; byte < bytes; byte += 64) __builtin_prefetch(start + byte, 0, 1);
+  __builtin_prefetch(start + bytes - 1, 0, 1);
 }
 
 // Covers the channels with blocks that fit in registers: `block.operator()<V, Count>(first, read)`,

@@ -59,10 +59,7 @@ bool sweep_rows(RunMaxima<F> maxima, std::span<char8_t> is_seen, const Array& ro
             const T* const source = table[members[m]];
             const int64_t start = groups[m] * width + first;
             const int64_t ahead = coming.groups[m] * width + first;
-            // Only into the outer caches, which can wait for more lines at once.
-            const T* const later = table[coming.rows[m]] + first;
-            UNROLL for (size_t c = 0; c < Count * kLanesOf<V>; c += 64 / sizeof(T))
-                __builtin_prefetch(later + c, 0, 1);
+            prefetch_bytes(table[coming.rows[m]] + first, Count * kLanesOf<V> * sizeof(T));
             UNROLL for (int i = 0; i < Count; ++i) {
               const int64_t c = start + i * kLanesOf<V>;
               if (i * sizeof(V) % 64 == 0) {

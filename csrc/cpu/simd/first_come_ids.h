@@ -36,72 +36,39 @@ template <class Key>
 class FirstComeIds {
  public:
   // Only the first `most` distinct keys are numbered. Later ones get the id `most`.
-  explicit FirstComeIds(uint32_t most) : most_(most), size_(most / 5 + 1), buckets_(size_) {
-    std::memset(static_cast<void*>(buckets_.get()), -1, size_ * sizeof(Bucket));
+  explicit FirstComeIds(uint32_t most)
+      : most_(most), slots_(3 * most + 1), table_(slots_), keys_(most + 2) {
+    std::fill_n(table_.get(), slots_, 0);
   }
 
-  // Sets `ids[i]` for the key and the hash at `places[i]`. No key has all its bits set.
+  // Sets `ids[i]` for the key and the hash at `places[i]`.
   void number(uint32_t* ids, std::span<const uint32_t> places, const Key* keys,
               const uint32_t* hashes) {
-    constexpr size_t kAhead = 24;
-    Bucket *const begin = buckets_.get(), *const end = begin + size_;
-    const auto home = [=, size = uint64_t{size_}](size_t i)
-                          ALWAYS_INLINE { return begin + (hashes[places[i]] * size >> 32); };
-    for (size_t i = 0; i < std::min(kAhead, places.size()); ++i) __builtin_prefetch(home(i));
-    const Key most = most_;
-    Key next = next_;
+    uint32_t* const table = table_.get();
+    Key* const known = keys_.get();
+    const uint32_t most = most_, slots = slots_;
+    uint32_t count = count_;
+    // `ids` first holds each key's first slot.
+    for (size_t i = 0; i < places.size(); ++i)
+      __builtin_prefetch(table + (ids[i] = uint64_t{hashes[places[i]]} * slots >> 32), 0, 1);
     for (size_t i = 0; i < places.size(); ++i) {
-      if (i + kAhead < places.size()) __builtin_prefetch(home(i + kAhead));
-      const Key key = keys[places[i]];
-      Bucket* bucket = home(i);
-      unsigned slots;
-      while (!(slots = bucket->slots_for(key))) [[unlikely]]
-        bucket = bucket + 1 == end ? begin : bucket + 1;
+      if (i + 16 < places.size()) __builtin_prefetch(known + table[ids[i + 16]]);
+      // With this store an empty slot matches every key, so the search needs only one comparison.
+      const Key key = known[0] = keys[places[i]];
+      uint32_t at = ids[i];
+      while (known[table[at]] != key) at = at + 1 == slots ? 0 : at + 1;
       // Whether a key is new cannot be predicted, so nothing branches on it.
-      const int slot = std::countr_zero(slots);
-      const Key held = bucket->id(slot), id = ids[i] = std::min(held, next);
-      if (next < most) bucket->set(slot, key, id), next += held == kFree;
+      const uint32_t held = table[at], id = ids[i] = std::min(held - 1, count);
+      if (count < most) table[at] = id + 1, known[count + 1] = key, count += held == 0;
     }
-    next_ = next;
+    count_ = count;
   }
 
-  uint32_t count() const { return next_; }
+  uint32_t count() const { return count_; }
 
  private:
-  static constexpr Key kFree = ~Key{0};
-
-  // Eight keys, and then their ids. The slots fill from the front.
-  class Bucket {
-   public:
-    // A bit for each slot that has `key` or is free.
-    ALWAYS_INLINE unsigned slots_for(Key key) const {
-      unsigned slots = 0;
-      UNROLL for (int i = 0; i < kSlots; i += kLanes<Key>) {
-        const auto held = load_bits<Words>(words_ + i);
-        slots |= lane_bits((held == key) | (held == kFree)) << i;
-      }
-      return slots % (1 << kSlots);
-    }
-
-    Key id(int slot) const { return words_[kSlots + slot]; }
-
-    // Writes the whole bucket. The next key's search would wait for an address that depends on
-    // `slot`.
-    ALWAYS_INLINE void set(int slot, Key key, Key id) {
-      UNROLL for (int i = 0; i < 2 * kSlots; i += kLanes<Key>) {
-        const auto places = generate<Words>([=](int lane) ALWAYS_INLINE { return i + lane; });
-        const Words fresh = places < kSlots ? splat<Words>(key) : splat<Words>(id);
-        store_bits(words_ + i, places % kSlots == Key(slot) ? fresh : load_bits<Words>(words_ + i));
-      }
-    }
-
-   private:
-    using Words = Vec<Key>;
-    static constexpr int kSlots = 8;
-    Key words_[2 * kSlots];
-  };
-
-  const uint32_t most_, size_;
-  const Scratch<Bucket> buckets_;
-  uint32_t next_ = 0;
+  const uint32_t most_, slots_;
+  const Scratch<uint32_t> table_;  // 0 in an empty slot, or an id plus 1
+  const Scratch<Key> keys_;        // by what the table holds
+  uint32_t count_ = 0;
 };

@@ -64,9 +64,9 @@ class OwnedCells {
       table.number(ids, {places, count}, &keys[first], hashes);
       for (size_t i = 0; i < count; ++i) {
         const uint32_t id = ids[i], row = first + places[i], is_kept = lengths[id] < max_points;
-        first_rows[next] = row, next = std::min(std::max(next, id + 1), most);
-        *member = {row, id};
-        member += is_kept, lengths[id] += is_kept;
+        lengths[id] += is_kept;
+        first_rows[next] = row, next = std::max(next, std::min(id + 1, most));
+        *member = {row, id}, member += is_kept;
       }
     }
     count_ = table.count(), kept_ = member - members_.get();
@@ -101,7 +101,7 @@ class OwnedCells {
   const uint32_t most_;
   uint32_t count_ = 0, kept_ = 0;
   const Scratch<uint32_t> first_rows_, lengths_;  // a spare entry takes the cells left out
-  const Scratch<Member> members_;
+  const Scratch<Member> members_;                 // by row, with ids for voxels
   RowSet firsts_;
 };
 
@@ -111,6 +111,10 @@ struct KeyFields {
       : y(width(grid.sides[0])), z(y + width(grid.sides[1])), end(z + width(grid.sides[2])) {}
   static int width(uint32_t side) { return std::bit_width(side - 1); }
 
+  void unpack(uint64_t key, int32_t* zyx) const {
+    zyx[0] = key >> z, zyx[1] = (key >> y) & ((1 << (z - y)) - 1), zyx[2] = key & ((1 << y) - 1);
+  }
+
   const int y, z, end;  // their first bits
 };
 
@@ -118,7 +122,7 @@ template <class Key>
 int64_t list_voxels_by(const MemberLists& lists, const Array& cells, const Array& counts,
                        const Array& xyz, const VoxelGrid& grid, int64_t max_points) {
   const int64_t rows = xyz.sizes[0], room = cells.sizes[0];
-  const int32_t threads = std::min<int64_t>(threads_for(rows), kMostLists);
+  const int32_t threads = std::min<int64_t>(threads_for(4.0 * rows), kMostLists);
   const KeyFields fields(grid);
   const int64_t padded = KeyShare<Key>::kAtOnce * ceil_div(rows, KeyShare<Key>::kAtOnce);
   const Scratch<Key> keys(padded);
@@ -167,12 +171,10 @@ int64_t list_voxels_by(const MemberLists& lists, const Array& cells, const Array
       const auto id_of = [&](int64_t voxel) {
         return std::ranges::lower_bound(first_rows, voxel, {}, voxel_of) - first_rows.begin();
       };
+      const KeyFields own_fields = fields;  // which no store can then change
       for (int64_t id = id_of(first), last = id_of(end); id < last; ++id) {
         const int64_t voxel = voxel_of(first_rows[id]);
-        const Key key = keys[first_rows[id]];
-        zyx[3 * voxel] = key >> fields.z;
-        zyx[3 * voxel + 1] = (key & ~(~Key{0} << fields.z)) >> fields.y;
-        zyx[3 * voxel + 2] = key & ~(~Key{0} << fields.y);
+        own_fields.unpack(keys[first_rows[id]], zyx + 3 * voxel);
         kept[voxel] = owner->length(id);
       }
     }

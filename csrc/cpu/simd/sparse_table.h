@@ -116,9 +116,12 @@ void find_neighbours(const Array& table, const SortedSites& sites, const SiteRow
       int32_t* entry = table.as<int32_t>() + order[i] * taps;
       const int64_t left = start(target[3], x);
       if (x.taps == 3 && x.dilation == 1 && left >= 0 && left + 3 <= grid[3]) {
-        const auto rows_under = [&](Line& line) ALWAYS_INLINE {
+        // A loop of their own lets the searches overlap.
+        for (Line& line : lines) {
+          if (line.key >= 0) line.cursor = list.seek(line.cursor, line.key + left);
+        }
+        const auto rows_under = [&](const Line& line) ALWAYS_INLINE {
           if (line.key < 0) return splat<Vec<int32_t, 4>>(-1);
-          line.cursor = list.seek(line.cursor, line.key + left);
           return list.three_rows_at(line.cursor, line.key + left);
         };
         // Each line overwrites the unused lane of the previous line.

@@ -65,12 +65,13 @@ def test_an_older_tensor_that_is_freed_is_no_scratch():
     assert 2**12 <= used.scratch <= 2**12 + 512
 
 
-def test_older_garbage_is_no_scratch():
+def test_older_garbage_neither_is_nor_hides_scratch():
     cycle = [torch.empty(2**20, device="npu")]
     cycle.append(cycle)
     del cycle
 
     with costs() as used:
         gc.collect()
+        torch.empty(2**18, device="npu")
 
-    assert used.scratch == 0
+    assert 2**20 <= used.scratch < 2**21

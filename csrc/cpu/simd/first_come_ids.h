@@ -12,7 +12,7 @@ class KeyShare {
   // No result depends on the hash. A fresh `salt` changes it, so no input is slow in every call.
   KeyShare(Key salt, Key index, Key shares) : salt_(salt), index_(index), shares_(shares) {}
 
-  // A bit for each of kAtOnce keys that is in this share. A hash's high bits choose the bucket.
+  // A bit for each of kAtOnce keys that is in this share. A hash's high bits choose the slot.
   ALWAYS_INLINE uint64_t select(const Key* keys, uint32_t* hashes) const {
     constexpr int kBits = 8 * sizeof(Key);
     constexpr Key kGolden = 0x9e3779b97f4a7c15 >> (64 - kBits);
@@ -32,6 +32,7 @@ class KeyShare {
   const Key salt_, index_, shares_;
 };
 
+// The table of one share.
 template <class Key>
 class FirstComeIds {
  public:

@@ -1,7 +1,7 @@
 // Lists the points of each occupied cell.
 //
 // Each cell has one thread as its owner, which sees all of its points. So the threads exchange only
-// arrays that they read in order, and never write to each other's cache lines.
+// arrays that they read in order, and each writes to memory of its own.
 
 // A bit for each row of the cloud.
 class RowSet {

@@ -92,13 +92,12 @@ void fill_voxels(const Array& voxels, const Array& points, const MemberLists& li
   const bool streams = count * voxel_bytes >= 4 << 20 && fitting > 1;
   const int64_t step = streams ? 32 * ceil_div(fitting, 32) : fitting;
   // The first voxels have the most points, so the threads take a few blocks at a time.
-  constexpr int64_t kBlocks = 32;
+  const int64_t task_voxels = fitting > 1 ? 32 * step : 1;
   parallel_workers(
-      ceil_div(count, kBlocks * step), threads_for(count * voxel_bytes / 16.0),
-      [&](TaskQueue& queue) {
+      ceil_div(count, task_voxels), threads_for(count * voxel_bytes / 16.0), [&](TaskQueue& queue) {
         const Scratch<char> staging(streams ? step * voxel_bytes : 0);
         for (int64_t task; queue.take(task);) {
-          int64_t first = task * kBlocks * step;
+          int64_t first = task * task_voxels;
           std::span<const Member> rests[kMostLists];
           for (int i = 0; i < kMostLists; ++i) {
             const auto [begin, end] = lists.spans[i];
@@ -107,7 +106,7 @@ void fill_voxels(const Array& voxels, const Array& points, const MemberLists& li
                 std::ranges::lower_bound(lists.members + begin, past, first, {}, &Member::voxel),
                 past};
           }
-          for (const int64_t end = std::min(count, first + kBlocks * step); first < end;
+          for (const int64_t end = std::min(count, first + task_voxels); first < end;
                first += step) {
             const int64_t stop = std::min(end, first + step), size = (stop - first) * voxel_bytes;
             char* const target = voxels.as<char>() + first * voxel_bytes;

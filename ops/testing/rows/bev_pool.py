@@ -70,6 +70,11 @@ def _samples() -> Iterator[Call]:
     yield Call("as under autocast", depth, features.half(), *indices, cells)
     yield Call("a narrower depth", depth.bfloat16(), features, *indices, cells)
     yield Call("no depth", None, features, None, *indices[1:], cells)
+    # The fused route has a variant for each of three ranges of channels, and `tune` must see each.
+    yield pool_call("97 channels", points=9, channels=97, rows=3, cells=3)
+    for channels in 2, 97:
+        _, features, _, *points = pool_call("", points=9, channels=channels, rows=3, cells=3).args
+        yield Call(f"no depth, {channels} channels", None, features, None, *points)
 
     depth, features, weight, feature, cell, cells = pool_call("", channels=16).args
     yield Call("int32", depth, features, weight.int(), feature.int(), cell.int(), np.int64(cells))

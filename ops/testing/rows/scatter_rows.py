@@ -63,6 +63,7 @@ def _samples() -> Iterator[Call]:
         yield _call("one long group", reduce, rows=13_000, channels=2, groups=2)
     for reduce, name in zip(REDUCTIONS, ("channels", "rows", "rows"), strict=True):
         yield _call(f"no {name}", reduce, **{name: 0})
+    yield _call("the widest fused tile", "sum", rows=5, channels=97, groups=2)
     yield _call("no groups", "max", groups=0)
     yield Call("the default, far below 0", normal(3, 2), torch.tensor([-(2**40), 1, -(2**63)]), 2)
 

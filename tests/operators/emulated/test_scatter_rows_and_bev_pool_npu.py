@@ -11,10 +11,11 @@ import ascend_ops
 from ascend_ops.npu import key_runs, use_route
 from ascend_ops.npu.fused import launch
 from ascend_ops.npu.fused import scatter_rows as fused
-from ascend_ops.testing import recorded_kernels
+from ascend_ops.testing import TABLE, Call, recorded_kernels
 from ascend_ops.testing.rows.bev_pool import pool_call
 from ascend_ops.testing.rows.scatter_rows import random_index
 from ascend_ops.testing.table import normal
+from ascend_ops.tuning import variants
 
 on_each_route = pytest.mark.parametrize(
     "route", ["stock", pytest.param("fused", marks=pytest.mark.machines("a2", slow=["950"]))]
@@ -189,3 +190,30 @@ def test_scatter_rows_of_one_row_with_a_strided_index(route):
         out = ascend_ops.scatter_rows(rows.npu(), index, 2)
     assert_close(out, torch.cat([rows * 0, rows]))
     assert costs.on_ai_cpu == 0
+
+
+@pytest.mark.slow
+@pytest.mark.machines("a2")
+@pytest.mark.parametrize("name", ["scatter_rows", "bev_pool"])
+def test_the_samples_let_tune_prove_the_kernels_for_any_number_of_channels(name, monkeypatch):
+    (row,) = (row for row in TABLE if row.name == name)
+
+    def variants_of(calls):
+        launched = set()
+        monkeypatch.setattr(variants, "LISTENERS", [launched.add])
+        with use_route("fused"):
+            for call in calls:
+                row.run(call.to("npu"))
+        return launched
+
+    def calls_with(channels):
+        depth, features, at, pixel, cell, cells = pool_call("", 7, channels).args
+        if name == "bev_pool":
+            yield Call("", depth, features, at, pixel, cell, cells)
+            yield Call("", None, features, None, pixel, cell, cells)
+        else:
+            yield from (Call("", features, cell, cells, reduce) for reduce in ("sum", "max"))
+
+    proven = variants_of(call for call in row.samples() if call.tensors[0].dtype is torch.float32)
+    needed = variants_of(call for channels in (1, 64, 80, 97, 300) for call in calls_with(channels))
+    assert needed and needed <= proven

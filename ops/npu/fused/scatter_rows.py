@@ -16,7 +16,7 @@ from ascend_ops.shared.wide_results import computed_in
 
 WINDOW = 1024  # indices that a kernel loads at once
 _TILE = {"ROWS": 128, "CHANNELS": 64}
-# By the most channels. The argmax needs three tiles, and a sum or a maximum only one.
+# A tile's rows, by its channels. The argmax holds three tiles at once, so it takes `_TILE`.
 _RUN_TILES = {64: 256, 96: 256, 128: 128}
 _SPANS, _SPAN = 4, 8192  # the most spans for a core, and the fewest rows in one of several
 

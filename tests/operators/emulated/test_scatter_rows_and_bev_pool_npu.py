@@ -40,6 +40,11 @@ def on_npu(tensors):
     return [tensor.npu() for tensor in tensors]
 
 
+def use_cores(monkeypatch, count):
+    for module in fused, launch:
+        monkeypatch.setattr(module, "core_count", lambda _: count)
+
+
 @on_each_route
 def test_scatter_rows_and_bev_pool_stay_on_the_ai_core_in_as_many_launches(route):
     launches = []
@@ -118,8 +123,7 @@ def test_fused_scatter_rows_and_bev_pool_join_runs_across_tiles_cores_and_channe
 def test_fused_bev_pool_on_adjacent_pixels_shared_depths_and_several_spans_a_core(monkeypatch):
     """Two cores leave each one many windows of keys, and many tiles of the depths' terms."""
     monkeypatch.setattr(fused, "_SPAN", 1000)
-    for module in fused, launch:
-        monkeypatch.setattr(module, "core_count", lambda _: 2)
+    use_cores(monkeypatch, 2)
     depth, features, at, _, cell = pool_call("", 11_000, depths=900, rows=300, cells=9).tensors
     at[:7000], depth[0], features[-1, 0] = 400, math.inf, math.nan
     pixel = torch.arange(len(at)) % 299
@@ -146,8 +150,7 @@ def runs_of_every_length():
 @pytest.mark.machines("a2", slow=["950", "a2-races"])
 @pytest.mark.parametrize("cores", [1, 7])
 def test_fused_scatter_rows_finds_the_argmax_in_any_tile_of_any_core(cores, monkeypatch):
-    for module in fused, launch:
-        monkeypatch.setattr(module, "core_count", lambda _: cores)
+    use_cores(monkeypatch, cores)
     index, groups = runs_of_every_length()
     rows = normal(len(index), 67, seed=1).mul(torch.linspace(0, 8, 67)).round() - 30
     rows[1000::301, 5], rows[:, 6], rows[3000:, 7] = math.nan, -math.inf, math.inf
@@ -161,8 +164,7 @@ def test_fused_scatter_rows_finds_the_argmax_in_any_tile_of_any_core(cores, monk
 
 @pytest.mark.machines("a2", slow=["950", "a2-uncached"])
 def test_fused_bev_pool_of_80_channels_and_an_odd_number_of_points(monkeypatch):
-    for module in fused, launch:
-        monkeypatch.setattr(module, "core_count", lambda _: 3)
+    use_cores(monkeypatch, 3)
     cell, cells = runs_of_every_length()
     depth, features = normal(len(cell)).mul(4).round(), normal(len(cell), 80).mul(4).round()
     point = torch.arange(len(cell))
@@ -174,8 +176,7 @@ def test_fused_bev_pool_of_80_channels_and_an_odd_number_of_points(monkeypatch):
 
 @on_each_route
 def test_a_nan_in_a_long_group_of_scatter_rows_stays_there(route, monkeypatch):
-    for module in fused, launch:
-        monkeypatch.setattr(module, "core_count", lambda _: 1)
+    use_cores(monkeypatch, 1)
     rows, index = torch.ones(600, 1), torch.arange(600) // 300
     rows[0] = math.nan
     with use_route(route):
